@@ -1,0 +1,1 @@
+"""Diagnostics and pictures made from data sets and finished runs."""

@@ -1,0 +1,61 @@
+"""A picture of what a network is shown: training and test images, a column a class."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..plugin.dataset import Dataset
+from ..training.images import ImageStore
+from ..training.randomness import own_randomness
+from ..training.training_set import TrainingSet
+
+MAX_CLASSES, ROWS = 16, 4
+CPU = torch.device("cpu")
+
+
+def draw_contact_sheet(dataset: Dataset, path: Path) -> None:
+    data = dataset.data
+    classes = np.linspace(0, len(data.classes) - 1, min(len(data.classes), MAX_CLASSES)).round().astype(int)
+    with own_randomness(0, CPU):
+        train_set = TrainingSet(dataset, data.train, dataset.recipe, {"composition"}, CPU, seed=0)
+        train_set.progress = 1.0
+        train_index, test_index = (_examples(split.labels, classes) for split in (data.train, data.test))
+        panels = {
+            "training images, augmented": train_set.images(train_index.clamp(min=0)) * _present(train_index),
+            "test images": dataset.preprocess(ImageStore(data.test, CPU)[test_index.clamp(min=0)])
+            * _present(test_index),
+        }
+    _draw(panels, [data.classes[k] for k in classes], f"{dataset.name} {dataset.setting}", path)
+
+
+def _examples(labels: np.ndarray, classes: np.ndarray) -> Tensor:
+    """ROWS random examples of each class, row after row; -1 where a class has none."""
+    members = [np.flatnonzero(labels == k) for k in classes]
+    columns = [np.resize(np.random.permutation(rows), ROWS) if len(rows) else np.full(ROWS, -1) for rows in members]
+    return torch.from_numpy(np.stack(columns, axis=1).ravel())
+
+
+def _present(index: Tensor) -> Tensor:
+    return (index >= 0).view(-1, 1, 1, 1)
+
+
+def _draw(panels: dict[str, Tensor], classes: list[str], title: str, path: Path) -> None:
+    """Each panel holds whole rows of images, with one column for each class."""
+    from torchvision.utils import make_grid
+
+    heights = [len(images) / len(classes) + 1 for images in panels.values()]
+    figure = Figure(figsize=(max(0.8 * len(classes), 4), 0.8 * sum(heights)), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    all_axes = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (name, images) in zip(all_axes, panels.items(), strict=True):
+        if images.min() < -0.01 or images.max() > 1.01:
+            images = (images - images.min()) / (images.max() - images.min())
+        grid = make_grid(images[:, :3] if images.shape[1] >= 3 else images[:, :1], len(classes), 1, pad_value=1)
+        axes.imshow(grid.clamp(0, 1).permute(1, 2, 0), interpolation="nearest")
+        centres = (np.arange(len(classes)) + 0.5) * (images.shape[3] + 1)
+        axes.set_xticks(centres, classes, fontsize=7, parse_math=False)
+        axes.set(yticks=[], title=name)
+    figure.savefig(path, dpi=130)

@@ -1,0 +1,41 @@
+"""Print the tables of one or more output folders."""
+
+import sys
+from collections.abc import Sequence
+
+from .cli import Parser, exit_code, say, user_path
+from .results.loading import export, load_folders
+from .results.report import report
+from .results.scores import ERRORS, View
+from .results.selection import METRICS, RULES
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="collect_results", description=__doc__)
+    parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
+    parser.add_argument("--selection", choices=RULES, default="test_val", help="how checkpoint and draw are chosen")
+    parser.add_argument("--metric", choices=METRICS, default="acc", help="what is reported")
+    parser.add_argument("--select_by", choices=METRICS, default="acc", help="what the selection rule maximises")
+    parser.add_argument("--error", choices=ERRORS, default="std", help="what follows the ±")
+    parser.add_argument("--format", choices=("text", "markdown", "latex", "csv"), default="text")
+    parser.add_argument("--latex", dest="format", action="store_const", const="latex", help="--format latex")
+    parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
+    return parser
+
+
+def _collect(argv: Sequence[str] | None) -> int:
+    args = _parser().parse_args(argv)
+    results = load_folders(args.input_dir)
+    sys.stdout.write(report(results, View(args.selection, args.metric, args.select_by, args.error), args.format))
+    if args.export:
+        export(results, args.export)
+        say(f"exported the records to {args.export}")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_code(lambda: _collect(argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,22 @@
+"""Mistakes that a user can mend, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in the user's input. The message names the cause and the fix; commands exit 2 with it."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    suggestion = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+    choices = ", ".join(sorted(by_lower_case.values(), key=str.lower)) or "(there are none)"
+    return UserError(f"unknown {kind} '{name}'.{suggestion} Choose from: {choices}")
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"

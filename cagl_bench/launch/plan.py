@@ -1,0 +1,233 @@
+"""From a request to run specs. Every mistake that can be found before training is found here."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import UserError, describe
+from ..hashing import digest
+from ..plugin import fields
+from ..plugin.algorithm import misfit
+from ..plugin.dataset import Dataset, expand_dataset
+from ..plugin.loading import source_hashes
+from ..plugin.recipe import Recipe
+from ..plugin.registry import NETWORKS
+from ..plugin.resolution import default_hparams, draw_values, instantiate, search_space, with_overrides
+from ..results.manifest import Cell, Manifest, PlannedRun, Skipped
+from ..results.spec import RunSpec
+from ..training.splits import split_for_trial
+from ..vision.networks import find_backbone
+from .request import Request
+from .rows import RowPlan, plan_rows
+
+DOMAIN_HOLDOUT = 0.2
+MAX_RUNS = 200_000
+
+
+@dataclass
+class Plan:
+    manifest: Manifest
+    specs: dict[str, RunSpec] = field(default_factory=dict)
+    """By path."""
+    pixels: dict[str, float] = field(default_factory=dict)
+    """By path, how many pixels the last stage trains on: a rough measure of a run's length."""
+
+
+def make_plan(
+    request: Request, flag_hparams: Mapping[str, Any], data_dir: Path | None, trials: Iterable[int] | None = None
+) -> Plan:
+    """Prepares the data as it goes, since a run's identity holds the data's fingerprint."""
+    rows = plan_rows(request, flag_hparams)
+    if request.n_hparams_from >= request.n_hparams:
+        raise UserError("--n_hparams_from must be below --n_hparams, which is where the draws end")
+    wanted: dict[str, tuple[Dataset, list[RowPlan]]] = {}
+    for texts, members in _grouped(request, rows).items():
+        for dataset in (dataset for text in texts for dataset in expand_dataset(text, data_dir)):
+            key = digest(dataset.name, _options(dataset))
+            known = wanted.setdefault(key, (dataset, []))[1]
+            known += [row for row in members if not any(row is other for other in known)]
+    if (size := request.n_trials * request.n_hparams * sum(len(rows) for _, rows in wanted.values())) > MAX_RUNS:
+        raise UserError(f"this sweep has {size:,} runs, over the limit of {MAX_RUNS:,}; ask for fewer draws or trials")
+    plan = Plan(Manifest(request.name))
+    for key in list(wanted):
+        dataset, members = wanted.pop(key)  # so that each data set is closed before the next is opened
+        _DatasetPlanner(plan, request, dataset, list(trials or range(request.n_trials))).add(members)
+    _check_distinct(plan.manifest)
+    if not plan.specs:
+        reasons = "; ".join(f"{item.row} on {item.table}: {item.reason}" for item in plan.manifest.skipped)
+        raise UserError(f"no algorithm fits these data sets ({reasons}); choose others")
+    return plan
+
+
+def _grouped(request: Request, rows: list[RowPlan]) -> dict[tuple[str, ...], list[RowPlan]]:
+    groups: dict[tuple[str, ...], list[RowPlan]] = {}
+    for row in rows:
+        groups.setdefault(row.variant.datasets or request.datasets, []).append(row)
+    if () in groups:
+        raise UserError("no data set is named; give --datasets, or datasets = [...] in the sweep file")
+    return groups
+
+
+def _check_distinct(manifest: Manifest) -> None:
+    """Join the cells that differ only in their trials, and refuse those that only share a name."""
+    cells: dict[tuple[str, ...], Cell] = {}
+    for cell in manifest.cells:
+        twin = cells.setdefault(cell.key, cell)
+        if twin.signature == cell.signature:
+            cells[cell.key] = twin.extended(cell)
+        elif {run.slot for run in twin.runs}.isdisjoint(run.slot for run in cell.runs):
+            # Settings that were tuned trial by trial.
+            joined = twin.extended(cell)
+            cells[cell.key] = dataclasses.replace(joined, signature=digest(twin.signature, cell.signature))
+        else:
+            raise UserError(f"two different cells are both called '{cell}'; give each variant or folder its own name")
+    manifest.cells, manifest.skipped = list(cells.values()), list(dict.fromkeys(manifest.skipped))
+
+
+def _options(dataset: Dataset) -> dict[str, Any]:
+    """With the setting in its canonical spelling."""
+    options = fields.as_json(vars(dataset.options))
+    if dataset.setting_option and isinstance(options[dataset.setting_option], str):
+        options[dataset.setting_option] = dataset.setting
+    return options
+
+
+def _prepared(dataset: Dataset) -> Dataset:
+    try:
+        _ = dataset.fingerprint
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"data set {dataset.name} failed to load: {describe(error)}. Mend its load()") from error
+    return dataset
+
+
+class _DatasetPlanner:
+    """Adds the cells of one data set setting to a plan."""
+
+    def __init__(self, plan: Plan, request: Request, dataset: Dataset, trials: list[int]) -> None:
+        self.plan, self.request, self.dataset, self.trials = plan, request, _prepared(dataset), trials
+        self.usual_holdout = DOMAIN_HOLDOUT if dataset.data.domains else 0.0
+        self.holdout = self.usual_holdout if request.holdout_fraction is None else request.holdout_fraction
+        composition = dataset.composition()
+        if self.holdout and composition is not None and composition.renders:
+            raise UserError(
+                f"{dataset.name} renders its training images, so none can be held out; drop --holdout_fraction"
+            )
+        split_for_trial(dataset.data, 0, self.holdout)
+        self.partners = {"": dataset, **(dataset.leave_one_out() if request.leave_one_out else {})}
+        self._templates: dict[tuple[str, int], RunSpec] = {}
+        self._networks: set[tuple[str, bool]] = set()
+        shape = dataset.data.test.images.shape[1:]
+        self.input_shape = tuple(dataset.preprocess(torch.zeros(1, *shape)).shape[1:])
+        defaults = fields.defaults(dataset.Options)
+        changed = {n: v for n, v in vars(dataset.options).items() if v != defaults[n] and n != dataset.setting_option}
+        self.shown_options = {n: v.name if isinstance(v, Path) else v for n, v in vars(dataset.options).items()}
+        self.variant = fields.as_assignments({name: self.shown_options[name] for name in changed})
+
+    def add(self, rows: list[RowPlan]) -> None:
+        for row in rows:
+            cell = self._cell(row)
+            if reason := misfit(row.algorithm, self.dataset):
+                self.plan.manifest.skipped.append(Skipped(cell.title, row.label, reason))
+                continue
+            for trial in row.variant.trials or self.trials:
+                for partner, dataset in self.partners.items():
+                    if not partner or not misfit(row.algorithm, _prepared(dataset)):
+                        cell.runs += self._runs(row, trial, partner)
+            self.plan.manifest.cells.append(cell)
+
+    def _space(self, row: RowPlan) -> dict[str, Any]:
+        space = search_space(row.algorithm, self.dataset) if row.search is None else row.search
+        return {name: distribution for name, distribution in space.items() if name not in row.fixed}
+
+    def _runs(self, row: RowPlan, trial: int, partner: str) -> list[PlannedRun]:
+        defaults, space = default_hparams(row.algorithm, self.dataset), self._space(row)
+        runs: dict[str, PlannedRun] = {}
+        for draw in range(self.request.n_hparams_from, self.request.n_hparams):
+            values = with_overrides(row.algorithm, defaults, draw_values(row.algorithm, space, draw, trial))
+            spec = self._spec(row, with_overrides(row.algorithm, values, row.fixed), draw, trial, partner)
+            if spec.identity not in runs:  # a draw that repeats an earlier one would repeat its run
+                runs[spec.identity] = PlannedRun(spec.path, draw, trial, partner)
+                self.plan.specs[spec.path] = spec
+                examples = spec.hparams["epochs"] * len(self.dataset.data.train)
+                if steps := spec.steps or spec.hparams["steps"]:
+                    examples = steps * spec.hparams["batch_size"]
+                self.plan.pixels[spec.path] = examples * self.input_shape[1] * self.input_shape[2]
+        return list(runs.values())
+
+    def _spec(self, row: RowPlan, values: dict[str, Any], draw: int, trial: int, partner: str) -> RunSpec:
+        instantiate(row.algorithm.HParams, values)
+        self._check_network(values["network"], values["pretrained"])
+        return dataclasses.replace(
+            self._template(partner, trial if self.dataset.episodic else 0),
+            algorithm=row.algorithm.name,
+            hparams=fields.as_json(values),
+            draw=draw,
+            trial=trial,
+            sources=source_hashes(
+                row.algorithm, type(self.dataset), NETWORKS.find(values["network"].partition("/")[0])
+            ),
+        )
+
+    def _template(self, partner: str, episode: int) -> RunSpec:
+        """A spec with all that the algorithm has no part in."""
+        if (partner, episode) not in self._templates:
+            dataset = self.partners[partner]
+            dataset = _prepared(type(dataset)(vars(dataset.options), dataset.data_dir, episode) if episode else dataset)
+            self._templates[partner, episode] = RunSpec(
+                *(dataset.name, _options(dataset), dataset.setting, dataset.fingerprint, "", {}),
+                seed=self.request.seed,
+                steps=self.request.steps,
+                checkpoint_freq=self.request.checkpoint_freq,
+                holdout_fraction=self.holdout,
+                path_options=[name for name, value in vars(dataset.options).items() if isinstance(value, Path)],
+            )
+        return self._templates[partner, episode]
+
+    def _check_network(self, name: str, pretrained: bool) -> None:
+        if (name, pretrained) not in self._networks:
+            build = find_backbone(name, pretrained)
+            if pretrained or "/" in name:  # weights are fetched now: compute nodes may have no internet
+                build(self.input_shape)  # type: ignore[arg-type]
+            self._networks.add((name, pretrained))
+
+    def _cell(self, row: RowPlan) -> Cell:
+        dataset, data, request = self.dataset, self.dataset.data, self.request
+        values = with_overrides(row.algorithm, default_hparams(row.algorithm, dataset), row.fixed)
+        recipe, space = with_overrides(row.algorithm, {}, vars(dataset.recipe)), self._space(row)
+        overrides = {name: values[name] for name in fields.field_types(Recipe) if values[name] != recipe[name]}
+        if not values["steps"]:
+            overrides.pop("steps", None)
+        protocol = {"steps": request.steps, "checkpoint_freq": request.checkpoint_freq, "seed": request.seed}
+        overrides.update({name: value for name, value in protocol.items() if value})
+        if self.holdout != self.usual_holdout:
+            overrides["holdout_fraction"] = self.holdout
+        ranges = {name: (distribution.kind, distribution.values) for name, distribution in space.items()}
+        return Cell(
+            dataset=dataset.name,
+            setting=dataset.setting,
+            row=row.label,
+            algorithm=row.algorithm.name,
+            signature=digest(self._spec(row, values, 0, 0, "").identity, ranges),
+            runs=[],
+            variant=self.variant,
+            options=fields.as_json(self.shown_options),
+            fingerprint=dataset.fingerprint,
+            official=data.official,
+            data_notes=list(data.notes),
+            classes=list(data.classes),
+            contexts=list(data.contexts),
+            domains=data.domains,
+            given_validation=data.val is not None,
+            recipe={**fields.as_json(recipe), "input_size": self.input_shape[-1]},
+            overrides=fields.as_json(overrides),
+            tuned={name: value for name, value in row.unnamed.items() if name not in fields.field_types(Recipe)},
+            searched=sorted(space),
+            supervision=sorted(row.algorithm.needs, reverse=True),
+            caveat=row.algorithm.caveat,
+        )

@@ -1,0 +1,121 @@
+"""What a user asks of a sweep, from a TOML file, from flags, or both."""
+
+import importlib.resources
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any, Literal
+
+from ..errors import UserError, unknown_name
+from ..plugin import fields, hparams
+from ..plugin.hparams import Distribution, hparam
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A table row: an algorithm with its own values. A grid makes one row of each point."""
+
+    algorithm: str = ""
+    name: str = ""
+    hparams: dict = field(default_factory=dict)
+    grid: dict = field(default_factory=dict)
+    search: dict = field(default_factory=dict)
+    datasets: tuple[str, ...] = ()
+    trials: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """The keys of a sweep file."""
+
+    name: str = "sweep"
+    description: str = ""
+    datasets: tuple[str, ...] = ()
+    algorithms: tuple[str, ...] = ()
+    variants: tuple[Variant, ...] = ()
+    plugins: tuple[str, ...] = ()
+    hparams: dict = field(default_factory=dict)
+    grid: dict = field(default_factory=dict)
+    search: dict = field(default_factory=dict)
+    n_hparams: int = hparam(1, within=(1, None))
+    n_hparams_from: int = hparam(0, within=(0, None))
+    n_trials: int = hparam(3, within=(1, None))
+    seed: int = 0
+    steps: int | None = hparam(None, within=(1, None))
+    checkpoint_freq: int | None = hparam(None, within=(1, None))
+    holdout_fraction: float | None = hparam(None, within=(0, 0.99))
+    leave_one_out: bool = False
+    selection: Literal["test_val", "train_val", "last", "oracle", "leave_one_out"] = "test_val"
+    slurm: dict = field(default_factory=dict)
+
+
+def builtin_sweeps() -> dict[str, Traversable]:
+    files = importlib.resources.files("cagl_sweeps").iterdir()
+    return {file.name.removesuffix(".toml"): file for file in sorted(files, key=str) if file.name.endswith(".toml")}
+
+
+def read_sweep(name_or_path: str) -> Request:
+    """A built-in sweep by name, or a TOML file. Plugin paths in a file are relative to it."""
+    path, builtin = Path(name_or_path).expanduser(), builtin_sweeps()
+    source = path if path.is_file() else builtin.get(name_or_path.lower().replace("_", "-"))
+    if source is None:
+        if path.suffix or len(path.parts) > 1:
+            raise UserError(f"sweep file {path} does not exist; check the path")
+        raise unknown_name("sweep", name_or_path, builtin)
+    try:
+        content = tomllib.loads(source.read_text(encoding="utf-8-sig"))
+        request = _from_table(Request, {"name": source.name.removesuffix(".toml"), **content})
+    except UnicodeDecodeError:
+        raise UserError(f"sweep file {source} is not UTF-8; save it with that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write a path with / or in 'single quotes'." if "\\" in source.read_text("utf-8-sig") else ""
+        raise UserError(f"sweep file {source} is not valid TOML: {error}. Mend that place.{hint}") from None
+    except UserError as error:
+        raise UserError(f"sweep file {source}: {error}") from None
+    return with_values(request, {"plugins": [str(path.parent / Path(name).expanduser()) for name in request.plugins]})
+
+
+def with_values(request: Request, values: Mapping[str, Any]) -> Request:
+    return Request(**{**vars(request), **{name: _checked(Request, name, value) for name, value in values.items()}})
+
+
+def _from_table(schema: type, table: Any) -> Any:
+    if not isinstance(table, dict):
+        raise UserError("each variant must be a [[variants]] table")
+    return schema(**{name: _checked(schema, name, value) for name, value in table.items()})
+
+
+def _checked(schema: type, name: str, value: Any) -> Any:
+    expected = fields.field_types(schema).get(name)
+    if expected == tuple[Variant, ...]:
+        variants = tuple(v if isinstance(v, Variant) else _from_table(Variant, v) for v in _as_list(value))
+        if not all(variant.algorithm for variant in variants):
+            raise UserError('each [[variants]] table needs algorithm = "NAME"')
+        return variants
+    if expected is not dict:
+        return fields.checked(schema, name, _as_list(value) if expected == tuple[str, ...] else value, "key")
+    if not isinstance(value, dict):
+        raise UserError(f"'{name}' must be a table of names and values, not {value!r}")
+    if name == "search":
+        return {key: _distribution(key, item) for key, item in value.items()}
+    for key, points in value.items() if name == "grid" else ():
+        if not (isinstance(points, list) and points):
+            raise UserError(f"grid.{key} must be a list of values, such as [{points}]")
+    return value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _distribution(name: str, value: Any) -> Distribution:
+    match value:
+        case {"uniform": [int() | float() as low, int() | float() as high], **rest} if not rest:
+            return hparams.uniform(low, high)
+        case {"log_uniform": [int() | float() as low, int() | float() as high], **rest} if not rest:
+            return hparams.log_uniform(low, high)
+        case {"choice": list(options), **rest} if not rest:
+            return hparams.choice(options)
+    raise UserError(f"search.{name} must be {{uniform = [a, b]}}, {{log_uniform = [a, b]}} or {{choice = [...]}}")

@@ -1,0 +1,28 @@
+"""What passes between a launcher and its workers, besides run specs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..plugin.loading import PluginFile
+from ..sources import folders
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    """Where and how runs execute. None of it is part of a run's identity."""
+
+    data_dir: Path = field(default_factory=folders.default_data_dir)
+    cache_dir: Path = field(default_factory=folders.cache_dir)
+    plugins: tuple[PluginFile, ...] = ()
+    device: str = "cpu"
+    threads: int = 1
+    save_seconds: float = 60.0
+    skip_model_save: bool = False
+
+
+class Outcome(NamedTuple):
+    """How an attempt at a run ended. `busy` means that another process holds it."""
+
+    name: Literal["done", "failed", "interrupted", "busy"]
+    cause: str = ""

@@ -1,0 +1,135 @@
+"""Where each run of a sweep stands, and the commands that act on that: status, cancel and delete_incomplete."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+from tabulate import tabulate
+
+from ..cli import say
+from ..errors import unknown_name
+from ..plugin.registry import normal_name
+from ..results.manifest import Manifest, sweep_lock
+from ..results.run_folder import RunFolder
+from . import scheduler
+from .submissions import live_launchers, live_slurm_tasks, read_submissions
+
+STATES = ("done", "running", "queued", "interrupted", "failed", "not launched", "damaged", "unreadable", "unknown")
+
+
+class Standing(NamedTuple):
+    state: str
+    cause: str = ""
+    log: Path | None = None
+    on_slurm: bool = False
+    """Whether a live Slurm task holds the run."""
+
+
+def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) -> dict[str, Standing]:
+    """If Slurm does not answer, this raises, or with `tolerate_silence` calls its unfinished runs unknown."""
+    submissions = read_submissions(root)
+    logs = {path: (s, task) for s in submissions if s.job_id for task, runs in enumerate(s.tasks) for path in runs}
+    local = {path for launcher in live_launchers(root, submissions) for path in launcher.tasks[0]}
+    # Slurm is asked before the folders are read, so a run that ends in between is seen as done, not as lost.
+    on_slurm: set[str] = set()
+    silence: scheduler.SchedulerSilent | None = None
+    try:
+        on_slurm = {path for submission, task in live_slurm_tasks(submissions) for path in submission.tasks[task.index]}
+    except scheduler.SchedulerSilent as error:
+        silence = error
+    standings = {}
+    for path in paths:
+        folder = RunFolder(root / path)
+        state = folder.state()
+        name, cause, log = str(state.name), state.cause, None
+        if name in ("unfinished", "not launched", "damaged"):
+            if folder.is_live():
+                name = "running"
+            elif path in on_slurm or path in local:
+                name = "queued"
+            elif silence and path in logs:
+                if not tolerate_silence:
+                    raise silence
+                name, cause = "unknown", str(silence)
+            elif (state := folder.state()).name != name:  # it ended just now
+                name, cause = state.name, state.cause
+            name = "interrupted" if name == "unfinished" else name
+        if name != "done" and path in logs and (candidate := logs[path][0].log(root, logs[path][1])).exists():
+            log = candidate
+            cause = cause or ("its Slurm job ended first" if name in ("interrupted", "not launched") else "")
+        standings[path] = Standing(name, cause, log, path in on_slurm)
+    return standings
+
+
+def summary(standings: Iterable[Standing]) -> str:
+    counts = Counter(standing.state for standing in standings)
+    return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+
+
+def status_report(root: Path) -> str:
+    manifest = Manifest.read(root)
+    standings = survey(root, manifest.run_paths(), tolerate_silence=True)
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for cell in manifest.cells:
+        counts[cell.title, cell.row].update(standings[run.path].state for run in cell.runs)
+    shown = [state for state in STATES if any(count[state] for count in counts.values())]
+    rows = [[*key, *(count[state] or "" for state in shown)] for key, count in counts.items()]
+    lines = [f"{manifest.name}: {len(standings)} runs: {summary(standings.values())}", ""]
+    lines.append(tabulate(rows, ["data set", "algorithm", *shown], disable_numparse=True))
+    details = list(dict.fromkeys(s.cause for s in standings.values() if s.state == "unknown"))
+    for path, standing in standings.items():
+        if standing.cause and standing.state != "unknown":
+            logs = [RunFolder(root / path).failure] if standing.state == "failed" else []
+            places = "".join(f"\n  log: {log}" for log in (*logs, standing.log) if log)
+            details.append(f"{standing.state}: {path}: {standing.cause}{places}")
+    details += [f"skipped: {item.row} on {item.table}: {item.reason}" for item in manifest.skipped]
+    return "\n".join([*lines, *([""] if details else []), *details])
+
+
+def cancel(root: Path) -> None:
+    Manifest.read(root)
+    submissions = read_submissions(root)
+    launchers = live_launchers(root, submissions)
+    for launcher in launchers:
+        launcher.file(root, "cancel").touch()
+    jobs = sorted({task.job_id.partition("_")[0] for _, task in live_slurm_tasks(submissions)})
+    if jobs:
+        scheduler.cancel_jobs(jobs)
+    stopped = [f"Slurm job {job}" for job in jobs] + ["a local launcher"] * len(launchers)
+    say(f"cancelled {', '.join(stopped)}; launch again to resume" if stopped else "nothing is queued or running")
+
+
+def delete_incomplete(root: Path, datasets: list[str] | None = None, algorithms: list[str] | None = None) -> None:
+    """Remove the plan's interrupted, failed and damaged runs; if names are given, only theirs."""
+    manifest, deleted = Manifest.read(root), 0
+    for kind, names in (("dataset", datasets), ("algorithm", algorithms)):
+        known = {normal_name(getattr(cell, kind)): getattr(cell, kind) for cell in manifest.cells}
+        for name in names or ():
+            if normal_name(name) not in known:
+                raise unknown_name(f"{kind} of this sweep", name, known.values())
+        wanted = {known[normal_name(name)] for name in names} if names else set(known.values())
+        manifest.cells = [cell for cell in manifest.cells if getattr(cell, kind) in wanted]
+    with sweep_lock(root):
+        standings = survey(root, manifest.run_paths())
+        for path, standing in standings.items():
+            if standing.state in ("interrupted", "failed", "damaged"):
+                deleted += _delete(RunFolder(root / path))
+    active = sum(standing.state in ("running", "queued") for standing in standings.values())
+    say(f"deleted {deleted} incomplete runs" + (f"; left {active} that are running or queued" if active else ""))
+
+
+def _delete(folder: RunFolder) -> bool:
+    try:
+        with folder.lock():
+            if folder.state().name == "done":
+                return False
+            folder.clear()
+            (folder.path / ".lock").unlink(missing_ok=True)
+    except filelock.Timeout:
+        return False
+    with contextlib.suppress(OSError):  # the user may have put files of their own there
+        folder.path.rmdir()
+    return True

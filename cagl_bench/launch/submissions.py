@@ -1,0 +1,87 @@
+"""The record of which runs were handed to which launcher or Slurm array, and whether that is still alive."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import filelock
+
+from ..atomic import write_json
+from ..errors import UserError
+from ..results.run_folder import is_locked
+from . import scheduler
+
+FOLDER = "submissions"
+LOG_FOLDER = "slurm"
+
+
+@dataclass
+class Submission:
+    """Slurm jobs are found by `name`, which is unique: job ids get reused, and one is only known after sbatch."""
+
+    name: str
+    kind: Literal["local", "slurm"]
+    tasks: list[list[str]]
+    """The paths of each task's runs."""
+    created: float
+    root: str
+    job_id: str | None = None
+    rejected: str | None = None
+
+    @classmethod
+    def new(
+        cls, root: Path, kind: Literal["local", "slurm"], tasks: list[list[str]], prefix: str = "cagl"
+    ) -> "Submission":
+        return cls(f"{prefix}-{secrets.token_hex(5)}", kind, tasks, time.time(), str(root.resolve()))
+
+    def file(self, root: Path, suffix: str) -> Path:
+        return root / FOLDER / f"{self.name}.{suffix}"
+
+    def write(self, root: Path) -> None:
+        (root / FOLDER).mkdir(exist_ok=True)
+        write_json(self.file(root, "json"), vars(self), indent=None)
+
+    def log(self, root: Path, task: int) -> Path:
+        job = f"{self.job_id}_{task}" if len(self.tasks) > 1 else self.job_id
+        return root / LOG_FOLDER / f"{job}_0_log.out"
+
+
+def read_submissions(root: Path) -> list[Submission]:
+    """Oldest first. Those in a copied folder belong to the original, and are left out."""
+    submissions = []
+    for path in (root / FOLDER).glob("*.json"):
+        try:
+            submissions.append(Submission(**json.loads(path.read_bytes())))
+        except FileNotFoundError:  # its launcher has just ended
+            continue
+        except (ValueError, TypeError):
+            raise UserError(f"{path} is damaged; delete it once its jobs have ended") from None
+    return sorted((item for item in submissions if item.root == str(root.resolve())), key=lambda item: item.created)
+
+
+@contextmanager
+def local_submission(root: Path, paths: list[str]) -> Iterator[Submission]:
+    """A local launcher's claim. The lock ends with the process, however that ends."""
+    submission = Submission.new(root, "local", [paths])
+    (root / FOLDER).mkdir(exist_ok=True)
+    try:
+        with filelock.FileLock(submission.file(root, "lock")):
+            submission.write(root)
+            yield submission
+    finally:
+        for suffix in ("json", "lock", "cancel"):
+            submission.file(root, suffix).unlink(missing_ok=True)
+
+
+def live_launchers(root: Path, submissions: list[Submission]) -> list[Submission]:
+    return [item for item in submissions if item.kind == "local" and is_locked(item.file(root, "lock"))]
+
+
+def live_slurm_tasks(submissions: list[Submission]) -> list[tuple[Submission, scheduler.Task]]:
+    by_name = {item.name: item for item in submissions if item.kind == "slurm" and not item.rejected}
+    return [(by_name[task.name], task) for task in scheduler.live_tasks(list(by_name))] if by_name else []

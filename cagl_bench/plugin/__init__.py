@@ -1,0 +1,1 @@
+"""The contracts that plugins are written against."""

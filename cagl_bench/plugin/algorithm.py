@@ -1,0 +1,170 @@
+"""The contract for algorithms."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ..errors import UserError
+from ..training.training_set import Batch, TrainingSet
+from ..vision.networks import Network
+from .hparams import Preset
+from .recipe import Recipe, Schedule
+from .resolution import instantiate
+
+if TYPE_CHECKING:
+    from .dataset import Dataset
+
+CONSTANT = Schedule()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One phase of training. Give it a `loss`, which its `optimizers` minimise, or an `update` that does so itself."""
+
+    name: str
+    steps: int
+    loss: Callable[[Batch], Tensor] | None = None
+    optimizers: Sequence[Optimizer] = ()
+    update: Callable[[Batch], Tensor | Mapping[str, Any] | None] | None = None
+    sampler: Callable[[int], Tensor] | None = None
+    """From the step to the positions of its examples; the recipe's sampler by default."""
+    views: int = 1
+    """How many augmented copies of each image a batch holds; 0 if the algorithm makes its own images."""
+    augment: bool | Callable[[Tensor], Tensor] = True
+    """The data set's augmentation, none, or a function of the unaugmented batch."""
+    start: Callable[[], None] | None = None
+    """Runs before the first step, and not again on resume: keep what it computes in buffers."""
+
+
+class Algorithm(nn.Module):
+    """A method's maths and hyper-parameters. Override `loss`, or `update`, or `stages`."""
+
+    @dataclass(frozen=True)
+    class HParams:
+        """The method's own hyper-parameters, declared with `hparam`."""
+
+    name: ClassVar[str]
+    needs: ClassVar[Iterable[str]] = ()
+    """Any of "context" (labels) and "composition". What is not asked for is not given."""
+    presets: ClassVar[Sequence[Preset]] = ()
+    caveat: ClassVar[str] = ""
+    """A warning that tables print beside the method, which also keeps it out of the ranking."""
+
+    def __init__(self, train_set: TrainingSet, hparams: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.train_set = train_set
+        self.hparams: Any = instantiate(self.HParams, hparams)
+        self.recipe: Recipe = instantiate(Recipe, hparams)
+        self.n_classes = train_set.n_classes
+        self.step, self.stage_steps = 0, 1
+        self.logged: dict[str, list[Tensor | float]] = {}
+        self.scheduled: list[tuple[Optimizer, float, Schedule]] = []
+        self.network = self.make_network()
+        self.setup()
+
+    def setup(self) -> None:
+        """Create further modules, buffers and optimisers. New tensors land on the run's device."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise UserError(f"{self.name} must override loss, update or stages")
+
+    def update(self, batch: Batch) -> Tensor | Mapping[str, Any] | None:
+        """One training step. It may return its loss, or a dictionary of values to log."""
+        return self.minimize(self.loss(batch), self.optimizer)
+
+    def stages(self) -> Sequence[Stage]:
+        """The phases in order. Only the last is evaluated."""
+        return [self.main_stage()]
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.network(x)
+
+    @classmethod
+    def declines(cls, dataset: "Dataset") -> str | None:
+        """A reason, beyond `needs`, not to run on this data set."""
+        return None
+
+    # Optional hooks for `analyze`.
+
+    def context_features(self, x: Tensor) -> Tensor | None:
+        """The method's representation of an image's context."""
+        return None
+
+    def biased_logits(self, x: Tensor) -> Tensor | None:
+        """The logits of the method's deliberately biased model. Its accuracy is recorded at every checkpoint."""
+        return None
+
+    def example_weights(self) -> Tensor | None:
+        """The weight that the method last gave each training example."""
+        return None
+
+    # Tools for subclasses.
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.predict(x)
+
+    @property
+    def progress(self) -> float:
+        """The fraction of the current stage that is done."""
+        return self.step / self.stage_steps
+
+    @functools.cached_property
+    def optimizer(self) -> Optimizer:
+        """The recipe's optimiser over all parameters, unless `setup` assigns another."""
+        return self.make_optimizer(self)
+
+    def main_stage(self, **changes: Any) -> Stage:
+        """The recipe's stage, which calls `update`."""
+        stage = Stage("train", self.train_set.recipe_steps, optimizers=[self.optimizer], update=self.update)
+        return dataclasses.replace(stage, **changes)
+
+    def make_network(self, outputs: int | None = None, network: str | None = None) -> Network:
+        """A new network: the recipe's, with one output a class, unless told otherwise."""
+        recipe = dataclasses.replace(self.recipe, network=network, pretrained=False) if network else self.recipe
+        return Network(recipe, self.train_set.shape, outputs or self.n_classes)
+
+    def make_optimizer(
+        self, *modules: nn.Module, lr: float | None = None, schedule: Schedule | None = None, **adam: Any
+    ) -> Optimizer:
+        """Adam with the recipe's rate, weight decay and schedule, unless told otherwise."""
+        lr = self.recipe.lr if lr is None else lr
+        fused = self.train_set.device.type in ("cpu", "cuda")
+        adam = {"weight_decay": self.recipe.weight_decay, "fused": fused, **adam}
+        optimizer = torch.optim.Adam(nn.ModuleList(modules).parameters(), lr=lr, **adam)
+        self.scheduled.append((optimizer, lr, schedule or self.recipe.schedule))
+        return optimizer
+
+    def minimize(self, loss: Tensor, *optimizers: Optimizer) -> Tensor:
+        """One step of each optimiser on `loss`."""
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:  # zero_grad() without its profiler overhead
+                for parameter in group["params"]:
+                    parameter.grad = None
+        loss.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+        return loss.detach()
+
+    def log(self, **values: Tensor | float) -> None:
+        """Record single numbers, averaged between checkpoints, without waiting for the device."""
+        for name, value in values.items():
+            self.logged.setdefault(name, []).append(value.detach() if isinstance(value, Tensor) else value)
+
+
+def misfit(algorithm: type[Algorithm], dataset: "Dataset") -> str | None:
+    """Why the pair can't run, if it can't."""
+    wording = {"context": "context labels", "composition": "a data set that composes objects and contexts"}
+    if isinstance(algorithm.needs, str) or not set(algorithm.needs) <= wording.keys():
+        raise UserError(f'{algorithm.name}.needs must be a set holding "context", "composition" or both')
+    for need in algorithm.needs:
+        if need not in dataset.offers:
+            return f"it needs {wording[need]}"
+    if "context" in algorithm.needs and len(set(dataset.data.train.contexts.tolist())) < 2:  # type: ignore[union-attr]
+        return "it needs two training contexts or more"
+    return algorithm.declines(dataset)

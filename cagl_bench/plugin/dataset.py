@@ -1,0 +1,133 @@
+"""The contract for data sets."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from ..errors import UserError
+from ..sources.folders import default_data_dir
+from ..sources.pictures import ImageFormat
+from . import fields
+from .composition import Composition
+from .data import Data
+from .hparams import Distribution
+from .recipe import Recipe
+from .registry import get_dataset_class
+from .resolution import instantiate
+
+
+class Dataset:
+    """Splits and the recipe to train on them. A subclass overrides `load`; all else is optional."""
+
+    @dataclass(frozen=True)
+    class Options:
+        """What users may write after the colon."""
+
+    name: ClassVar[str]
+    setting_option: ClassVar[str | None] = None
+    """The option whose values are a table's columns."""
+    standard_settings: ClassVar[Sequence[Any]] = ()
+    """The values of that option which the bare name stands for."""
+    episodic: ClassVar[bool] = False
+    """Whether `load` depends on `self.trial`."""
+    search: ClassVar[Mapping[str, Distribution]] = {}
+    """Search ranges for the recipe, in place of the usual ones."""
+    recipe: Recipe = Recipe()
+
+    def __init__(self, options: Mapping[str, Any] | None = None, data_dir: Path | None = None, trial: int = 0) -> None:
+        self.options: Any = instantiate(self.Options, self.checked_options(options or {}))
+        self.data_dir = data_dir or default_data_dir()
+        self.trial = trial
+        self.setup()
+
+    def setup(self) -> None:
+        """Set whatever depends on the options, such as `self.recipe`. Reads no files."""
+
+    def load(self) -> Data:
+        raise UserError(f"data set {self.name} must define load(self), returning cagl_bench.Data")
+
+    def augment(self, x: Tensor) -> Tensor:
+        """Random changes to a batch of stored images, scaled to [0, 1], for training."""
+        return self.preprocess(x)
+
+    def preprocess(self, x: Tensor) -> Tensor:
+        """The fixed changes to a batch of stored images, scaled to [0, 1], for evaluation."""
+        return x
+
+    def composition(self) -> Composition | None:
+        return None
+
+    def image_format(self) -> ImageFormat | None:
+        """How a picture file becomes a stored image; None means squashed to the stored size."""
+        return None
+
+    def settings(self) -> Sequence[Any]:
+        """The values of `setting_option` to run when the user names none."""
+        return self.standard_settings
+
+    def leave_one_out(self) -> dict[str, "Dataset"]:
+        """For each training domain, this data set with that domain held out too."""
+        return {}
+
+    @functools.cached_property
+    def data(self) -> Data:
+        data = self.load()
+        if not isinstance(data, Data):
+            raise UserError(f"{self.name}.load must return cagl_bench.Data, not {type(data).__name__}")
+        return data
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.data.fingerprint()
+
+    @property
+    def offers(self) -> set[str]:
+        offered = {"context": self.data.train.contexts, "composition": self.composition()}
+        return {name for name, value in offered.items() if value is not None}
+
+    @property
+    def setting(self) -> str:
+        value = getattr(self.options, self.setting_option) if self.setting_option else None
+        return "" if value is None else fields.as_text(value)
+
+    def with_options(self, **changes: Any) -> "Dataset":
+        return type(self)({**vars(self.options), **changes}, self.data_dir, self.trial)
+
+    @classmethod
+    def checked_options(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        kind = f"option of {cls.name}"
+        given = {
+            name: fields.checked(cls.Options, name, value, kind, from_text=True) for name, value in options.items()
+        }
+        return {**fields.defaults(cls.Options), **given}
+
+
+def parse_dataset(text: str) -> tuple[type[Dataset], dict[str, str]]:
+    """Split `Name:key=value,key=value`. A comma that no `key=` follows belongs to the value, as in a path."""
+    name, _, rest = text.partition(":")
+    dataset_class, options = get_dataset_class(name), {}
+    for item in re.split(r",(?=\s*[\w-]+\s*=)", rest.strip().rstrip(",")) if rest.strip() else []:
+        key, equals, value = (part.strip() for part in item.partition("="))
+        key = key.replace("-", "_").lower()
+        if not equals:
+            example = f"{dataset_class.name}:{dataset_class.setting_option or 'option'}={item}"
+            raise UserError(f"cannot read '{text}': options are key=value pairs, as in {example}")
+        if key in options:
+            raise UserError(f"'{text}' gives {key} twice; name the data set once for each value")
+        options[key] = value
+    return dataset_class, options
+
+
+def expand_dataset(text: str, data_dir: Path | None = None) -> list[Dataset]:
+    """The data sets that `text` stands for: one, or one for each standard setting."""
+    dataset_class, options = parse_dataset(text)
+    dataset = dataset_class(options, data_dir)
+    option = dataset_class.setting_option
+    if option is None or option in options:
+        return [dataset]
+    return [dataset.with_options(**{option: value}) for value in dataset.settings()] or [dataset]

@@ -1,0 +1,73 @@
+"""A base for data sets that hold out one domain at a time."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import UserError, unknown_name
+from .data import Data, Split
+from .dataset import Dataset
+from .hparams import hparam
+
+
+class DomainDataset(Dataset):
+    """A subclass overrides `domain_names` and `load_domains`."""
+
+    @dataclass(frozen=True)
+    class Options:
+        test_env: str | None = hparam(None, help="the held-out domain, by name or number; join several with +")
+
+    setting_option = "test_env"
+
+    def domain_names(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def load_domains(self) -> Data:
+        """Every image as both `train` and `test`, with contexts that count through `domain_names`."""
+        raise NotImplementedError
+
+    def settings(self) -> Sequence[str]:
+        return self.domain_names()
+
+    @functools.cached_property
+    def held_out(self) -> list[str]:
+        names, text = list(self.domain_names()), self.options.test_env
+        if text is None:
+            raise UserError(f"name the held-out domain, as in {self.name}:test_env={names[0]}")
+        wanted = {_domain(word.strip(), names) for word in ([text] if text in names else text.split("+"))}
+        if len(wanted) == len(names):
+            raise UserError(f"test_env={text} leaves no domain of {self.name} to train on; hold out fewer")
+        return [name for name in names if name in wanted]
+
+    @property
+    def setting(self) -> str:
+        return "+".join(self.held_out) if self.options.test_env is not None else ""
+
+    def load(self) -> Data:
+        names = list(self.domain_names())
+        held_out = [names.index(name) for name in self.held_out]
+        data = self.load_domains()
+        everything: Split = data.train
+        assert everything.contexts is not None
+        is_test = np.isin(everything.contexts, held_out)
+        return data.replace(
+            train=everything.subset(~is_test), test=everything.subset(is_test), contexts=names, domains=True
+        )
+
+    def leave_one_out(self) -> dict[str, Dataset]:
+        others = [name for name in self.domain_names() if name not in self.held_out] if self.setting else []
+        if len(others) < 2:
+            return {}
+        return {other: self.with_options(test_env=f"{self.setting}+{other}") for other in others}
+
+
+def _domain(word: str, names: list[str]) -> str:
+    if word in names:
+        return word
+    if len(matches := [name for name in names if name.lower() == word.lower()]) == 1:
+        return matches[0]
+    if word.isdecimal() and int(word) < len(names):
+        return names[int(word)]
+    raise unknown_name("domain", word, names)

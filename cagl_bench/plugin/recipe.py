@@ -1,0 +1,64 @@
+"""The training settings that a data set gives to every algorithm alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from .hparams import hparam, log_uniform
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A factor on the learning rate, as a function of the fraction of a stage that is done."""
+
+    decay_at: tuple[float, ...] = ()
+    decay_by: float = 1.0
+    warmup: float = 0.0
+    cosine: bool = False
+
+    def factor(self, step: int, steps: int) -> float:
+        warmup_steps = round(self.warmup * steps)
+        if step < warmup_steps:
+            return (step + 1) / warmup_steps
+        factor = self.decay_by ** sum(step >= round(fraction * steps) for fraction in self.decay_at)
+        if self.cosine:
+            factor *= (1 + math.cos(math.pi * (step - warmup_steps) / (steps - warmup_steps))) / 2
+        return factor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each field is also a hyper-parameter of every algorithm."""
+
+    network: str = hparam("mlp", help="a registered network, a torchvision ResNet, or timm/NAME")
+    pretrained: bool = False
+    batch_norm: Literal["live", "frozen"] = "live"
+    normalize: Literal["none", "imagenet", "cifar"] = hparam("none", help="whose channel means and deviations to use")
+    dropout: float = hparam(0.0, within=(0, 1), help="on the features")
+    lr: float = hparam(1e-3, search=log_uniform(1e-4, 1e-2), within=(0, None))
+    weight_decay: float = hparam(0.0, search=log_uniform(1e-7, 1e-4), within=(0, None))
+    batch_size: int = hparam(128, within=(1, None))
+    batches: Literal["pooled", "per_domain"] = hparam("pooled", help="per_domain draws batch_size from each context")
+    epochs: float = hparam(20.0, within=(1e-6, None))
+    steps: int = hparam(0, within=(0, None), help="the length in steps; 0 means use epochs")
+    decay_at: tuple[float, ...] = hparam((), help="fractions of the run at which the rate is multiplied by decay_by")
+    decay_by: float = hparam(0.2, within=(0, None))
+    warmup: float = hparam(0.0, within=(0, 1), help="fraction of the run over which the rate rises linearly")
+    cosine: bool = False
+    evaluations: int = hparam(10, within=(1, None), help="evenly spaced checkpoints, the last at the end")
+    evaluate_after: float = hparam(0.0, within=(0, 1), help="fraction of the run that has no checkpoint")
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.decay_at, self.decay_by, self.warmup, self.cosine)
+
+    def length(self, n_examples: int, n_contexts: int) -> int:
+        per_step = self.batch_size * (max(n_contexts, 1) if self.batches == "per_domain" else 1)
+        return self.steps or math.ceil(self.epochs * n_examples / min(per_step, n_examples))
+
+    def evaluation_steps(self, steps: int, interval: int | None) -> set[int]:
+        """After how many steps to evaluate."""
+        if interval:
+            return {*range(interval, steps, interval), steps}
+        first = self.evaluate_after * steps
+        return {max(1, round(first + (steps - first) * (k + 1) / self.evaluations)) for k in range(self.evaluations)}

@@ -1,0 +1,109 @@
+"""Algorithms, data sets and networks by name."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import UserError, unknown_name
+from . import fields
+from .loading import load_installed_plugins
+
+if TYPE_CHECKING:
+    from .algorithm import Algorithm
+    from .dataset import Dataset
+
+T = TypeVar("T")
+
+
+def normal_name(name: str) -> str:
+    return re.sub(r"[-_]", "", name).strip().lower()
+
+
+class Registry:
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self._entries: dict[str, tuple[str, Any]] = {}
+
+    def add(self, name: str, entry: Any, aliases: tuple[str, ...] = ()) -> None:
+        if not isinstance(name, str) or not name.strip() or ":" in name:
+            raise UserError(f'a {self.kind} needs a name without a colon, as in @register_...("MyName")')
+        for spelling in (name, *aliases):
+            _, taken = self._entries.get(normal_name(spelling), (name, entry))
+            if (taken.__module__, taken.__qualname__) != (entry.__module__, entry.__qualname__):
+                raise UserError(f"the {self.kind} name '{spelling}' is taken by {taken.__module__}; choose another")
+            self._entries[normal_name(spelling)] = (name, entry)
+
+    def find(self, name: str) -> Any:
+        load_installed_plugins()
+        return self._entries.get(normal_name(name), (name, None))[1]
+
+    def get(self, name: str) -> Any:
+        if (entry := self.find(name)) is None:
+            raise unknown_name(self.kind, name, self.all())
+        return entry
+
+    def all(self) -> dict[str, Any]:
+        load_installed_plugins()
+        return dict(sorted(self._entries.values(), key=lambda item: item[0].lower()))
+
+
+ALGORITHMS, DATASETS, NETWORKS = Registry("algorithm"), Registry("data set"), Registry("network")
+
+
+def register_algorithm(name: str, *, aliases: tuple[str, ...] = ()) -> Callable[[T], T]:
+    from .algorithm import Algorithm
+
+    return _class_decorator(ALGORITHMS, Algorithm, "HParams", name, aliases)
+
+
+def register_dataset(name: str, *, aliases: tuple[str, ...] = ()) -> Callable[[T], T]:
+    from .dataset import Dataset
+
+    return _class_decorator(DATASETS, Dataset, "Options", name, aliases)
+
+
+def register_network(name: str) -> Callable[[T], T]:
+    """Register `build(shape) -> nn.Module`: a module from images of shape (C, H, W) to feature vectors."""
+
+    def decorate(build: T) -> T:
+        NETWORKS.add(name, build)
+        return build
+
+    return decorate
+
+
+def _class_decorator(
+    registry: Registry, base: type, schema_name: str, name: str, aliases: tuple[str, ...]
+) -> Callable[[T], T]:
+    if not isinstance(name, str):
+        raise UserError(f'give the {registry.kind} a name, as in @register_{base.__name__.lower()}("MyName")')
+
+    def decorate(cls: Any) -> Any:
+        if not (isinstance(cls, type) and issubclass(cls, base)):
+            raise UserError(f"{name} must be a subclass of cagl_bench.{base.__name__}")
+        _check_schema(getattr(cls, schema_name), f"{name}.{schema_name}")
+        registry.add(name, cls, aliases)
+        cls.name = name  # type: ignore[attr-defined]
+        return cls
+
+    return decorate
+
+
+def _check_schema(schema: type, label: str) -> None:
+    if "__dataclass_fields__" not in vars(schema):
+        raise UserError(f"{label} must be decorated with @dataclass(frozen=True)")
+    for name, value in vars(schema).items():
+        if isinstance(value, int | float | str) and not name.startswith("_") and name not in fields.field_types(schema):
+            raise UserError(f"{label}.{name} needs a type annotation, as in `{name}: {type(value).__name__} = ...`")
+    for field in dataclasses.fields(schema):
+        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:
+            raise UserError(f"{label}.{field.name} needs a default value")
+
+
+def get_algorithm_class(name: str) -> "type[Algorithm]":
+    return ALGORITHMS.get(name)
+
+
+def get_dataset_class(name: str) -> "type[Dataset]":
+    return DATASETS.get(name)

@@ -1,0 +1,83 @@
+"""Decoding many pictures, on all cores and in constant memory, into one cached array."""
+
+import dataclasses
+import hashlib
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ..errors import UserError
+from ..hashing import digest
+from .cache import cached
+from .files import SourceFile, stamp
+from .pictures import ImageFormat, open_picture
+
+CHUNK = 250
+
+
+class Decoded(NamedTuple):
+    images: np.ndarray
+    """One row for each file; a corrupt file's row is black."""
+    readable: np.ndarray
+    """The rows that hold a picture."""
+    content: np.ndarray
+    """A hash of each file's bytes, to find copies."""
+
+
+def decode_pictures(files: Sequence[SourceFile], image_format: ImageFormat, *, skip_corrupt: bool = False) -> Decoded:
+    try:
+        chunks = [files[start : start + CHUNK] for start in range(0, len(files), CHUNK)]
+        key = [[digest(chunk, stamp(*chunk)) for chunk in chunks], dataclasses.asdict(image_format)]
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
+    values = cached("pictures", key, lambda folder: _decode_all(chunks, image_format, folder))
+    if values["corrupt"] and not skip_corrupt:
+        listing = "; ".join(f"{files[row]} ({cause})" for row, cause in values["corrupt"])
+        raise UserError(
+            f"{len(values['corrupt'])} of {len(files)} pictures cannot be read: {listing}. Replace or remove them, "
+            "or give the option skip_corrupt=true where the data set has it"
+        )
+    readable = np.delete(np.arange(len(files)), [row for row, _ in values["corrupt"]])
+    return Decoded(values["images"], readable, values["content"])
+
+
+def _decode_all(chunks: list[Sequence[SourceFile]], image_format: ImageFormat, folder: Path) -> dict[str, Any]:
+    from joblib import Parallel, cpu_count, delayed, parallel_config
+
+    count = sum(map(len, chunks))
+    shape = (count, image_format.channels, image_format.size, image_format.size)
+    content, corrupt, start = np.zeros(count, np.uint64), [], 0
+    with (
+        parallel_config(backend="loky", idle_worker_timeout=3),
+        (folder / "images.npy").open("wb") as output,
+        tqdm(total=count, desc="decoding", unit=" images", leave=False, disable=len(chunks) < 2) as bar,
+    ):
+        np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        pool = Parallel(n_jobs=max(1, min(cpu_count(), len(chunks) // 2)), return_as="generator", batch_size=1)
+        for images, hashes, causes in pool(delayed(_decode_chunk)(chunk, image_format) for chunk in chunks):
+            output.write(images.data)
+            content[start : start + len(images)] = hashes
+            corrupt += [(start + position, cause) for position, cause in causes.items()]
+            start += len(images)
+            bar.update(len(images))
+    return {"content": content, "corrupt": corrupt}
+
+
+def _decode_chunk(
+    files: Sequence[SourceFile], image_format: ImageFormat
+) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+    images = np.zeros((len(files), image_format.channels, image_format.size, image_format.size), np.uint8)
+    hashes, causes = np.zeros(len(files), np.uint64), {}
+    for position, file in enumerate(files):
+        try:
+            content = file.read()
+            hashes[position] = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+            images[position] = image_format.apply(open_picture(content))
+        except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+            causes[position] = str(error)
+    return images, hashes, causes

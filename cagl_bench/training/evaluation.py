@@ -1,0 +1,91 @@
+"""Scoring a model on every split."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..plugin.algorithm import Algorithm
+from ..plugin.data import Data, Split
+from ..plugin.dataset import Dataset
+from .images import ImageStore
+from .randomness import own_randomness
+from .training_set import evaluating, inference_batch_size
+
+TRAIN_SUBSAMPLE = 2000
+
+
+class Diverged(Exception):
+    """Training reached a value that is not finite."""
+
+
+class Evaluator:
+    def __init__(self, dataset: Dataset, splits: dict[str, Split], device: torch.device) -> None:
+        self.dataset, self.device = dataset, device
+        n_train = len(splits["train"])
+        self.train_index = np.sort(np.random.RandomState(0).permutation(n_train)[:TRAIN_SUBSAMPLE])
+        self.splits = {**splits, "train": splits["train"].subset(self.train_index)}
+        self.stores = {name: ImageStore(split, device) for name, split in splits.items() if name != "train"}
+
+    def batches(self, algorithm: Algorithm, name: str) -> Iterator[Tensor]:
+        """The images of one split, as the network sees them."""
+        size = inference_batch_size(algorithm.train_set.shape)
+        for start in range(0, len(self.splits[name]), size):
+            if name == "train":
+                index = torch.from_numpy(self.train_index[start : start + size]).to(self.device)
+                yield algorithm.train_set.images(index, augment=False)
+            else:
+                yield self.dataset.preprocess(self.stores[name][start : start + size])
+
+    def __call__(self, algorithm: Algorithm) -> dict[str, dict[str, Any]]:
+        # Its own random state, so that how often a run is evaluated never changes what it learns.
+        with evaluating(algorithm), own_randomness(0, self.device):
+            return {name: self._score(algorithm, name) for name in self.splits}
+
+    def _score(self, algorithm: Algorithm, name: str) -> dict[str, Any]:
+        split, outputs, biased_outputs = self.splits[name], [], []
+        for x in self.batches(algorithm, name):
+            outputs.append(algorithm.predict(x))
+            if name in ("train", "test") and (biased := algorithm.biased_logits(x)) is not None:
+                biased_outputs.append(biased)
+        logits = torch.cat(outputs)
+        if logits.shape != (len(split), algorithm.n_classes):
+            raise RuntimeError(f"predict must give one logit a class, not the shape {tuple(outputs[0].shape)}")
+        if not logits.isfinite().all():
+            raise Diverged("the model's predictions are not finite")
+        scores = metrics(logits.argmax(1).cpu().numpy(), split, self.dataset.data, with_groups=name == "test")
+        if biased_outputs:
+            scores["biased_head_acc"] = float(
+                (torch.cat(biased_outputs).argmax(1).cpu().numpy() == split.labels).mean()
+            )
+        return scores
+
+
+def metrics(predictions: np.ndarray, split: Split, data: Data, *, with_groups: bool = False) -> dict[str, Any]:
+    """Fractions in [0, 1]. A group or side that has no example is left out."""
+    correct = predictions == split.labels
+    scores: dict[str, Any] = {"acc": float(correct.mean())}
+    if split.contexts is None:
+        return scores
+    shape = (len(data.classes), len(data.contexts))
+    groups = np.ravel_multi_index((split.labels, split.contexts), shape)
+    totals = np.bincount(groups, minlength=shape[0] * shape[1]).reshape(shape)
+    hits = np.bincount(groups[correct], minlength=totals.size).reshape(shape)
+    group_acc = hits[totals > 0] / totals[totals > 0]
+    scores.update(group_mean_acc=float(group_acc.mean()), worst_group_acc=float(group_acc.min()))
+    if data.aligned:
+        for key, side in (
+            ("aligned_acc", split.labels == split.contexts),
+            ("conflicting_acc", split.labels != split.contexts),
+        ):
+            if side.any():
+                scores[key] = float(correct[side].mean())
+    if data.domains:
+        by_domain = zip(data.contexts, hits.sum(0), totals.sum(0), strict=True)
+        scores["domain_acc"] = {name: float(hit / total) for name, hit, total in by_domain if total}
+        scores["acc"] = float(np.mean(list(scores["domain_acc"].values())))
+    if with_groups:
+        scores["group_acc"] = np.where(totals > 0, (hits / totals.clip(min=1)).round(3), None).tolist()  # type: ignore[call-overload]
+    return scores

@@ -1,0 +1,140 @@
+"""The one training loop: stages, steps and evaluation, with state that can be saved between any two steps."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..hashing import derive_seed
+from ..plugin.algorithm import Algorithm, Stage
+from ..plugin.dataset import Dataset
+from ..plugin.recipe import Recipe
+from ..plugin.registry import get_algorithm_class
+from ..plugin.resolution import instantiate
+from ..results.spec import RunSpec
+from . import state
+from .evaluation import Evaluator
+from .log_book import LogBook
+from .randomness import random_state, seed_all, set_random_state
+from .splits import split_for_trial
+from .training_set import TrainingSet
+
+STEPS_BETWEEN_READS = 100
+SPLIT_OF_RULE = {"test_val": "val", "train_val": "train_val"}
+
+
+class Trainer:
+    def __init__(self, spec: RunSpec, dataset: Dataset, device: torch.device) -> None:
+        self.device, self.seed = device, derive_seed(spec.trial, spec.seed)
+        self.splits = split_for_trial(dataset.data, spec.trial, spec.holdout_fraction)
+        algorithm_class, recipe = get_algorithm_class(spec.algorithm), instantiate(Recipe, spec.hparams)
+        seed_all(self.seed, device)
+        train_set = TrainingSet(dataset, self.splits["train"], recipe, algorithm_class.needs, device, self.seed)
+        with device:
+            self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
+            self.stages = _scaled(list(self.algorithm.stages()), spec.steps)
+        self.samplers = [stage.sampler or train_set.sampler() for stage in self.stages]
+        self.evaluate = Evaluator(dataset, self.splits, device)
+        self.evaluation_steps = recipe.evaluation_steps(self.stages[-1].steps, spec.checkpoint_freq)
+        self.total_steps = sum(stage.steps for stage in self.stages)
+
+        self.stage_index, self.step = 0, 0
+        self.log_book = LogBook()
+        self.records: list[dict[str, Any]] = []
+        self.best: dict[str, dict[str, Any]] = {}
+        self._started = time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        return self.stage_index == len(self.stages)
+
+    @property
+    def steps_done(self) -> int:
+        return sum(stage.steps for stage in self.stages[: self.stage_index]) + self.step
+
+    def advance(self) -> None:
+        """One step, and whatever is due before and after it."""
+        stage = self.stages[self.stage_index]
+        self.train_step()
+        is_checkpoint = self._in_last_stage and self.step in self.evaluation_steps
+        if is_checkpoint or self.step == stage.steps or self.step % STEPS_BETWEEN_READS == 0:
+            self._read_log()
+        if is_checkpoint:
+            self._record()
+        if self.step == stage.steps:
+            self.stage_index, self.step = self.stage_index + 1, 0
+
+    def train_step(self) -> None:
+        """Nothing here waits for the device."""
+        algorithm, stage = self.algorithm, self.stages[self.stage_index]
+        # Written directly: nn.Module's attribute hook would cost as much as a small layer.
+        vars(algorithm).update(step=self.step, stage_steps=stage.steps)
+        algorithm.train_set.progress = self.step / stage.steps
+        if self.step == 0:
+            seed_all(derive_seed(self.seed, stage.name), self.device)
+            if stage.start:
+                stage.start()
+        for optimizer, lr, schedule in algorithm.scheduled:
+            for group in optimizer.param_groups:
+                group["lr"] = lr * schedule.factor(self.step, stage.steps)
+        index = self.samplers[self.stage_index](self.step)
+        batch = algorithm.train_set.fetch(index, augment=stage.augment, views=stage.views)
+        if stage.loss:
+            algorithm.log(loss=algorithm.minimize(stage.loss(batch), *stage.optimizers))
+        elif stage.update and (outcome := stage.update(batch)) is not None:
+            algorithm.log(**(outcome if isinstance(outcome, Mapping) else {"loss": outcome}))
+        self.step += 1
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: value.detach().to("cpu", copy=True) for name, value in self.algorithm.state_dict().items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        self._read_log()
+        return {
+            "position": (self.stage_index, self.step),
+            "algorithm": state.capture(self.algorithm, self.stages),
+            "random": random_state(self.device),
+            "log": self.log_book.totals,
+            "records": self.records,
+            "best": self.best,
+            "seconds": time.monotonic() - self._started,
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        state.restore(self.algorithm, self.stages, saved["algorithm"])
+        set_random_state(saved["random"], self.device)
+        self.stage_index, self.step = saved["position"]
+        self.log_book.totals, self.records, self.best = saved["log"], saved["records"], saved["best"]
+        self._started = time.monotonic() - saved["seconds"]
+
+    @property
+    def _in_last_stage(self) -> bool:
+        return self.stage_index >= len(self.stages) - 1
+
+    def _read_log(self) -> None:
+        prefix = "" if self._in_last_stage else f"{self.stages[self.stage_index].name}/"
+        self.log_book.absorb(self.algorithm.logged, self.step, prefix)
+
+    def _record(self) -> None:
+        metrics = self.evaluate(self.algorithm)
+        seconds = round(time.monotonic() - self._started, 2)
+        self.records.append(
+            {"step": self.step, "metrics": metrics, "losses": self.log_book.take_means(), "seconds": seconds}
+        )
+        for rule, split in SPLIT_OF_RULE.items():
+            if split in metrics and (rule not in self.best or metrics[split]["acc"] > self.best[rule]["score"]):
+                self.best[rule] = {"score": metrics[split]["acc"], "step": self.step, "weights": self.weights()}
+
+
+def _scaled(stages: list[Stage], last_steps: int | None) -> list[Stage]:
+    """The stages with `last_steps` in the last one and the others in proportion; empty ones are dropped."""
+    if not stages or stages[-1].steps < 1:
+        raise ValueError("stages() must end with a stage of one step or more")
+    for stage in stages:
+        if not (stage.update or (stage.loss and stage.optimizers)):
+            raise ValueError(f"stage '{stage.name}' needs an update, or a loss and optimizers")
+    scale = last_steps / stages[-1].steps if last_steps else 1
+    return [dataclasses.replace(stage, steps=max(1, round(stage.steps * scale))) for stage in stages if stage.steps > 0]

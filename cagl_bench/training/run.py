@@ -1,0 +1,167 @@
+"""Carrying out one run in its folder: locking, resuming, saving and ending."""
+
+import contextlib
+import platform
+import time
+import traceback
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from .. import __version__
+from ..atomic import replacing
+from ..cli import say
+from ..errors import UserError, describe
+from ..launch.settings import Outcome, WorkerSettings
+from ..plugin.dataset import Dataset
+from ..plugin.registry import get_dataset_class
+from ..results.run_folder import FORMAT_VERSION, RunFolder
+from ..results.spec import RunSpec
+from .evaluation import Diverged
+from .loop import Trainer
+
+
+class Runner:
+    """Takes run after run in one process, and keeps the last data set open between them."""
+
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        should_stop: Callable[[], bool] = lambda: False,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        self.settings, self.should_stop, self.on_progress = settings, should_stop, on_progress
+        self._dataset: tuple[Any, Dataset] | None = None
+        self._trainer: Trainer | None = None
+
+    def __call__(self, spec: RunSpec, path: Path) -> Outcome:
+        folder = RunFolder(path)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            with folder.lock():
+                return self._run_locked(spec, folder)
+        except filelock.Timeout:
+            return Outcome("busy")
+        except OSError as error:
+            return Outcome("failed", describe(error))
+        finally:
+            self._trainer = None
+
+    def _run_locked(self, spec: RunSpec, folder: RunFolder) -> Outcome:
+        state = folder.state()
+        if state.name in ("done", "failed", "unreadable"):  # another launcher came first
+            return Outcome("done" if state.name == "done" else "failed", state.cause)
+        if state.name == "damaged":
+            say(f"{folder.path}: {state.cause}; running it again")
+            folder.clear()
+        try:
+            return self._train(spec, folder)
+        except Exception as error:
+            cause = self._cause(error)
+            with contextlib.suppress(OSError):  # the disk may be full; the launcher still hears the cause
+                folder.mark_failed(cause, traceback.format_exc())
+            return Outcome("failed", cause)
+
+    def _cause(self, error: Exception) -> str:
+        diverged, trainer = isinstance(error, Diverged), self._trainer
+        what = f"diverged: {error.args[0]}" if diverged else describe(error)
+        if trainer is None or trainer.finished:
+            return what
+        step = error.args[1] if diverged and len(error.args) > 1 else trainer.step + (not diverged)
+        return f"{what} (stage {trainer.stages[trainer.stage_index].name}, step {step})"
+
+    def _train(self, spec: RunSpec, folder: RunFolder) -> Outcome:
+        device = torch.device(self.settings.device)
+        folder.write_description(spec, self._environment(device))
+        trainer = self._trainer = self._resumed(spec, folder, device)
+        folder.write_records(trainer.records)
+        written, saved_at = len(trainer.records), time.monotonic()
+        while not trainer.finished:
+            if self.should_stop():
+                if trainer.steps_done:
+                    _save(trainer.state_dict(), folder.checkpoint)
+                return Outcome("interrupted")
+            trainer.advance()
+            self.on_progress(trainer.steps_done, trainer.total_steps)
+            if len(trainer.records) > written:
+                folder.append_record(trainer.records[-1])
+                written += 1
+            if time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
+                _save(trainer.state_dict(), folder.checkpoint)
+                saved_at = time.monotonic()
+        if not self.settings.skip_model_save:
+            _save_models(trainer, folder)
+        folder.mark_done(trainer.records)
+        return Outcome("done")
+
+    def _resumed(self, spec: RunSpec, folder: RunFolder, device: torch.device) -> Trainer:
+        trainer = Trainer(spec, self._open_dataset(spec), device)
+        if not folder.checkpoint.exists():
+            return trainer
+        try:
+            with zipfile.ZipFile(folder.checkpoint) as archive:
+                if damaged := archive.testzip():  # torch.load itself checks no checksums
+                    raise ValueError(f"wrong checksum in {damaged}")
+            trainer.load_state_dict(torch.load(folder.checkpoint, map_location="cpu", weights_only=True))
+            return trainer
+        except Exception as error:
+            say(f"cannot resume from {folder.checkpoint} ({describe(error)[:200]}); starting this run afresh")
+            folder.checkpoint.unlink()
+            return Trainer(spec, self._open_dataset(spec), device)
+
+    def _open_dataset(self, spec: RunSpec) -> Dataset:
+        key = (spec.dataset, spec.options, spec.fingerprint)
+        if self._dataset is None or self._dataset[0] != key:
+            self._dataset = None
+            self._dataset = (key, open_dataset(spec, self.settings.data_dir))
+        return self._dataset[1]
+
+    def _environment(self, device: torch.device) -> dict[str, Any]:
+        processor = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+        return {
+            "versions": {
+                "cagl_bench": __version__,
+                "torch": str(torch.__version__),
+                "python": platform.python_version(),
+            },
+            "hardware": {"device": device.type, "processor": processor, "threads": torch.get_num_threads()},
+            "plugins": [plugin.path for plugin in self.settings.plugins],
+        }
+
+
+def open_dataset(spec: RunSpec, data_dir: Path | None) -> Dataset:
+    """The very data that the run was planned with."""
+    dataset = get_dataset_class(spec.dataset)(spec.options, data_dir, spec.trial)
+    if dataset.fingerprint != spec.fingerprint:
+        raise UserError(
+            f"the data of {spec.dataset} is not what this run was planned with. Give the same --data_dir, or launch "
+            "again if the data changed; a data set that draws random numbers must seed them"
+        )
+    return dataset
+
+
+def _save(content: dict[str, Any], path: Path) -> None:
+    with replacing(path) as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # torch hides a full disk behind its zip writer's error
+            raise error.__context__ or error from None
+
+
+def _save_models(trainer: Trainer, folder: RunFolder) -> None:
+    data = trainer.evaluate.dataset.data
+    about = {
+        "format_version": FORMAT_VERSION,
+        "classes": list(data.classes),
+        "stored_shape": tuple(data.test.images.shape[1:]),
+        "input_shape": trainer.algorithm.train_set.shape,
+        "n_examples": len(trainer.algorithm.train_set),
+        "n_contexts": trainer.algorithm.train_set.n_contexts,
+    }
+    last = {"step": trainer.stages[-1].steps, "weights": trainer.weights()}
+    for rule, model in {**trainer.best, "last": last}.items():
+        _save({**about, "step": model["step"], "weights": model["weights"]}, folder.model(rule))

@@ -1,0 +1,40 @@
+"""A trial's four splits. They depend on the data and the trial alone, never on labels or the algorithm."""
+
+import numpy as np
+
+from ..errors import UserError
+from ..hashing import derive_seed
+from ..plugin.data import Data, Split
+
+VALIDATION_FRACTION = 0.2
+
+
+def split_for_trial(data: Data, trial: int, holdout_fraction: float) -> dict[str, Split]:
+    """`train`, `val` and `test`, and `train_val` if some training data is held out."""
+    splits = data.splits()
+    if holdout_fraction:
+        splits["train_val"], splits["train"] = _divide(data, "train", holdout_fraction, trial)
+    if data.val is None:
+        # As in DomainBed, the held-out domain is divided like the others.
+        fraction = holdout_fraction if data.domains and holdout_fraction else VALIDATION_FRACTION
+        splits["val"], splits["test"] = _divide(data, "test", fraction, trial)
+    return splits
+
+
+def _divide(data: Data, name: str, fraction: float, trial: int) -> tuple[Split, Split]:
+    split: Split = getattr(data, name)
+    units = np.arange(len(split)) if split.units is None else split.units
+    strata = split.contexts if data.domains and split.contexts is not None else np.zeros(len(split), np.int64)
+    taken = np.zeros(len(split), bool)
+    for stratum in np.unique(strata):
+        members = strata == stratum
+        # A domain is divided the same way whether it is trained on or held out.
+        seed = derive_seed("split", trial, int(stratum) if data.domains else name)
+        shuffled = np.random.RandomState(seed % 2**32).permutation(np.unique(units[members]))
+        taken |= members & np.isin(units, shuffled[: int(fraction * len(shuffled))])
+    if not taken.any() or taken.all():
+        raise UserError(
+            f"the {len(split)} {name} images are too few to set {fraction:.0%} aside for validation; add images"
+            + (" or change --holdout_fraction" if name == "train" else "")
+        )
+    return split.subset(taken), split.subset(~taken)

@@ -1,0 +1,88 @@
+"""The built-in backbones. Each maps images to feature vectors."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError, describe
+from ..plugin.registry import register_network
+
+Shape = tuple[int, int, int]
+
+
+class ChannelsLast(nn.Sequential):
+    """Convolutions run much faster in this layout, on CPU and GPU alike."""
+
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.contiguous(memory_format=torch.channels_last))
+
+
+class AsColour(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.expand(-1, 3, -1, -1)
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+def conv_net(channels: int, widths: Sequence[int], strides: Sequence[int]) -> nn.Module:
+    """3×3 convolutions with BatchNorm and ReLU, then global pooling."""
+    layers = []
+    for inputs, outputs, stride in zip((channels, *widths), widths, strides, strict=False):
+        layers += conv_block(inputs, outputs, stride=stride)
+    return ChannelsLast(*layers, nn.AdaptiveAvgPool2d(1))
+
+
+@register_network("mlp")
+def mlp(shape: Shape) -> nn.Module:
+    """Three hidden layers of 100 units (Qi et al., 2022)."""
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs in (math.prod(shape), 100, 100):
+        layers += [nn.Linear(inputs, 100), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)
+
+
+@register_network("cnn")
+def cnn(shape: Shape) -> nn.Module:
+    """Four convolutions with BatchNorm, sized for 32 pixels and one CPU core."""
+    return conv_net(shape[0], (32, 48, 64, 128), (2, 2, 1, 2))
+
+
+def _torchvision_resnet(name: str) -> Callable[..., nn.Module]:
+    def build(shape: Shape, pretrained: bool) -> nn.Module:
+        from torchvision.models import get_model
+
+        try:
+            resnet = get_model(name, weights="DEFAULT" if pretrained else None)
+        except OSError as error:
+            raise UserError(f"cannot download the weights of {name} ({describe(error)}); check the network") from None
+        resnet.fc = nn.Identity()
+        return ChannelsLast(AsColour(), resnet)
+
+    build.__doc__ = f"torchvision's {name}."
+    return build
+
+
+for _name in ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"):
+    register_network(_name)(_torchvision_resnet(_name))
+
+
+@register_network("timm")
+def timm_model(shape: Shape, model: str, pretrained: bool) -> nn.Module:
+    """Any timm model, as timm/NAME."""
+    try:
+        import timm
+    except ImportError:
+        raise UserError(f"network timm/{model} needs timm; run `pip install timm`") from None
+    try:
+        return timm.create_model(model, pretrained=pretrained, num_classes=0, in_chans=shape[0])
+    except (RuntimeError, OSError) as error:
+        raise UserError(f"cannot build timm/{model} ({describe(error)}); see timm.list_models()") from None

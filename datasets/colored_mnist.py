@@ -1,0 +1,50 @@
+"""Colored MNIST (Nam et al., NeurIPS 2020), as Qi et al. use it: each class prefers a stroke colour."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cagl_bench import hparam, register_dataset
+
+from ._bias import BiasOptions
+from ._biased_digits import DIGITS_RECIPE, PaintedDigits
+from ._digits import Digits, bundled_digits
+
+COLOURS = {
+    "orange": (0.983682, 0.312519, 0.168575),
+    "yellow": (0.990530, 0.915605, 0.351512),
+    "mauve": (0.672964, 0.461070, 0.579808),
+    "khaki": (0.783252, 0.831556, 0.601329),
+    "cyan": (0.088016, 0.777963, 0.981808),
+    "mint": (0.321393, 0.961055, 0.446450),
+    "blue": (0.024616, 0.235650, 0.758666),
+    "purple": (0.555247, 0.101580, 0.761763),
+    "olive": (0.207723, 0.392949, 0.018702),
+    "red": (0.833658, 0.202409, 0.266943),
+}
+
+
+@register_dataset("ColoredMNIST")
+class ColoredMNIST(PaintedDigits):
+    """MNIST with a stroke colour that gives the class away."""
+
+    @dataclass(frozen=True)
+    class Options(BiasOptions):
+        noise: float = hparam(0.005, within=(0, 1), help="the standard deviation of an image's colour")
+
+    context_names = list(COLOURS)
+
+    def paint(self, grey: np.ndarray, contexts: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+        colours = np.array(list(COLOURS.values()))[contexts] + self.options.noise * random.randn(len(grey), 3)
+        return (grey[:, None] * colours.clip(0, 1).astype(np.float32)[:, :, None, None]).astype(np.uint8)
+
+
+@register_dataset("ColoredDigits")
+class ColoredDigits(ColoredMNIST):
+    """The same on scikit-learn's small digits, which need no download."""
+
+    standard_settings = (95,)
+    recipe = DIGITS_RECIPE
+
+    def digits(self) -> tuple[Digits, Digits]:
+        return bundled_digits(self.options.split)
