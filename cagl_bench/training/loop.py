@@ -35,17 +35,23 @@ class Trainer:
         train_set = TrainingSet(dataset, self.splits["train"], recipe, algorithm_class.needs, device, self.seed)
         with device:
             self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
-            self.stages = _scaled(list(self.algorithm.stages()), spec.steps)
+            self.stages = _checked(list(self.algorithm.stages()))
         self.samplers = [stage.sampler or train_set.sampler() for stage in self.stages]
         self.evaluate = Evaluator(dataset, self.splits, device)
-        self.evaluation_steps = recipe.evaluation_steps(self.stages[-1].steps, spec.checkpoint_freq)
-        self.total_steps = sum(stage.steps for stage in self.stages)
+        self._checkpoint_freq = spec.checkpoint_freq
+        scale = spec.steps / self.stages[-1].steps if spec.steps else 1
+        self.set_lengths([max(1, round(stage.steps * scale)) for stage in self.stages])
 
         self.stage_index, self.step = 0, 0
         self.log_book = LogBook()
         self.records: list[dict[str, Any]] = []
         self.best: dict[str, dict[str, Any]] = {}
         self._started = time.monotonic()
+
+    def set_lengths(self, lengths: list[int]) -> None:
+        self.stages = [dataclasses.replace(stage, steps=n) for stage, n in zip(self.stages, lengths, strict=True)]
+        self.evaluation_steps = self.algorithm.recipe.evaluation_steps(lengths[-1], self._checkpoint_freq)
+        self.total_steps = sum(lengths)
 
     @property
     def finished(self) -> bool:
@@ -129,12 +135,11 @@ class Trainer:
                 self.best[rule] = {"score": metrics[split]["acc"], "step": self.step, "weights": self.weights()}
 
 
-def _scaled(stages: list[Stage], last_steps: int | None) -> list[Stage]:
-    """The stages with `last_steps` in the last one and the others in proportion; empty ones are dropped."""
+def _checked(stages: list[Stage]) -> list[Stage]:
+    """The stages that have any steps."""
     if not stages or stages[-1].steps < 1:
         raise ValueError("stages() must end with a stage of one step or more")
     for stage in stages:
         if not (stage.update or (stage.loss and stage.optimizers)):
             raise ValueError(f"stage '{stage.name}' needs an update, or a loss and optimizers")
-    scale = last_steps / stages[-1].steps if last_steps else 1
-    return [dataclasses.replace(stage, steps=max(1, round(stage.steps * scale))) for stage in stages if stage.steps > 0]
+    return [stage for stage in stages if stage.steps > 0]

@@ -1,0 +1,143 @@
+"""The contract test, for the built-in algorithms and for yours."""
+
+import io
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .plugin import fields
+from .plugin.algorithm import misfit
+from .plugin.composition import Composition, Objects
+from .plugin.data import Data, Split
+from .plugin.dataset import Dataset
+from .plugin.loading import load_plugin_files
+from .plugin.recipe import Recipe
+from .plugin.registry import get_algorithm_class
+from .plugin.resolution import default_hparams, draw_values, search_space, with_overrides
+from .results.spec import RunSpec
+from .training.loop import Trainer
+from .vision.geometry import random_flip
+
+KINDS = ("plain", "context", "domains", "composition")
+SHAPE, N_CLASSES, STEPS_PER_STAGE = (3, 8, 8), 3, 6
+
+
+class _SquaresOnNoise(Composition):
+    images: Tensor
+
+    def __init__(self, images: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("images", torch.from_numpy(images) / 255)
+
+    def sample_objects(self, rows: Tensor, progress: float | None) -> Objects:
+        images = self.images[rows] if progress is None else random_flip(self.images[rows])
+        return Objects(images, (images.amin(1, keepdim=True) > 0.5).float())
+
+    def sample_contexts(self, n: int) -> Tensor:
+        return torch.rand(n, *SHAPE, device=self.images.device)
+
+
+class TinyData(Dataset):
+    """Three classes of bars on noise, with as much supervision as `kind` says."""
+
+    @dataclass(frozen=True)
+    class Options:
+        kind: Literal["plain", "context", "domains", "composition"] = "context"
+
+    name = "Tiny"
+
+    def setup(self) -> None:
+        # Domains come with BatchNorm, dropout and per-domain batches, so that those are exercised too.
+        domain_recipe = Recipe(network="cnn", dropout=0.1, batch_size=6, batches="per_domain", steps=60, evaluations=2)
+        usual = Recipe(batch_size=20, steps=60, evaluations=2, decay_at=(0.5,))
+        self.recipe = domain_recipe if self.options.kind == "domains" else usual
+
+    def load(self) -> Data:
+        kind, random = self.options.kind, np.random.RandomState(0)
+
+        def split(n: int, contexts: np.ndarray) -> Split:
+            labels = np.arange(n) % N_CLASSES
+            images = random.randint(60, size=(n, *SHAPE))
+            images[np.arange(n), contexts % 3] += 60
+            images[np.arange(n), :, 2 * labels + 1] = 255
+            return Split(images.astype(np.uint8), labels, contexts if kind in ("context", "domains") else None)
+
+        if kind == "domains":  # the held-out domain is not the last, so the training domains' numbers have a gap
+            return Data(split(72, np.repeat([0, 2, 3], 24)), split(30, np.full(30, 1)), domains=True)
+        biased = (np.arange(66) + (np.arange(66) % 11 == 0)) % N_CLASSES
+        return Data(split(66, biased), split(45, np.arange(45) // 15), aligned=kind == "context")
+
+    def augment(self, x: Tensor) -> Tensor:
+        return random_flip(x)
+
+    def composition(self) -> Composition | None:
+        return _SquaresOnNoise(self.data.train.images) if self.options.kind == "composition" else None
+
+
+def make_trainer(
+    algorithm: str, dataset: Dataset, hparams: Mapping[str, Any] | None = None, device: str = "cpu", **spec: Any
+) -> Trainer:
+    """A run in this process, with no folder. Call `advance()` until it is `finished`, then read its `records`."""
+    algorithm_class = get_algorithm_class(algorithm)
+    values = with_overrides(algorithm_class, default_hparams(algorithm_class, dataset), hparams or {})
+    options = fields.as_json(vars(dataset.options))
+    run = RunSpec(dataset.name, options, dataset.setting, "", algorithm_class.name, values, **spec)
+    return Trainer(run, dataset, torch.device(device))
+
+
+def check_algorithm(
+    name: str, plugins: Iterable[str | Path] = (), hparams: Mapping[str, Any] | None = None, device: str = "cpu"
+) -> list[str]:
+    """Train briefly on each kind of tiny data set that fits, and return those kinds.
+
+    Raises AssertionError unless the weights move, a random draw trains too, and (on CPU) a run that is saved and
+    rebuilt in every stage gives exactly the records and weights of an uninterrupted one.
+    """
+    load_plugin_files(map(Path, plugins))
+    algorithm = get_algorithm_class(name)
+    datasets = [dataset for kind in KINDS if not misfit(algorithm, dataset := TinyData({"kind": kind}))]
+    assert datasets, f"{name} fits none of the tiny data sets"
+    for dataset in datasets:
+        _check_on(name, dataset, hparams or {}, device)
+    drawn = draw_values(algorithm, search_space(algorithm, datasets[0]), draw=1, trial=0)
+    _finish(_short_run(name, datasets[0], {**drawn, **(hparams or {})}, device))
+    return [dataset.options.kind for dataset in datasets]
+
+
+def _short_run(name: str, dataset: Dataset, hparams: Mapping[str, Any], device: str) -> Trainer:
+    trainer = make_trainer(name, dataset, hparams, device, holdout_fraction=0.2 if dataset.data.domains else 0.0)
+    trainer.set_lengths([STEPS_PER_STAGE] * len(trainer.stages))
+    return trainer
+
+
+def _finish(trainer: Trainer) -> Trainer:
+    while not trainer.finished:
+        trainer.advance()
+    return trainer
+
+
+def _check_on(name: str, dataset: Dataset, hparams: Mapping[str, Any], device: str) -> None:
+    where = f"{name} on {dataset.options.kind} data"
+    straight = _short_run(name, dataset, hparams, device)
+    before, after = straight.weights(), _finish(straight).weights()
+    assert any(not torch.equal(before[key], after[key]) for key in before), f"{where}: training changed no weight"
+
+    resumed = _short_run(name, dataset, hparams, device)
+    while not resumed.finished:
+        resumed.advance()
+        if resumed.step in (0, 4) and not resumed.finished:  # between stages, and inside each one
+            file = io.BytesIO()
+            torch.save(resumed.state_dict(), file)
+            resumed = _short_run(name, dataset, hparams, device)
+            resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True))
+    if device == "cpu":
+        advice = "keep all state in buffers or plain attributes, and draw from seeded generators"
+        for key, value in resumed.weights().items():
+            assert torch.equal(value, after[key]), f"{where}: {key} differs after resuming; {advice}"
+        records = [[{**record, "seconds": 0} for record in run.records] for run in (straight, resumed)]
+        assert records[0] == records[1], f"{where}: the records differ after resuming; {advice}"

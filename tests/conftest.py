@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """No test touches the user's cache or data folder, and each trains on one thread, as a worker does."""
+    import torch
+
+    os.environ["CAGL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["CAGL_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the data packs in ../shared/data")
+    return SHARED_DATA
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

@@ -1,0 +1,66 @@
+"""Ways to run the product from a test."""
+
+import csv
+import io
+import subprocess
+import sys
+import time
+from unittest import mock
+
+from cagl_bench import collect_results, sweep, testing
+from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.results.loading import load_folders
+from cagl_bench.results.report import report
+from cagl_bench.results.scores import View
+from cagl_bench.training.run import Runner
+
+
+def make_trainer(algorithm, dataset="context", **hparams):
+    """`dataset` is a Dataset, a kind of tiny data (see `testing.KINDS`), or a name with options."""
+    if isinstance(dataset, str):
+        dataset = testing.TinyData({"kind": dataset}) if dataset in testing.KINDS else expand_dataset(dataset)[0]
+    return testing.make_trainer(algorithm, dataset, hparams)
+
+
+def finish(trainer):
+    while not trainer.finished:
+        trainer.advance()
+    return trainer
+
+
+def _run_here(pool, should_stop):
+    runner = Runner(pool.settings[0])
+    return {path: runner(spec, pool.root / path) for path, spec in pool.specs.items()}
+
+
+def launch(output_dir, *flags):
+    """`sweep launch` with its runs done in this process, which saves starting workers. Returns the exit code."""
+    with mock.patch("cagl_bench.launch.pool.Pool.run", _run_here):
+        return sweep.main(["launch", *map(str, flags), "--output_dir", str(output_dir), "--device", "cpu"])
+
+
+def collect(input_dir, *flags):
+    return collect_results.main(["--input_dir", str(input_dir), *map(str, flags)])
+
+
+def csv_text(input_dir, **view):
+    return report(load_folders([input_dir]), View(**view), "csv")
+
+
+def csv_rows(input_dir, **view):
+    return list(csv.DictReader(io.StringIO(csv_text(input_dir, **view))))
+
+
+def start(module, *words, **keywords):
+    """A command as its own process."""
+    command = [sys.executable, "-m", f"cagl_bench.{module}", *map(str, words)]
+    return subprocess.Popen(command, text=True, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **keywords})
+
+
+def wait_until(condition, what, seconds=300):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value

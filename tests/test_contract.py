@@ -1,0 +1,83 @@
+"""Every registered algorithm keeps the contract, and the contract test catches those that don't."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import finish, make_trainer
+
+from cagl_bench import Algorithm, register_algorithm, testing
+from cagl_bench.plugin.registry import ALGORITHMS
+
+BUILT_IN = [name for name, cls in ALGORITHMS.all().items() if cls.__module__.startswith("cagl_algorithms")]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_trains_and_resumes_exactly_in_every_stage(name):
+    kinds = testing.check_algorithm(name)
+    if not ALGORITHMS.get(name).needs:
+        assert kinds == list(testing.KINDS)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_trains_and_resumes_on_cuda(name):
+    assert testing.check_algorithm(name, device="cuda")
+
+
+@pytest.mark.parametrize("name", ["ERM", "LfF"])
+def test_a_step_reads_nothing_back_from_the_device(name):
+    trainer = testing.make_trainer(name, testing.TinyData(), device="meta")
+    trainer.train_step()  # a meta tensor has no value, so reading one raises
+    assert trainer.algorithm.logged["loss"][0].is_meta
+
+
+def test_an_algorithm_gets_only_what_it_asks_for():
+    for kind in ("context", "composition"):
+        train_set = make_trainer("ERM", kind).algorithm.train_set
+        assert train_set.fetch(torch.arange(3)).context is None
+        assert (train_set.contexts, train_set.composition) == (None, None)
+
+
+def test_state_in_plain_attributes_survives_a_resume():
+    @register_algorithm("Untidy")
+    class Untidy(Algorithm):
+        def setup(self):
+            self.count, self.history, self.total = 0, [], None
+            self.numpy_generator, self.generator = np.random.default_rng(0), torch.Generator().manual_seed(0)
+            self.optimizers = {"sgd": torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.9)}
+            self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizers["sgd"], 0.9)
+
+        def update(self, batch):
+            loss = F.cross_entropy(self.network(batch.x), batch.y)
+            self.count += 1
+            self.history.append(loss.item())
+            self.total = loss.detach() if self.total is None else self.total + loss.detach()
+            noise = random.random() + np.random.rand() + self.numpy_generator.random()
+            scale = noise + torch.rand((), generator=self.generator) + (self.total + sum(self.history)) / self.count
+            loss = self.minimize(loss * scale, self.optimizers["sgd"])
+            self.scheduler.step()
+            return loss
+
+    assert testing.check_algorithm("Untidy")
+
+
+def test_state_that_cannot_be_saved_is_caught():
+    @register_algorithm("Forgetful")
+    class Forgetful(Algorithm):
+        def setup(self):
+            self.counter = itertools.count(1)
+
+        def loss(self, batch):
+            return F.cross_entropy(self.network(batch.x) * next(self.counter), batch.y)
+
+    with pytest.raises(AssertionError, match="differs after resuming"):
+        testing.check_algorithm("Forgetful")
+
+
+def test_how_often_a_run_is_evaluated_changes_nothing_it_learns():
+    rare, often = (finish(make_trainer("ERM", "composition", evaluations=n, steps=12)).weights() for n in (1, 6))
+    assert all(torch.equal(rare[key], often[key]) for key in rare)
