@@ -1,0 +1,108 @@
+"""PACS (Li et al., ICCV 2017): seven classes in four styles, one of which is held out."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from torch import Tensor
+
+from cagl_bench import Data, DomainDataset, Recipe, Split, UserError, hparam, register_dataset
+from cagl_bench.sources.decode import decode_pictures
+from cagl_bench.sources.download import Source
+from cagl_bench.sources.files import SourceFile, list_files
+from cagl_bench.sources.pictures import ImageFormat, is_picture, open_picture
+from cagl_bench.vision.colour import domain_augmentation
+
+DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
+CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
+OFFICIAL_COUNT, OFFICIAL_SIDE = 9991, 227
+SOURCE = Source(
+    "pacs/PACS.zip",
+    ["https://drive.usercontent.google.com/download?id=1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd&export=download&confirm=t"],
+    alternatives=("pacs/PACS", "pacs/kfold", "PACS/kfold", "PACS.zip", "PACS", "kfold"),
+)
+
+IMAGE_SIZES = {"paper": 224, "fast": 32}
+RECIPES = {
+    # The released code of Qi et al. keeps BatchNorm in evaluation mode, although the weights start at random.
+    "paper": Recipe(
+        network="resnet18", batch_norm="frozen", normalize="imagenet", weight_decay=5e-5, epochs=100, evaluations=100
+    ),
+    "fast": Recipe(
+        network="cnn",
+        normalize="imagenet",
+        lr=3e-3,
+        weight_decay=5e-5,
+        batch_size=16,
+        batches="per_domain",
+        steps=2000,
+        warmup=0.05,
+        cosine=True,
+        evaluations=5,
+    ),
+}
+
+
+@register_dataset("PACS")
+class PACS(DomainDataset):
+    """Photos, paintings, cartoons and sketches: train from scratch on three, and test on the fourth."""
+
+    @dataclass(frozen=True)
+    class Options(DomainDataset.Options):
+        recipe: Literal["fast", "paper"] = hparam("fast", help="a small CNN, or the ResNet-18 of Qi et al.")
+        image_size: int | None = hparam(None, within=(8, 1024), help="32 for fast and 224 for paper, unless given")
+        batch_norm: Literal["live", "frozen"] | None = hparam(None, help="live for fast and frozen for paper")
+        skip_corrupt: bool = hparam(False, help="leave out pictures that cannot be read")
+
+    def setup(self) -> None:
+        recipe = RECIPES[self.options.recipe]
+        self.recipe = dataclasses.replace(recipe, batch_norm=self.options.batch_norm or recipe.batch_norm)
+        self.size: int = self.options.image_size or IMAGE_SIZES[self.options.recipe]
+
+    def domain_names(self) -> Sequence[str]:
+        return DOMAINS
+
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self.size)
+
+    def augment(self, x: Tensor) -> Tensor:
+        return domain_augmentation(x, self.size)
+
+    def load_domains(self) -> Data:
+        files = _pictures(SOURCE.get(self.data_dir))
+        decoded = decode_pictures(files, self.image_format(), skip_corrupt=self.options.skip_corrupt)
+        kept = [files[row].name.split("/") for row in decoded.readable]
+        labels, domains = [CLASSES.index(parts[-2]) for parts in kept], [DOMAINS.index(parts[-3]) for parts in kept]
+        everything = Split(decoded.images, labels, domains, rows=decoded.readable)
+
+        recipe = self.recipe
+        notes = [
+            f"Recipe {self.options.recipe}: {recipe.network} at {self.size} pixels, {recipe.batch_norm} BatchNorm."
+        ]
+        if len(kept) < len(files):
+            notes.append(f"Corrupt pictures skipped: {len(files) - len(kept)} of {len(files):,}.")
+        side = open_picture(files[decoded.readable[0]].read()).width
+        official = (len(files), side) == (OFFICIAL_COUNT, OFFICIAL_SIDE)
+        if not official:
+            notes.append(f"This copy has {len(files):,} pictures of {side} pixels; PACS has 9,991 of 227.")
+        return Data(everything, everything, CLASSES, official=official, notes=notes)
+
+
+def _pictures(source: Path) -> list[SourceFile]:
+    """The files DOMAIN/CLASS/NAME, under whatever top folder: the official archive's is kfold."""
+    files = [file for file in list_files(source) if is_picture(file.name)]
+    advice = "it must hold one copy of PACS, as DOMAIN/CLASS/picture. Mend it, or delete it to download it again"
+    found, tops = set(), set()
+    for file in files:
+        *top, domain, label, _ = ("", "", *file.name.split("/"))
+        if domain not in DOMAINS or label not in CLASSES:
+            raise UserError(f"{source} holds the stray picture {file.name}; {advice}")
+        found.add(domain)
+        tops.add(tuple(top))
+    if missing := [domain for domain in DOMAINS if domain not in found]:
+        raise UserError(f"{source} has no pictures of {', '.join(missing)}; {advice}")
+    if len(tops) > 1:
+        raise UserError(f"{source} has pictures under {len(tops)} different top folders; {advice}")
+    return files
