@@ -62,6 +62,10 @@ class Dataset:
     def composition(self) -> Composition | None:
         return None
 
+    def synthetic_twin(self) -> "Dataset | None":
+        """A compositional data set of the same classes and format, on which `analyze context` tests these models."""
+        return None
+
     def image_format(self) -> ImageFormat | None:
         """How a picture file becomes a stored image; None means squashed to the stored size."""
         return None
