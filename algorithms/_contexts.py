@@ -57,10 +57,10 @@ def cyclic_pairs(groups: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
     return [(first[: len(second)], second[: len(first)]) for first, second in zip(groups, successors, strict=True)]
 
 
-def logits_of(network: nn.Module, x: Tensor, members: Tensor) -> Tensor:
-    """The logits of some of a batch's images.
+def inputs_for(network: nn.Module, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor | slice]:
+    """What to feed the network to score some of a batch's images, and which rows of its output are theirs.
 
     Live BatchNorm is shown the whole batch: one context's statistics, or one image's, are not those used in evaluation.
     """
     live = any(isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training for module in network.modules())
-    return network(x)[members] if live else network(x[members])
+    return (x, members) if live else (x[members], slice(None))

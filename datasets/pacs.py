@@ -77,10 +77,7 @@ class PACS(DomainDataset):
         labels, domains = [CLASSES.index(parts[-2]) for parts in kept], [DOMAINS.index(parts[-3]) for parts in kept]
         everything = Split(decoded.images, labels, domains, rows=decoded.readable)
 
-        recipe = self.recipe
-        notes = [
-            f"Recipe {self.options.recipe}: {recipe.network} at {self.size} pixels, {recipe.batch_norm} BatchNorm."
-        ]
+        notes = []
         if len(kept) < len(files):
             notes.append(f"Corrupt pictures skipped: {len(files) - len(kept)} of {len(files):,}.")
         side = open_picture(files[decoded.readable[0]].read()).width

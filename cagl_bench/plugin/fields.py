@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import keyword
 import math
 import types
 import typing
@@ -16,19 +17,29 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 _WORDING = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text", Path: "a path"}
 
 
+def public_name(attribute: str) -> str:
+    """Users write `lambda` for the field `lambda_`, since a Python keyword can't name a field."""
+    return attribute[:-1] if attribute.endswith("_") and keyword.iskeyword(attribute[:-1]) else attribute
+
+
+def attribute_name(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
 @functools.cache
 def field_types(schema: type) -> dict[str, Any]:
     hints = typing.get_type_hints(schema)
-    return {field.name: hints[field.name] for field in dataclasses.fields(schema)}
+    return {public_name(field.name): hints[field.name] for field in dataclasses.fields(schema)}
 
 
 @functools.cache
 def field_metadata(schema: type) -> dict[str, Mapping[str, Any]]:
-    return {field.name: field.metadata for field in dataclasses.fields(schema)}
+    return {public_name(field.name): field.metadata for field in dataclasses.fields(schema)}
 
 
 def defaults(schema: type) -> dict[str, Any]:
-    return {name: checked(schema, name, value, "default") for name, value in vars(schema()).items()}
+    values = {public_name(name): value for name, value in vars(schema()).items()}
+    return {name: checked(schema, name, value, "default") for name, value in values.items()}
 
 
 def checked(schema: type, name: str, value: Any, kind: str, *, from_text: bool = False) -> Any:

@@ -94,7 +94,8 @@ def _check_schema(schema: type, label: str) -> None:
     if "__dataclass_fields__" not in vars(schema):
         raise UserError(f"{label} must be decorated with @dataclass(frozen=True)")
     for name, value in vars(schema).items():
-        if isinstance(value, int | float | str) and not name.startswith("_") and name not in fields.field_types(schema):
+        is_field = fields.public_name(name) in fields.field_types(schema)
+        if isinstance(value, int | float | str) and not name.startswith("_") and not is_field:
             raise UserError(f"{label}.{name} needs a type annotation, as in `{name}: {type(value).__name__} = ...`")
     for field in dataclasses.fields(schema):
         if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:

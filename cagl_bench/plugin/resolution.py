@@ -69,6 +69,6 @@ def instantiate(schema: type, values: Mapping[str, Any]) -> Any:
     """The dataclass `schema` filled from `values`; a ValueError from its `__post_init__` is the user's mistake."""
     names = fields.field_types(schema).keys() & values.keys()
     try:
-        return schema(**{name: fields.checked(schema, name, values[name], "value") for name in names})
+        return schema(**{fields.attribute_name(n): fields.checked(schema, n, values[n], "value") for n in names})
     except ValueError as error:
         raise UserError(str(error)) from None

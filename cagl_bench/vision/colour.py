@@ -51,5 +51,5 @@ def random_greyscale(x: Tensor, probability: float) -> Tensor:
 
 
 def domain_augmentation(x: Tensor, size: int) -> Tensor:
-    """DomainBed's: a resized crop of 70-100% of the area, a flip, colour jitter of 0.3, and greyscale one time in 10."""
+    """DomainBed's: a resized crop of 70-100% of the area, a flip, colour jitter of 0.3, and 10% greyscale."""
     return random_greyscale(colour_jitter(random_resized_crop(x, 0.7, size, flip=True), 0.3), 0.1)
