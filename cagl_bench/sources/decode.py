@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import itertools
+import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -26,7 +28,7 @@ class Decoded(NamedTuple):
     readable: np.ndarray
     """The rows that hold a picture."""
     content: np.ndarray
-    """A hash of each file's bytes, to find copies."""
+    """A hash of each row's pixels, to find copies."""
 
 
 def decode_pictures(files: Sequence[SourceFile], image_format: ImageFormat, *, skip_corrupt: bool = False) -> Decoded:
@@ -49,35 +51,38 @@ def decode_pictures(files: Sequence[SourceFile], image_format: ImageFormat, *, s
 def _decode_all(chunks: list[Sequence[SourceFile]], image_format: ImageFormat, folder: Path) -> dict[str, Any]:
     from joblib import Parallel, cpu_count, delayed, parallel_config
 
-    count = sum(map(len, chunks))
+    count, target = sum(map(len, chunks)), folder / "images.npy"
     shape = (count, image_format.channels, image_format.size, image_format.size)
+    with target.open("wb") as output:
+        np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        offsets = itertools.count(output.tell(), CHUNK * math.prod(shape[1:]))
     content, corrupt, start = np.zeros(count, np.uint64), [], 0
     with (
         parallel_config(backend="loky", idle_worker_timeout=3),
-        (folder / "images.npy").open("wb") as output,
         tqdm(total=count, desc="decoding", unit=" images", leave=False, disable=len(chunks) < 2) as bar,
     ):
-        np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
         pool = Parallel(n_jobs=max(1, min(cpu_count(), len(chunks) // 2)), return_as="generator", batch_size=1)
-        for images, hashes, causes in pool(delayed(_decode_chunk)(chunk, image_format) for chunk in chunks):
-            output.write(images.data)
-            content[start : start + len(images)] = hashes
+        jobs = (delayed(_decode_chunk)(chunk, image_format, target, next(offsets)) for chunk in chunks)
+        for hashes, causes in pool(jobs):
+            content[start : start + len(hashes)] = hashes
             corrupt += [(start + position, cause) for position, cause in causes.items()]
-            start += len(images)
-            bar.update(len(images))
+            start += len(hashes)
+            bar.update(len(hashes))
     return {"content": content, "corrupt": corrupt}
 
 
 def _decode_chunk(
-    files: Sequence[SourceFile], image_format: ImageFormat
-) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    images = np.zeros((len(files), image_format.channels, image_format.size, image_format.size), np.uint8)
+    files: Sequence[SourceFile], image_format: ImageFormat, target: Path, offset: int
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Writes its own part of the file, so that pixels never queue in memory behind a slow disk."""
     hashes, causes = np.zeros(len(files), np.uint64), {}
-    for position, file in enumerate(files):
-        try:
-            content = file.read()
-            hashes[position] = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
-            images[position] = image_format.apply(open_picture(content))
-        except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
-            causes[position] = str(error)
-    return images, hashes, causes
+    with target.open("r+b") as output:
+        output.seek(offset)
+        for position, file in enumerate(files):
+            try:
+                pixels = image_format.apply(open_picture(file.read())).tobytes()
+            except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+                pixels, causes[position] = bytes(image_format.channels * image_format.size**2), str(error)
+            hashes[position] = int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest())
+            output.write(pixels)
+    return hashes, causes
