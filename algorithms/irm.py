@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Batch, hparam, log_uniform, register_algorithm
+from cagl_bench import Batch, hparam, log_uniform, preset, register_algorithm
 
 from ._contexts import ContextAlgorithm, masked_mean
 
@@ -25,6 +25,8 @@ class IRM(ContextAlgorithm):
         irm_penalty_anneal_iters: int = hparam(
             500, search=log_uniform(1, 1e4), within=(0, None), help="the weight is 1 before this step"
         )
+
+    presets = [preset("PACS", {"irm_penalty_anneal_iters": 600}, recipe="paper")]
 
     def loss(self, batch: Batch) -> Tensor:
         logits, contexts = self.network(batch.x), self.contexts(batch)

@@ -49,7 +49,10 @@ def default_hparams(algorithm: "type[Algorithm]", dataset: "Dataset") -> dict[st
     matching = [item for item in algorithm.presets if normal_name(dataset.name) in map(normal_name, item.datasets)]
     values = with_overrides(algorithm, {}, vars(dataset.recipe))
     values = with_overrides(algorithm, values, fields.defaults(algorithm.HParams))
-    return with_overrides(algorithm, values, preset_values(matching, vars(dataset.options)))
+    options = dict(vars(dataset.options))
+    if dataset.setting_option and isinstance(options[dataset.setting_option], str):
+        options[dataset.setting_option] = dataset.setting  # test_env=2 must match a preset for test_env=photo
+    return with_overrides(algorithm, values, preset_values(matching, options))
 
 
 def with_overrides(
