@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .plugin.registry import register_algorithm as register_algorithm
     from .plugin.registry import register_dataset as register_dataset
     from .plugin.registry import register_network as register_network
+    from .results.frame import load_results as load_results
     from .training.training_set import Batch as Batch
 
 _EXPORTS = {
@@ -48,6 +49,7 @@ _EXPORTS = {
         "register_dataset",
         "register_network",
     ],
+    "results.frame": ["load_results"],
     "training.training_set": ["Batch"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Sequence
 
 from .cli import Parser, exit_code, say, user_path
+from .results.additions import Additions
 from .results.loading import export, load_folders
-from .results.report import report
+from .results.report import FORMATS, report
 from .results.scores import ERRORS, View
 from .results.selection import METRICS, RULES
 
@@ -17,8 +18,14 @@ def _parser() -> Parser:
     parser.add_argument("--metric", choices=METRICS, default="acc", help="what is reported")
     parser.add_argument("--select_by", choices=METRICS, default="acc", help="what the selection rule maximises")
     parser.add_argument("--error", choices=ERRORS, default="std", help="what follows the ±")
-    parser.add_argument("--format", choices=("text", "markdown", "latex", "csv"), default="text")
+    parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--latex", dest="format", action="store_const", const="latex", help="--format latex")
+    parser.add_argument("--published", action="store_true", help="put the papers' figures beside ours")
+    parser.add_argument("--compare", metavar="BASELINE", help="test every row against this one, and rank them")
+    parser.add_argument("--selection_effect", action="store_true", help="show what each rule adds to `last`")
+    parser.add_argument(
+        "--test_bias", type=float, nargs="+", default=(), metavar="PERCENT", help="add accuracy at these test biases"
+    )
     parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
     return parser
 
@@ -26,7 +33,9 @@ def _parser() -> Parser:
 def _collect(argv: Sequence[str] | None) -> int:
     args = _parser().parse_args(argv)
     results = load_folders(args.input_dir)
-    sys.stdout.write(report(results, View(args.selection, args.metric, args.select_by, args.error), args.format))
+    view = View(args.selection, args.metric, args.select_by, args.error)
+    additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)
+    sys.stdout.write(report(results, view, args.format, additions))
     if args.export:
         export(results, args.export)
         say(f"exported the records to {args.export}")

@@ -11,11 +11,13 @@ from joblib import cpu_count
 from ..cli import say, user_path
 from ..errors import UserError
 from ..plugin.registry import get_algorithm_class
+from ..results.additions import Additions
 from ..results.loading import load_folders
 from ..results.manifest import FILE_NAME, Manifest, sweep_lock
 from ..results.report import report
 from ..results.run_folder import RunFolder
 from ..results.scores import View
+from ..results.selection import RULES
 from ..training.process import available_devices
 from . import flags, scheduler, slurm
 from .plan import Plan, make_plan
@@ -45,6 +47,7 @@ def launch(args: argparse.Namespace) -> int:
         raise UserError(f"--{next(iter(unused))[6:]} is for Slurm; add --command_launcher slurm, or leave it out")
 
     plan = make_plan(request, args.hparams, settings.data_dir)
+    _check_selection(request, plan)
     for item in plan.manifest.skipped:
         say(f"skipping {item.row} on {item.table}: {item.reason}")
     if args.command_launcher == "dummy":
@@ -90,6 +93,16 @@ def _with_flags(request: Request, args: argparse.Namespace) -> Request:
             values["variants"] += variants
             values["algorithms"] += [name] if algorithm in listed or not variants else []
     return with_values(request, values)
+
+
+def _check_selection(request: Request, plan: Plan) -> None:
+    """Refuse now a rule that would give no table once everything has run."""
+    possible = {
+        "train_val": any(spec.holdout_fraction for spec in plan.specs.values()),
+        "leave_one_out": any(run.also_held_out for cell in plan.manifest.cells for run in cell.runs),
+    }
+    if not possible.get(request.selection, True):
+        raise UserError(f"selection {request.selection} needs {RULES[request.selection].requirement}")
 
 
 def _worker_devices(args: argparse.Namespace) -> list[str]:
@@ -139,7 +152,9 @@ def _conclude(root: Path, plan: Plan, request: Request) -> int:
     if states & {"queued", "running", "unknown"}:
         say(f"follow it with: python -m cagl_bench.sweep status --output_dir {root}")
         return int("failed" in states)
-    sys.stdout.write(report(load_folders([root]), View(request.selection)))
+    sys.stdout.write(
+        report(load_folders([root]), View(request.selection), additions=Additions(test_bias=request.test_bias))
+    )
     if "failed" in states:
         say("some runs failed; `sweep status` shows their logs, and --retry_failed runs them again")
     return int(states != {"done"})

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from ..errors import UserError, unknown_name
 from ..plugin import fields, hparams
 from ..plugin.hparams import Distribution, hparam
+from ..results.shifted_bias import check_biases
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ class Request:
     holdout_fraction: float | None = hparam(None, within=(0, 0.99))
     leave_one_out: bool = False
     selection: Literal["test_val", "train_val", "last", "oracle", "leave_one_out"] = "test_val"
+    test_bias: tuple[float, ...] = ()
     slurm: dict = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_biases(self.test_bias)
 
 
 def builtin_sweeps() -> dict[str, Traversable]:

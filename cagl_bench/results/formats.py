@@ -3,19 +3,23 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tabulate import tabulate
 
-from .sheets import Sheet
+from .sheets import Entry, Sheet
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"},
     **{"±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}", "×": r"$\times$", "→": r"$\to$"},
+    **{"−": "$-$", "–": "--", "—": "---", "≤": r"$\leq$", "≥": r"$\geq$", "`": r"\`{}", "’": "'"},
+    **{"α": r"$\alpha$", "β": r"$\beta$", "ε": r"$\epsilon$", "θ": r"$\theta$", "λ": r"$\lambda$"},
 }
+_PDFLATEX_LETTERS = set("ßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ")
 
 
 def _one_line(text: str) -> str:
@@ -23,12 +27,16 @@ def _one_line(text: str) -> str:
 
 
 def _grid(sheet: Sheet, style: str, escape: Callable[[str], str], bold: str) -> str:
-    rows = [[bold % escape(entry.text) if entry.bold else escape(entry.text) for entry in row] for row in sheet.rows]
+    def cell(entry: Entry) -> str:
+        return " ".join([(bold if entry.bold else "%s") % escape(entry.text), *map(escape, entry.details)])
+
+    rows = [list(map(cell, row)) for row in sheet.rows]
     return tabulate(rows, [escape(name) for name in sheet.header], tablefmt=style, disable_numparse=True)
 
 
 def as_plain_text(sheet: Sheet) -> str:
-    lines = [_one_line(sheet.title), sheet.caption, "", _grid(sheet, "simple", _one_line, "%s")]
+    lines = [_one_line(sheet.title), _one_line(sheet.caption)]
+    lines += ["", _grid(sheet, "simple", _one_line, "%s")] if sheet.rows else []
     return "\n".join([*lines, *([""] if sheet.notes else []), *map(_one_line, sheet.notes)])
 
 
@@ -40,24 +48,39 @@ def escape_markdown(text: str) -> str:
 
 def as_markdown(sheet: Sheet) -> str:
     parts = [f"**{escape_markdown(sheet.title)}**. {escape_markdown(sheet.caption)}"]
-    parts.append(_grid(sheet, "github", escape_markdown, "**%s**"))
-    return "\n\n".join([*parts, "\n".join(f"- {escape_markdown(note)}" for note in sheet.notes)]).rstrip()
+    parts += [_grid(sheet, "github", escape_markdown, "**%s**")] if sheet.rows else []
+    return "\n\n".join([*parts, "\n".join(f"- {escape_markdown(note)}" for note in sheet.notes_with_bold)]).rstrip()
 
 
 def escape_latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+    text = re.sub(r"-(?=-)", "-\0", unicodedata.normalize("NFC", _one_line(text)))  # \0 marks a ligature to break
+    return "".join(map(_latex_character, text)).replace("\0", "{}")
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or character.isascii() or character in _PDFLATEX_LETTERS:
+        return _LATEX.get(character, character)
+    # pdflatex stops at a character that it has no font for; XeLaTeX and LuaLaTeX get the character itself.
+    return rf"\ifdefined\Umathchar {character}\else(U+{ord(character):04X})\fi{{}}"
+
+
+def _latex_entry(entry: Entry) -> str:
+    text = rf"\textbf{{{escape_latex(entry.text)}}}" if entry.bold else escape_latex(entry.text)
+    if not entry.details:
+        return text
+    lines = r"\\[-2pt] ".join([text, *(rf"\scriptsize {escape_latex(detail)}" for detail in entry.details)])
+    return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{lines}\end{{tabular}}"
 
 
 def as_latex(sheet: Sheet) -> str:
     """A float that needs the booktabs package."""
-    body = [
-        " & ".join(rf"\textbf{{{escape_latex(e.text)}}}" if e.bold else escape_latex(e.text) for e in row) + r" \\"
-        for row in sheet.rows
-    ]
-    notes = r"\\ ".join(map(escape_latex, sheet.notes))
+    if not sheet.rows:
+        return f"% {_one_line(sheet.title)}. {_one_line(sheet.caption)}"
+    body = [" & ".join(map(_latex_entry, row)) + r" \\" for row in sheet.rows]
+    notes = r"\\ ".join(map(escape_latex, sheet.notes_with_bold))
     lines = [
         r"\begin{table}[htbp]",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{escape_latex(sheet.title)}. {escape_latex(sheet.caption)}}}",
         rf"\begin{{tabular}}{{l{'c' * (len(sheet.header) - 1)}}}",
         r"\toprule",
@@ -84,7 +107,9 @@ def spreadsheet_safe(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
         return "'" + value
-    return round(value, 6) if isinstance(value, float) else value
+    if isinstance(value, float):  # a tiny p-value must not print as zero
+        return round(value, 6) if abs(value) >= 1e-4 else float(f"{value:.3g}")
+    return value
 
 
 RENDERERS = {"text": as_plain_text, "markdown": as_markdown, "latex": as_latex}

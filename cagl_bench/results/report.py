@@ -4,26 +4,35 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..plugin.fields import as_assignments
+from .additions import Additions, Section, sections
 from .formats import RENDERERS, as_csv
 from .loading import Results
 from .scores import View
-from .sheets import score_sheet
-from .tables import Table, build_tables
+from .tables import build_views, check_scores
 
+FORMATS = (*RENDERERS, "csv", "html")
 CSV_COLUMNS = [
     *("dataset", "setting", "algorithm", "selection", "metric", "mean", "std", "n", "n_expected"),
     *("published_mean", "published_std", "error", "select_by", "options", "supervision", "overrides", "official_data"),
 ]
+NO_ADDITIONS = Additions()
 
 
-def report(results: Results, view: View, output_format: str = "text") -> str:
-    tables = build_tables(results, view)
+def report(results: Results, view: View, output_format: str = "text", additions: Additions = NO_ADDITIONS) -> str:
+    if output_format == "html":
+        from .page import build_page
+
+        return build_page(results, view, additions)
+    views = build_views(results, additions.views(view))
+    check_scores(views[view], view)
+    parts = sections(views, view, additions)
     if output_format == "csv":
-        return as_csv((row for table in tables for row in _csv_rows(table)), CSV_COLUMNS)
-    return "\n\n".join(RENDERERS[output_format](score_sheet(table)) for table in tables) + "\n"
+        return as_csv((row for part in parts for row in _csv_rows(part)), CSV_COLUMNS + additions.csv_columns())
+    return "\n\n".join(RENDERERS[output_format](sheet) for part in parts for sheet in part.sheets()) + "\n"
 
 
-def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
+def _csv_rows(section: Section) -> Iterator[dict[str, Any]]:
+    table = section.table
     for row in table.rows:
         for setting in filter(row.scores.__contains__, table.columns):
             score, cell = row.scores[setting], row.cells.get(setting, row.about)
@@ -33,4 +42,5 @@ def _csv_rows(table: Table) -> Iterator[dict[str, Any]]:
                 **{"n": len(score.values), "n_expected": score.n_expected, "options": cell.variant},
                 **{"supervision": " ".join(cell.supervision), "overrides": as_assignments(cell.overrides)},
                 "official_data": str(cell.official).lower(),
+                **section.columns(row, setting),
             }

@@ -56,6 +56,11 @@ class Score:
         spread = self.spread(error)
         return f"{self.mean:.1f}" if spread is None else f"{self.mean:.1f} ± {spread:.1f}"
 
+    def counted_text(self, error: str) -> str:
+        """With the number of trials where some are missing."""
+        count = f" ({len(self.values)}/{self.n_expected})" if 0 < len(self.values) < self.n_expected else ""
+        return self.text(error) + count
+
 
 def read_states(runs: list[Run]) -> list[tuple[Run, RunState]]:
     return [(run, run.state()) for run in runs]

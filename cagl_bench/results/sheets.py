@@ -1,9 +1,10 @@
 """Tables as plain cells of text, which every format can print."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .scores import Score
-from .tables import AVERAGE, Table
+from .tables import AVERAGE, Row, Table
 
 
 @dataclass
@@ -12,49 +13,53 @@ class Entry:
     bold: bool = False
     value: float | None = None
     """What the entry sorts by."""
+    details: list[str] = field(default_factory=list)
+    """Printed after the text, or in smaller lines beneath it."""
 
 
 @dataclass
 class Sheet:
+    """With no rows, the caption says why."""
+
     title: str
     caption: str
     header: list[str]
     rows: list[list[Entry]]
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def notes_with_bold(self) -> list[str]:
+        """For the formats that can show bold type."""
+        has_bold = any(entry.bold for row in self.rows for entry in row)
+        return ["Bold: the best mean among methods with the same supervision."] * has_bold + self.notes
 
-def score_entry(score: Score | None, table: Table, column: str) -> Entry:
-    if score is None:
-        return Entry("" if column == AVERAGE else "not run")
-    text = score.text(table.view.error)
-    if not text and column != AVERAGE:
-        failures = [problem for problem in score.problems if problem.state == "failed"]
-        diverged = failures and all(problem.cause.startswith("diverged") for problem in failures)
-        not_run = score.problems and all(problem.state == "not launched" for problem in score.problems)
-        text = (
-            "diverged"
-            if diverged
-            else "failed"
-            if failures
-            else "not run"
-            if not_run
-            else "missing"
-            if score.problems
-            else "n/a"
-        )
-    elif text and len(score.values) < score.n_expected:
-        text += f" ({len(score.values)}/{score.n_expected})"
-    return Entry(text, value=score.mean)
+
+def grid(table: Table, title: str, caption: str, entry: Callable[[Row, str], Entry]) -> Sheet:
+    """A sheet with the table's rows and columns."""
+    header = ["Algorithm", *(column or table.view.metric for column in table.columns)]
+    rows = [[Entry(row.marked_label), *(entry(row, column) for column in table.columns)] for row in table.rows]
+    return Sheet(title, caption, header, rows)
 
 
 def score_sheet(table: Table) -> Sheet:
     best = {column: table.best(column) for column in table.columns}
-    rows = []
-    for row in table.rows:
-        entries = [Entry(f"{row.label} {row.marks}".strip())]
-        for column in table.columns:
-            entries.append(score_entry(row.scores.get(column), table, column))
-            entries[-1].bold = row.label in best[column]
-        rows.append(entries)
-    header = ["Algorithm", *(column or table.view.metric for column in table.columns)]
-    return Sheet(table.title, table.protocol(), header, rows, table.notes())
+
+    def entry(row: Row, column: str) -> Entry:
+        score = row.scores.get(column)
+        if score is None or score.mean is None:
+            return Entry("" if column == AVERAGE else _why_empty(score))
+        return Entry(score.counted_text(table.view.error), row.label in best[column], score.mean)
+
+    sheet = grid(table, table.title, table.protocol(), entry)
+    sheet.notes = table.notes()
+    return sheet
+
+
+def _why_empty(score: Score | None) -> str:
+    if score is None:
+        return "not run"
+    if failures := [problem for problem in score.problems if problem.state == "failed"]:
+        return "diverged" if all(problem.cause.startswith("diverged") for problem in failures) else "failed"
+    if score.problems:
+        return "not run" if all(problem.state == "not launched" for problem in score.problems) else "missing"
+    return "n/a"

@@ -35,6 +35,10 @@ class Row:
         )
         return "".join(MARKS[need][0] for need in self.about.supervision) + flags
 
+    @property
+    def marked_label(self) -> str:
+        return f"{self.label} {self.marks}".strip()
+
 
 @dataclass
 class Table:
@@ -86,6 +90,10 @@ class Table:
         notes += [f"Skipped {row}: {reason}." for row, reason in self.skipped]
         return notes + self.problems()
 
+    def mark_notes(self) -> list[str]:
+        """For the sheets that follow this table's own."""
+        return ["The marks are those of the table of scores."] if any(row.marks for row in self.rows) else []
+
     def problems(self) -> list[str]:
         notes, named = [], []
         for row in self.rows:
@@ -109,10 +117,14 @@ class Table:
 
 def build_tables(results: Results, view: View) -> list[Table]:
     tables = build_views(results, [view])[view]
+    check_scores(tables, view)
+    return tables
+
+
+def check_scores(tables: list[Table], view: View) -> None:
     scores = [(row.scores[setting], cell) for t in tables for row in t.rows for setting, cell in row.cells.items()]
     if scores and not any(score.values or score.problems for score, _ in scores):
         raise UserError(f"these runs give no score: {_why_no_score(view, *scores[0])}")
-    return tables
 
 
 def build_views(results: Results, views: Iterable[View]) -> dict[View, list[Table]]:

@@ -1,0 +1,103 @@
+"""`--compare`: every row of a table against a baseline."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import unknown_name
+from ..plugin.registry import normal_name
+from .sheets import Entry, Sheet, grid
+from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_difference
+from .tables import AVERAGE, Row, Table
+
+COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
+
+
+def find_baseline(name: str, tables: Sequence[Table]) -> str:
+    labels = list(dict.fromkeys(row.label for table in tables for row in table.rows))
+    matches = [name] if name in labels else [label for label in labels if normal_name(label) == normal_name(name)]
+    if not matches:
+        raise unknown_name("baseline row", name, labels)
+    return matches[0]
+
+
+class Comparison:
+    def __init__(self, table: Table, baseline: str) -> None:
+        self.table, self.label = table, baseline
+        self.baseline = next((row for row in table.rows if row.label == baseline), None)
+        self.differences = {
+            (row.label, column): _difference(row, self.baseline, column)
+            for row in table.rows
+            for column in row.scores
+            if self.baseline and row is not self.baseline and column in self.baseline.scores
+        }
+        correct_family(list(self.differences.values()))
+        self.ranks, self.ranked_settings = _ranks(table)
+
+    def columns(self, row: Row, column: str) -> dict[str, Any]:
+        values: dict[str, Any] = {"baseline": self.baseline and self.label, "mean_rank": self.ranks.get(row.label)}
+        if d := self.differences.get((row.label, column)):
+            values.update(n_pairs=d.n, difference=d.mean, ci_low=d.low, ci_high=d.high, verdict=d.verdict)
+            values.update(p=d.p, p_holm=d.p_holm)
+        return values
+
+    def sheet(self) -> Sheet:
+        table, title = self.table, f"{self.table.title} against {self.label}"
+        if self.baseline is None:
+            return Sheet(title, f"This table has no row {self.label} to compare with.", [], [])
+        caption = (
+            f"Difference in test {table.view.metric} in points, paired by trial, with its {1 - LEVEL:.0%} confidence "
+            f"interval and the Holm-corrected p of a paired t-test. Selection: {table.view.selection}."
+        )
+        sheet = grid(table, title, caption, self._entry)
+        if self.ranks:
+            sheet.header.append("mean rank")
+            for row, entries in zip(table.rows, sheet.rows, strict=True):
+                rank = self.ranks.get(row.label)
+                entries.append(Entry("" if rank is None else f"{rank:.2f}", value=rank))
+        sheet.notes = self._notes()
+        return sheet
+
+    def _entry(self, row: Row, column: str) -> Entry:
+        if (difference := self.differences.get((row.label, column))) is None:
+            return Entry("baseline" if row is self.baseline else "")
+        if difference.mean is None:
+            return Entry(difference.verdict)
+        details = [f"({difference.verdict})"]
+        if (p := difference.p_holm) is not None:
+            shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+            details = [f"[{difference.low:.1f}, {difference.high:.1f}]", shown, *details]
+        return Entry(f"{difference.mean:+.1f}", value=difference.mean, details=details)
+
+    def _notes(self) -> list[str]:
+        notes, verdicts = [], [difference.verdict for difference in self.differences.values()]
+        if n_tests := sum(difference.p is not None for difference in self.differences.values()):
+            notes.append(f"Tests in Holm's correction: {n_tests}. The intervals are not corrected.")
+        if "undecided" in verdicts:
+            notes.append(f"Undecided: p > {LEVEL}. These trials are too few to tell; it does not mean equal.")
+        if "too few trials" in verdicts:
+            notes.append(f"Too few trials to decide: a test needs {MIN_TRIALS} that both rows have; raise --n_trials.")
+        if self.ranks:
+            settings = ", ".join(filter(None, self.ranked_settings)) or "the one setting"
+            notes.append(f"Mean rank (1 is best, whatever the supervision) over: {settings}.")
+        return notes + self.table.mark_notes()
+
+
+def _difference(row: Row, baseline: Row, column: str) -> Difference:
+    for setting in row.cells.keys() & baseline.cells.keys() if column == AVERAGE else {column}:
+        if row.cells[setting].fingerprint != baseline.cells[setting].fingerprint:
+            return Difference(0, untested_because="different data")
+    return paired_difference(row.scores[column].values, baseline.scores[column].values)
+
+
+def _ranks(table: Table) -> tuple[dict[str, float], list[str]]:
+    """Over the settings in which every ranked row has a score, so that none gains by missing a hard one."""
+    means = {
+        row.label: {setting: mean for setting in row.cells if (mean := row.scores[setting].mean) is not None}
+        for row in table.rows
+        if not row.about.caveat
+    }
+    means = {label: scores for label, scores in means.items() if scores}
+    settings = [column for column in table.columns if all(column in scores for scores in means.values())]
+    if len(means) < 2 or not settings:
+        return {}, []
+    return mean_ranks({label: [scores[s] for s in settings] for label, scores in means.items()}), settings

@@ -1,0 +1,130 @@
+"""`--published`: the papers' figures (published.csv), and how our runs differ from theirs (published.toml)."""
+
+import csv
+import functools
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from ..plugin.fields import as_assignments, as_text
+from ..plugin.registry import normal_name
+from .manifest import Cell
+from .sheets import Sheet
+from .tables import Row, Table
+
+COLUMNS = ("published_source", "published_note", "published_differs")
+
+
+class Figure(NamedTuple):
+    mean: float
+    std: float | None
+    source: str
+    note: str
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
+
+
+@functools.cache
+def _figures() -> dict[tuple[str, str, str], Figure]:
+    lines = files(__package__).joinpath("published.csv").read_text("utf-8").splitlines()
+    return {
+        (line["dataset"], line["setting"], normal_name(name)): Figure(
+            float(line["mean"]), float(line["std"]) if line["std"] else None, line["source"], line["note"]
+        )
+        for line in csv.DictReader(lines)
+        for name in line["rows"].split("|")
+    }
+
+
+@functools.cache
+def _protocols() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))
+
+
+def find_figure(row: Row, column: str) -> Figure | None:
+    """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
+    label = re.sub(r" \[.*\]$", "", row.label)  # the folder's name, which tells pooled rows apart
+    return _figures().get((row.about.dataset, column, normal_name(label)))
+
+
+class Published:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.figures = {
+            (row.label, column): figure
+            for row in table.rows
+            for column in row.scores
+            if (figure := find_figure(row, column))
+        }
+
+    def columns(self, row: Row, column: str) -> dict[str, Any]:
+        if (figure := self.figures.get((row.label, column))) is None:
+            return {}
+        values = {"mean": figure.mean, "std": figure.std, "source": self._citation(figure), "note": figure.note}
+        values["differs"] = "; ".join(self._differences(row, column, figure))
+        return {f"published_{name}": value for name, value in values.items()}
+
+    def annotate(self, sheet: Sheet) -> None:
+        """Put the figures into the table's own sheet."""
+        if not self.figures:
+            sheet.notes.append("No published figure is known for these cells.")
+            return
+        owners: dict[str, dict[str, None]] = defaultdict(dict)
+        for row, entries in zip(self.table.rows, sheet.rows, strict=True):
+            for column, entry in zip(self.table.columns, entries[1:], strict=True):
+                if figure := self.figures.get((row.label, column)):
+                    entry.details.append(f"[{figure}]")
+                    remarks = [f"Unlike the paper: {text}" for text in self._differences(row, column, figure)]
+                    for remark in [*remarks, *([f"Published figure: {figure.note}"] if figure.note else [])]:
+                        owners[remark][row.label] = None
+        everyone = {label for label, _ in self.figures}
+        sources = "; ".join(dict.fromkeys(map(self._citation, self.figures.values())))
+        remark = _protocols()["datasets"][self.table.rows[0].about.dataset].get("remark", "")
+        sheet.notes[:0] = [
+            f"[In brackets]: the published accuracy, from {sources}. {remark}".strip(),
+            *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
+        ]
+
+    def _citation(self, figure: Figure) -> str:
+        return _protocols()["sources"][figure.source]["citation"]
+
+    def _differences(self, row: Row, column: str, figure: Figure) -> list[str]:
+        paper = {**_protocols()["sources"][figure.source], **_protocols()["datasets"][row.about.dataset]}
+        view, found = self.table.view, []
+        for cell in [row.cells[column]] if column in row.cells else row.cells.values():
+            found += _cell_differences(cell, paper)
+        if (n := len(row.scores[column].values)) and n != paper.get("trials", n):
+            found.append(f"the budget is {n} trial{'s' * (n > 1)}, not {paper['trials']}")
+        if (view.selection, view.select_by) != (paper["selection"], "acc"):
+            by = f" by {view.select_by}" if view.select_by != "acc" else ""
+            found.append(f"selection is {view.selection}{by}, not {paper['selection']}")
+        if view.metric != "acc":
+            found.append(f"the metric is {view.metric}, not acc")
+        if view.error != "std" and figure.std is not None:
+            found.append(f"the ± is {view.error}, not std")
+        return list(dict.fromkeys(found))
+
+
+def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
+    if not cell.official:
+        yield "the data is not the official release"
+    yield from paper.get("always_differs", ())
+    expected, changed = paper.get("options", {}), cell.variant.split(", ")
+    for name, value in cell.options.items():
+        assignment = as_assignments({name: value})
+        if name in expected and value != expected[name]:
+            yield f"{assignment}, not {as_text(expected[name])}"
+        elif name not in expected and assignment in changed:
+            yield f"the data set has {assignment}"
+    if not cell.recipe:
+        yield "the runs do not record their recipe, which may be another"
+    if cell.overrides:
+        yield f"the recipe or budget is changed to {as_assignments(cell.overrides)}"
+    if cell.tuned:
+        yield f"set by hand to {as_assignments(cell.tuned)}"
+    if (draws := len({run.draw for run in cell.runs})) > 1:
+        yield f"the budget is {draws} hyper-parameter draws, not one setting"

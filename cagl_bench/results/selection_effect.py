@@ -1,0 +1,49 @@
+"""`--selection_effect`: how much of each score is owed to model selection."""
+
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from .scores import Score
+from .sheets import Entry, Sheet, grid
+from .tables import Row, Table
+
+SELECTING_RULES = ("test_val", "train_val")
+NEEDED_RULES = ("last", *SELECTING_RULES)
+COLUMNS = ("last_mean", *(f"{rule}_{what}" for rule in SELECTING_RULES for what in ("mean", "gain")))
+
+
+class SelectionEffect:
+    def __init__(self, by_rule: Mapping[str, Table]) -> None:
+        self.table = by_rule["last"]
+        self.scores = {rule: {row.label: row.scores for row in by_rule[rule].rows} for rule in NEEDED_RULES}
+
+    def columns(self, row: Row, column: str) -> dict[str, Any]:
+        scores = {rule: self.scores[rule][row.label][column] for rule in NEEDED_RULES}
+        gains = {f"{rule}_gain": _gain(scores[rule], scores["last"]) for rule in SELECTING_RULES}
+        return {**{f"{rule}_mean": score.mean for rule, score in scores.items()}, **gains}
+
+    def sheet(self) -> Sheet:
+        caption = (
+            f"Test {self.table.view.metric} in percent with no selection (last), then under each rule with its gain "
+            "over last. The gain comes from choosing the checkpoint, and the draw where there are several."
+        )
+        sheet = grid(self.table, f"{self.table.title}: what selection adds", caption, self._entry)
+        sheet.notes = self.table.mark_notes()
+        return sheet
+
+    def _entry(self, row: Row, column: str) -> Entry:
+        values = self.columns(row, column) if column in row.scores else {}
+        if values.get("last_mean") is None:
+            return Entry("")
+        details = [
+            f"{rule} {values[f'{rule}_mean']:.1f} ({gain:+.1f})"
+            for rule in SELECTING_RULES
+            if (gain := values[f"{rule}_gain"]) is not None
+        ]
+        return Entry(f"last {values['last_mean']:.1f}", value=values["last_mean"], details=details)
+
+
+def _gain(selected: Score, last: Score) -> float | None:
+    trials = sorted(selected.values.keys() & last.values.keys())
+    return statistics.fmean(selected.values[t] - last.values[t] for t in trials) if trials else None
