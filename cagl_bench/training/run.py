@@ -130,6 +130,7 @@ class Runner:
             },
             "hardware": {"device": device.type, "processor": processor, "threads": torch.get_num_threads()},
             "plugins": [plugin.path for plugin in self.settings.plugins],
+            "data_dir": str(self.settings.data_dir),
         }
 
 
