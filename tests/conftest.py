@@ -29,3 +29,11 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def trace(tmp_path, monkeypatch):
+    from helpers import Trace
+
+    monkeypatch.setenv("TRACE", str(tmp_path / "trace"))
+    return Trace(tmp_path / "trace")

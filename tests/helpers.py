@@ -1,10 +1,12 @@
 """Ways to run the product from a test."""
 
+import collections
 import csv
 import io
 import subprocess
 import sys
 import time
+from pathlib import Path
 from unittest import mock
 
 from cagl_bench import collect_results, sweep, testing
@@ -64,3 +66,27 @@ def wait_until(condition, what, seconds=300):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+class Trace:
+    """The steps that traced_plugin.py has taken."""
+
+    FLAGS = ["--plugin", Path(__file__).with_name("traced_plugin.py"), "--algorithms", "Traced"]
+    Step = collections.namedtuple("Step", "pid task run step")
+
+    def __init__(self, path):
+        self.path, self.slow = path, path.with_suffix(".slow")
+        self.path.touch()
+
+    def steps(self):
+        return [self.Step(*line.split()) for line in self.path.read_text().split("\n")[:-1]]
+
+    def repeats(self):
+        return len(steps := self.steps()) - len({(step.run, step.step) for step in steps})
+
+    def clean_csv(self, output_dir, *flags):
+        """The result of an undisturbed sweep, after which the trace starts afresh and steps are slow."""
+        assert launch(output_dir, *flags) == 0
+        self.path.write_text("")
+        self.slow.touch()
+        return csv_text(output_dir)

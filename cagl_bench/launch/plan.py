@@ -81,8 +81,12 @@ def _check_distinct(manifest: Manifest) -> None:
             cells[cell.key] = twin.extended(cell)
         elif {run.slot for run in twin.runs}.isdisjoint(run.slot for run in cell.runs):
             # Settings that were tuned trial by trial.
-            joined = twin.extended(cell)
-            cells[cell.key] = dataclasses.replace(joined, signature=digest(twin.signature, cell.signature))
+            names = {**twin.overrides, **cell.overrides}
+            overrides = {
+                n: v if twin.overrides.get(n) == cell.overrides.get(n) else "by trial" for n, v in names.items()
+            }
+            signature = digest(twin.signature, cell.signature)
+            cells[cell.key] = dataclasses.replace(twin.extended(cell), signature=signature, overrides=overrides)
         else:
             raise UserError(f"two different cells are both called '{cell}'; give each variant or folder its own name")
     manifest.cells, manifest.skipped = list(cells.values()), list(dict.fromkeys(manifest.skipped))

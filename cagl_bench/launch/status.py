@@ -31,7 +31,13 @@ class Standing(NamedTuple):
 def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) -> dict[str, Standing]:
     """If Slurm does not answer, this raises, or with `tolerate_silence` calls its unfinished runs unknown."""
     submissions = read_submissions(root)
-    logs = {path: (s, task) for s in submissions if s.job_id for task, runs in enumerate(s.tasks) for path in runs}
+    logs = {
+        path: (s, task)
+        for s in submissions
+        if s.kind == "slurm" and not s.rejected
+        for task, runs in enumerate(s.tasks)
+        for path in runs
+    }
     local = {path for launcher in live_launchers(root, submissions) for path in launcher.tasks[0]}
     # Slurm is asked before the folders are read, so a run that ends in between is seen as done, not as lost.
     on_slurm: set[str] = set()

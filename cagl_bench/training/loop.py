@@ -18,6 +18,7 @@ from ..results.spec import RunSpec
 from . import state
 from .evaluation import Evaluator
 from .log_book import LogBook
+from .probe import probe
 from .randomness import random_state, seed_all, set_random_state
 from .splits import split_for_trial
 from .training_set import TrainingSet
@@ -97,6 +98,12 @@ class Trainer:
     def weights(self) -> dict[str, Tensor]:
         return {name: value.detach().to("cpu", copy=True) for name, value in self.algorithm.state_dict().items()}
 
+    def snapshot(self) -> dict[str, Any]:
+        """What `load_model` needs of this moment."""
+        dataset = self.evaluate.dataset
+        answer = probe(self.algorithm, dataset.preprocess, dataset.data.test.images.shape[1:], self.device)
+        return {"weights": self.weights(), "probe": answer}
+
     def state_dict(self) -> dict[str, Any]:
         self._read_log()
         return {
@@ -132,7 +139,7 @@ class Trainer:
         )
         for rule, split in SPLIT_OF_RULE.items():
             if split in metrics and (rule not in self.best or metrics[split]["acc"] > self.best[rule]["score"]):
-                self.best[rule] = {"score": metrics[split]["acc"], "step": self.step, "weights": self.weights()}
+                self.best[rule] = {"score": metrics[split]["acc"], "step": self.step, **self.snapshot()}
 
 
 def _checked(stages: list[Stage]) -> list[Stage]:

@@ -17,6 +17,7 @@ from ..atomic import replacing
 from ..cli import say
 from ..errors import UserError, describe
 from ..launch.settings import Outcome, WorkerSettings
+from ..plugin.algorithm import Algorithm
 from ..plugin.dataset import Dataset
 from ..plugin.registry import get_dataset_class
 from ..results.run_folder import FORMAT_VERSION, RunFolder
@@ -154,7 +155,7 @@ def _save(content: dict[str, Any], path: Path) -> None:
 
 
 def _save_models(trainer: Trainer, folder: RunFolder) -> None:
-    data = trainer.evaluate.dataset.data
+    data, image_format = trainer.evaluate.dataset.data, trainer.evaluate.dataset.image_format()
     about = {
         "format_version": FORMAT_VERSION,
         "classes": list(data.classes),
@@ -162,7 +163,10 @@ def _save_models(trainer: Trainer, folder: RunFolder) -> None:
         "input_shape": trainer.algorithm.train_set.shape,
         "n_examples": len(trainer.algorithm.train_set),
         "n_contexts": trainer.algorithm.train_set.n_contexts,
+        "domains": data.domains,
+        "image_format": image_format and vars(image_format),
+        "predicts_with_network": type(trainer.algorithm).predict is Algorithm.predict,
     }
-    last = {"step": trainer.stages[-1].steps, "weights": trainer.weights()}
+    last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
     for rule, model in {**trainer.best, "last": last}.items():
-        _save({**about, "step": model["step"], "weights": model["weights"]}, folder.model(rule))
+        _save({**about, **model}, folder.model(rule))
