@@ -1,0 +1,68 @@
+"""A finished run at the checkpoint that a rule picked, and the way back to its model and data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import UserError, describe
+from ..plugin.algorithm import Algorithm
+from ..plugin.data import Split
+from ..plugin.dataset import Dataset
+from ..results.loading import Run
+from ..results.manifest import Cell
+from ..training.loop import Trainer
+
+
+class DoesNotApply(UserError):
+    """Why an analysis has nothing to say about a run. The other runs are still analysed."""
+
+
+@dataclass
+class FinishedRun:
+    cell: Cell
+    run: Run
+    step: int
+
+    @property
+    def trial(self) -> int:
+        return self.run.plan.trial
+
+    def __str__(self) -> str:
+        return f"{self.cell}, trial {self.trial}"
+
+    def weights(self) -> dict[str, Tensor]:
+        paths = sorted(self.run.folder.path.glob("model-*.pt"))
+        if not paths:
+            raise DoesNotApply("it has no saved model; exports and runs with --skip_model_save keep none")
+        for path in paths:
+            try:
+                saved = torch.load(path, map_location="cpu", weights_only=True)
+            except Exception as error:
+                raise DoesNotApply(f"{path} cannot be read ({describe(error)[:80]}); train the run again") from None
+            if saved["step"] == self.step:
+                return saved["weights"]
+        raise DoesNotApply(f"the model of step {self.step} was not kept; use --selection test_val, train_val or last")
+
+
+class Reopened:
+    """The run's algorithm, in evaluation mode with its saved weights, and its trial's splits."""
+
+    def __init__(self, trainer: Trainer, weights: dict[str, Tensor]) -> None:
+        self.algorithm: Algorithm = trainer.algorithm
+        self.dataset: Dataset = trainer.evaluate.dataset
+        self.splits: dict[str, Split] = trainer.splits
+        self.device, self._stores = trainer.device, trainer.evaluate.stores
+        try:
+            self.algorithm.load_state_dict(weights)
+        except RuntimeError:
+            raise DoesNotApply("its saved model does not fit the algorithm's present code; train it again") from None
+        self.algorithm.eval()
+
+    def images(self, split: str, positions: np.ndarray) -> Tensor:
+        """As the network sees them, without augmentation."""
+        index = torch.from_numpy(np.ascontiguousarray(positions)).to(self.device)
+        if split == "train":
+            return self.algorithm.train_set.images(index, augment=False)
+        return self.dataset.preprocess(self._stores[split][index])

@@ -1,0 +1,123 @@
+"""What every analysis shares: choosing runs, reopening them, saying why one is skipped, and saving figures."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+
+from ..cli import say
+from ..errors import UserError, unknown_name
+from ..hashing import digest
+from ..plugin.dataset import Dataset
+from ..plugin.loading import load_plugin_files
+from ..plugin.registry import ALGORITHMS, DATASETS, normal_name
+from ..results.formats import as_plain_text
+from ..results.loading import Run, load_folders
+from ..results.manifest import Cell
+from ..results.page import ANALYSIS_FOLDER
+from ..results.scores import View, read_states, score_cell
+from ..results.selection import RULES
+from ..results.sheets import Entry, Sheet
+from ..training.loop import Trainer
+from ..training.process import available_devices
+from ..training.randomness import own_randomness
+from ..training.run import open_dataset
+from .figures import plain_style, save_figure
+from .finished import DoesNotApply, FinishedRun, Reopened
+
+Summary = list[dict[str, Any]]
+
+
+class Job:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args, self.device = args, torch.device(available_devices(args.device)[0])
+        self.cells = _wanted(load_folders(args.input_dir).cells, args.algorithms, args.settings)
+        self.skipped: list[str] = []
+        self._dataset: tuple[Any, Dataset] | None = None
+        load_plugin_files(args.plugin)
+
+    def finished(self, *, all_trials: bool = False) -> Iterator[list[FinishedRun]]:
+        """Each cell's selected runs: those of `--trials`, or else of its first finished trial, or of all."""
+        rule = self.args.selection
+        for cell, runs in self.cells:
+            score = score_cell(cell, read_states(runs), View(rule))
+            found = [FinishedRun(cell, run, choice.record["step"]) for run, choice in score.chosen.values()]
+            if self.args.trials:
+                found = [run for run in found if run.trial in self.args.trials]
+            if found:
+                yield found if all_trials or self.args.trials else found[:1]
+            elif score.chosen or score.problems or not RULES[rule].requirement:
+                self.skipped.append(f"{cell}: it has no finished run" + " in those trials" * bool(self.args.trials))
+            else:
+                self.skipped.append(f"{cell}: --selection {rule} needs {RULES[rule].requirement}")
+
+    @contextmanager
+    def attempting(self, subject: object) -> Iterator[None]:
+        """Notes a `DoesNotApply` and carries on. Figures are made inside it, for their style."""
+        try:
+            with plain_style(), own_randomness(0, self.device):
+                yield
+        except DoesNotApply as reason:
+            self.skipped.append(f"{subject}: {reason}")
+
+    def each_model(self, analyze: Callable[["Job", FinishedRun, Reopened], Mapping[str, Any]]) -> Summary:
+        summary = []
+        for run in (run for runs in self.finished() for run in runs):
+            with self.attempting(run):
+                summary.append({"run": str(run), **analyze(self, run, self.reopen(run))})
+        return summary
+
+    def reopen(self, run: FinishedRun) -> Reopened:
+        weights, spec = run.weights(), run.run.folder.spec()
+        for registry, name in ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset)):
+            if registry.find(name) is None:
+                raise DoesNotApply(f"{name} is not installed; give its file with --plugin")
+        key = (spec.dataset, spec.options, spec.fingerprint)
+        if self._dataset is None or self._dataset[0] != key:
+            self._dataset = (key, open_dataset(spec, self.args.data_dir))
+        return Reopened(Trainer(spec, self._dataset[1], self.device), weights)
+
+    def save(self, figure: Figure, rows: Sequence[Mapping[str, Any]], run: FinishedRun, name: str) -> Path:
+        """Into the analysis's folder in the sweep that holds `run`."""
+        stem = re.sub(r"[^\w.+]+", "-", name).strip("-.")
+        if len(stem.encode()) > 150 or re.search(r"[^\w.+ ,()=-]", name):  # two such names must not share a file
+            stem = f"{stem[:40]}-{digest(name)[:6]}"
+        folder = (self.args.output_dir or run.run.root / ANALYSIS_FOLDER) / self.args.what
+        path = save_figure(figure, rows, folder, f"{stem}-{self.args.selection}")
+        say(f"wrote {path}, .pdf and .csv")
+        return path
+
+    def conclude(self, summary: Summary) -> None:
+        if not summary:
+            raise UserError(f"{self.args.what} applies to none of these runs. " + ". ".join(self.skipped))
+        for reason in self.skipped:
+            say(f"skipped {reason}")
+        header = list(dict.fromkeys(name for row in summary for name in row))
+        rows = [[Entry(_text(row.get(name, ""))) for name in header] for row in summary]
+        print(as_plain_text(Sheet(self.args.what, f"Selection: {self.args.selection}.", header, rows)))
+
+
+def _text(value: Any) -> str:
+    return f"{value:.1f}" if isinstance(value, float) else str(value)
+
+
+def _wanted(
+    cells: list[tuple[Cell, list[Run]]], algorithms: Sequence[str], settings: Sequence[str]
+) -> list[tuple[Cell, list[Run]]]:
+    filters: list[tuple[str, Sequence[str], Callable[[Cell], set[str]]]] = [
+        ("algorithm or row", algorithms, lambda cell: {cell.algorithm, cell.row}),
+        ("setting", settings, lambda cell: {cell.setting}),
+    ]
+    for kind, given, names_of in filters:
+        known = {name for cell, _ in cells for name in names_of(cell)}
+        for name in given:
+            if normal_name(name) not in map(normal_name, known):
+                raise unknown_name(kind, name, known)
+        if wanted := set(map(normal_name, given)):
+            cells = [(cell, runs) for cell, runs in cells if wanted & set(map(normal_name, names_of(cell)))]
+    return cells
