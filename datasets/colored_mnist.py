@@ -1,14 +1,15 @@
 """Colored MNIST (Nam et al., NeurIPS 2020), as Qi et al. use it: each class prefers a stroke colour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from cagl_bench import hparam, register_dataset
+from cagl_bench import Data, hparam, register_dataset
 
-from ._bias import BiasOptions
 from ._biased_digits import DIGITS_RECIPE, PaintedDigits
-from ._digits import Digits, bundled_digits
+from ._digits import CLASSES, Digits, bundled_digits
+from ._released import ReleasedOptions, load_released, released_ratios
 
 COLOURS = {
     "orange": (0.983682, 0.312519, 0.168575),
@@ -29,10 +30,19 @@ class ColoredMNIST(PaintedDigits):
     """MNIST with a stroke colour that gives the class away."""
 
     @dataclass(frozen=True)
-    class Options(BiasOptions):
+    class Options(ReleasedOptions):
         noise: float = hparam(0.005, within=(0, 1), help="the standard deviation of an image's colour")
 
     context_names = list(COLOURS)
+    side = 28
+
+    def settings(self) -> Sequence[float]:
+        return released_ratios(self.options.root, self.side) if self.options.root else self.standard_settings
+
+    def load(self) -> Data:
+        if self.options.root:
+            return load_released(self.options.root, self.options.ratio, self.side, CLASSES)
+        return super().load()
 
     def paint(self, grey: np.ndarray, contexts: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         colours = np.array(list(COLOURS.values()))[contexts] + self.options.noise * random.randn(len(grey), 3)
@@ -45,6 +55,7 @@ class ColoredDigits(ColoredMNIST):
 
     standard_settings = (95,)
     recipe = DIGITS_RECIPE
+    side = 8
 
     def digits(self) -> tuple[Digits, Digits]:
         return bundled_digits(self.options.split)

@@ -29,7 +29,8 @@ class RunSpec:
 
     @functools.cached_property
     def identity(self) -> str:
-        options = {name: value for name, value in self.options.items() if name not in self.path_options}
+        # An unset option does not count, so that a data set can gain one without superseding its runs.
+        options = {n: value for n, value in self.options.items() if value is not None and n not in self.path_options}
         data = (self.dataset, options, self.fingerprint, self.holdout_fraction)
         training = (self.algorithm, self.hparams, self.trial, self.seed, self.steps, self.checkpoint_freq)
         return digest(data, training, self.sources)

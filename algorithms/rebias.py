@@ -1,0 +1,77 @@
+"""ReBias (Bahng et al., "Learning De-biased Representations with Biased Representations", ICML 2020).
+
+On each batch a weak network g steps on CE - λ_g·HSIC(f, g), and then the main network f on CE + λ·HSIC(f, g).
+HSIC is the unbiased estimator of Song et al. (2012), with Gaussian kernels on the two networks' features.
+
+Departures from the released code: f is the data set's network, on its recipe; the weak networks are the cheaper ones
+of `_weak_networks.py`; and each kernel's width is the median distance in a quarter of the batch, where the code takes
+a quarter of the data once an epoch, or 1 on MNIST (`sigma=1`).
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cagl_bench import Algorithm, Batch, hparam, log_uniform, preset, register_algorithm
+
+
+def gaussian_gram(features: Tensor, sigma: float) -> Tensor:
+    """exp(-‖u - v‖² / 2σ²) with a zero diagonal. A `sigma` of 0 means the median distance."""
+    norms = features.square().sum(1)
+    squared = torch.addmm(norms[:, None] + norms, features, features.T, alpha=-2).clamp(min=0)
+    variance: Tensor | float = sigma**2
+    if not sigma:
+        n = min(len(features), max(len(features) // 4, 16))
+        rows, columns = torch.triu_indices(n, n, 1, device=features.device)
+        variance = squared.detach()[rows, columns].median().clamp(min=1e-8)
+    return (squared * (-0.5 / variance)).exp() * (1 - torch.eye(len(features), device=features.device))
+
+
+def hsic(first: Tensor, second: Tensor) -> Tensor:
+    """[tr(KL) + 1ᵀK1·1ᵀL1 / (n-1)(n-2) - 2·1ᵀKL1 / (n-2)] / n(n-3), for symmetric K and L with zero diagonals."""
+    n, first_sums, second_sums = len(first), first.sum(1), second.sum(1)
+    totals = first_sums.sum() * second_sums.sum() / ((n - 1) * (n - 2))
+    return ((first * second).sum() + totals - 2 * first_sums.dot(second_sums) / (n - 2)) / (n * (n - 3))
+
+
+@register_algorithm("Rebias")
+class Rebias(Algorithm):
+    """Makes the features independent of those of a network too weak to see anything but context."""
+
+    @dataclass(frozen=True)
+    class HParams:
+        hsic_weight: float = hparam(1.0, search=log_uniform(0.1, 100), within=(0, None), help="λ, for the main network")
+        weak_hsic_weight: float = hparam(1.0, search=log_uniform(0.1, 10), within=(0, None), help="λ_g")
+        sigma: float = hparam(0.0, within=(0, None), help="the kernels' width; 0 means the median distance")
+        weak_network: str = hparam("", help="empty means pointwise_cnn beside the MLP, and otherwise patch_cnn")
+
+    presets = (preset(("CorruptedCIFAR10", "BAR"), {"weak_network": "bag_resnet18"}, recipe="paper"),)
+
+    def setup(self) -> None:
+        usual = "pointwise_cnn" if self.recipe.network == "mlp" else "patch_cnn"
+        self.weak = self.make_network(network=self.hparams.weak_network or usual)
+        self.optimizer, self.weak_optimizer = self.make_optimizer(self.network), self.make_optimizer(self.weak)
+
+    def update(self, batch: Batch) -> Tensor:
+        hp = self.hparams
+        features, weak_features = self.network.features(batch.x), self.weak.features(batch.x)
+        loss = F.cross_entropy(self.network.head(features), batch.y)
+        weak_loss = F.cross_entropy(self.weak.head(weak_features), batch.y)
+        if len(batch.y) < 4:  # the estimator needs four examples
+            return self.minimize(loss + weak_loss, self.optimizer, self.weak_optimizer)
+        gram = gaussian_gram(features, hp.sigma)
+        dependence = hsic(gram.detach(), gaussian_gram(weak_features, hp.sigma))
+        self.minimize(weak_loss - hp.weak_hsic_weight * dependence, self.weak_optimizer)
+        with torch.no_grad():
+            weak_gram = gaussian_gram(self.weak.features(batch.x), hp.sigma)
+        dependence = hsic(gram, weak_gram)
+        self.log(hsic=dependence, weak_loss=weak_loss)
+        return self.minimize(loss + hp.hsic_weight * dependence, self.optimizer)
+
+    def context_features(self, x: Tensor) -> Tensor:
+        return self.weak.features(x)
+
+    def biased_logits(self, x: Tensor) -> Tensor:
+        return self.weak(x)

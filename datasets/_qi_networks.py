@@ -1,0 +1,44 @@
+"""The convolutional networks of Qi et al.'s released code, and the small one of the fast recipes."""
+
+from torch import Tensor, nn
+
+from cagl_bench import register_network
+from cagl_bench.vision.backbones import ChannelsLast, Shape, conv_block, conv_net
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.residual = nn.Sequential(*conv_block(inputs, outputs, stride=stride), *conv_block(outputs, outputs)[:2])
+        is_identity = inputs == outputs and outputs > 128
+        self.shortcut = nn.Identity() if is_identity else nn.Sequential(*conv_block(inputs, outputs, 1, stride)[:2])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.residual(x) + self.shortcut(x)).relu_()
+
+
+@register_network("qi_resnet18")
+def qi_resnet18(shape: Shape) -> nn.Module:
+    """Qi et al.'s ResNet-18: a 32-channel stem, convolutions in six of its shortcuts, and pooling to 2×2."""
+    layers = [*conv_block(shape[0], 32, 7, 2), nn.MaxPool2d(3, 2, 1)]
+    for inputs, outputs, stride in ((32, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2)):
+        layers += [_Block(inputs, outputs, stride), _Block(outputs, outputs, 1)]
+    for module in nn.ModuleList(layers).modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, mode="fan_out")
+    return ChannelsLast(*layers, nn.AdaptiveAvgPool2d(2))
+
+
+@register_network("qi_cnn")
+def qi_cnn(shape: Shape) -> nn.Module:
+    """Qi et al.'s context network for CIFAR: three strided convolutions without BatchNorm."""
+    first, second, third = (nn.Conv2d(*sizes, 3, 2, 1) for sizes in ((shape[0], 32), (32, 64), (64, 64)))
+    for convolution in (first, second, third):
+        nn.init.xavier_uniform_(convolution.weight)
+    return ChannelsLast(first, nn.ReLU(inplace=True), second, nn.MaxPool2d(2), nn.ReLU(inplace=True), third)
+
+
+@register_network("tiny_cnn")
+def tiny_cnn(shape: Shape) -> nn.Module:
+    """Three strided convolutions with BatchNorm, at a sixth of the arithmetic of `cnn`."""
+    return conv_net(shape[0], (16, 32, 64), (2, 2, 2))
