@@ -7,7 +7,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from ..plugin.algorithm import Algorithm, misfit
 from ..plugin.dataset import Dataset
+from ..plugin.registry import ALGORITHMS
+from ..plugin.resolution import default_hparams
 from ..training.images import ImageStore
 from ..training.randomness import own_randomness
 from ..training.training_set import TrainingSet
@@ -28,7 +31,24 @@ def draw_contact_sheet(dataset: Dataset, path: Path) -> None:
             "test images": dataset.preprocess(ImageStore(data.test, CPU)[test_index.clamp(min=0)])
             * _present(test_index),
         }
+        panels.update(_chains(dataset, train_index[: len(classes)].clamp(min=0)))
     _draw(panels, [data.classes[k] for k in classes], f"{dataset.name} {dataset.setting}", path)
+
+
+def _chains(dataset: Dataset, index: Tensor) -> dict[str, Tensor]:
+    """A panel for each algorithm that makes its own images: a row for each step, with an untrained network."""
+    panels = {}
+    for name, algorithm_class in ALGORITHMS.all().items():
+        if algorithm_class.image_chain is Algorithm.image_chain or misfit(algorithm_class, dataset):
+            continue
+        train_set = TrainingSet(dataset, dataset.data.train, dataset.recipe, algorithm_class.needs, CPU, seed=0)
+        train_set.progress = 1.0
+        algorithm = algorithm_class(train_set, default_hparams(algorithm_class, dataset))
+        for shift in (2, 1):  # so that a method which builds on earlier images has some
+            algorithm.image_chain(index.roll(shift))
+        if chain := algorithm.image_chain(index):
+            panels[f"{name}: {' → '.join(chain)}"] = torch.cat(list(chain.values()))
+    return panels
 
 
 def _examples(labels: np.ndarray, classes: np.ndarray) -> Tensor:
@@ -57,5 +77,6 @@ def _draw(panels: dict[str, Tensor], classes: list[str], title: str, path: Path)
         axes.imshow(grid.clamp(0, 1).permute(1, 2, 0), interpolation="nearest")
         centres = (np.arange(len(classes)) + 0.5) * (images.shape[3] + 1)
         axes.set_xticks(centres, classes, fontsize=7, parse_math=False)
-        axes.set(yticks=[], title=name)
+        axes.set_yticks([])
+        axes.set_title(name, fontsize=9, parse_math=False)
     figure.savefig(path, dpi=130)

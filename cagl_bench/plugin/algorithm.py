@@ -104,6 +104,10 @@ class Algorithm(nn.Module):
         """The weight that the method last gave each training example."""
         return None
 
+    def image_chain(self, index: Tensor) -> dict[str, Tensor] | None:
+        """For `data show`: the named steps by which the method makes its own images of these examples."""
+        return None
+
     # Tools for subclasses.
 
     def forward(self, x: Tensor) -> Tensor:

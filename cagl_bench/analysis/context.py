@@ -1,0 +1,169 @@
+"""`analyze context`: how far a finished model ignores the context of rendered objects."""
+
+import argparse
+import math
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from tabulate import tabulate
+from tqdm import tqdm
+
+from ..cli import say
+from ..errors import UserError
+from ..hashing import derive_seed
+from ..plugin.algorithm import Algorithm
+from ..plugin.composition import Composition
+from ..plugin.dataset import Dataset
+from ..training.randomness import own_randomness
+from .background_attack import Posed, Start, attacked_accuracy
+from .context_bias import context_bias
+from .output import plain, save
+from .runs import FinishedRun
+
+EPSILONS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
+CHAIN_LENGTH = 4
+"""The objects come in this many batches, so that there are previous images."""
+START_TITLES = {"random": "from a random background", "previous": "from the previous image"}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--epsilons", type=float, nargs="+", default=EPSILONS, metavar="E", help="budgets, of 255")
+    parser.add_argument("--attack_steps", type=int, default=10, metavar="N", help="steps of PGD")
+    parser.add_argument("--n_objects", type=int, default=256, metavar="N", help="posed objects for each run")
+    parser.add_argument("--n_contexts", type=int, default=32, metavar="N", help="contexts for each object, for K")
+
+
+def analyze(runs: list[FinishedRun], args: argparse.Namespace) -> None:
+    for flag, least in (("attack_steps", 1), ("n_objects", CHAIN_LENGTH), ("n_contexts", 2)):
+        if getattr(args, flag) < least:
+            raise UserError(f"--{flag} must be at least {least}, not {getattr(args, flag)}")
+    if not all(0 <= epsilon <= 255 for epsilon in args.epsilons):
+        raise UserError("--epsilons are grey levels from 0 to 255; write 8 for 8/255")
+    attacks, biases, skipped = [], [], {}
+    for run in tqdm(runs, desc="attacking", unit=" runs", leave=False, disable=None):
+        dataset = run.open_dataset()
+        stage = dataset if "composition" in dataset.offers else dataset.synthetic_twin()
+        if stage is None or (composition := stage.composition()) is None:
+            skipped[run.cell.dataset] = None
+            continue
+        model, composition = run.load_model(dataset), composition.to(run.device)
+        title = " ".join(filter(None, (stage.name, run.cell.variant and f"({run.cell.variant})", stage.setting)))
+        label = run.cell.row if stage is dataset else f"{run.cell.row} [{dataset.name}]"
+        names = {"dataset": title, "algorithm": label, "trial": run.trial}
+        # Every model of a trial meets the same objects and contexts.
+        with own_randomness(derive_seed("context", run.trial), run.device), torch.no_grad():
+            batches = _posed(stage, composition, args.n_objects, run.device)
+            biases += [{**names, **row} for row in _biases(model, composition, batches, args.n_contexts)]
+            attacks += [{**names, **row} for row in _attacks(model, composition, batches, args)]
+    reason = f"no objects to place on contexts in {', '.join(skipped)}"
+    if not attacks:
+        raise UserError(f"there are {reason}; `context` needs a compositional data set, such as BiasedDigits")
+    if skipped:
+        say(f"skipped some runs: there are {reason}")
+    attack_frame, bias_frame = pd.DataFrame(attacks), pd.DataFrame(biases).astype({"upper_bound": float})
+    print(_attack_tables(attack_frame, args), _bias_tables(bias_frame, args), sep="\n\n")
+    save(args.input_dir, "context-attack", attack_frame, _attack_figure(attack_frame))
+    save(args.input_dir, "context-bias", bias_frame, _bias_figure(bias_frame))
+
+
+def _posed(dataset: Dataset, composition: Composition, count: int, device: torch.device) -> list[Posed]:
+    """Training objects in new poses, under the full augmentation."""
+    train, size = dataset.data.train, count // CHAIN_LENGTH
+    rows, labels = (torch.from_numpy(column).to(device) for column in (train.rows, train.labels))
+    order = torch.cat([torch.randperm(len(train), device=device) for _ in range(math.ceil(count / len(train)))])
+    parts = order[: size * CHAIN_LENGTH].split(size)
+    return [Posed(composition.sample_objects(rows[part], 1.0), labels[part]) for part in parts]
+
+
+def _attacks(
+    model: Algorithm, composition: Composition, batches: list[Posed], args: argparse.Namespace
+) -> Iterator[dict[str, Any]]:
+    seed = int(torch.randint(2**31, ()))
+    for start in get_args(Start):
+        for epsilon in sorted(set(args.epsilons)):
+            with own_randomness(seed, batches[0].labels.device):
+                accuracy = attacked_accuracy(model, composition, batches, epsilon / 255, start, args.attack_steps)
+            yield {"start": start, "epsilon": epsilon, "accuracy": 100 * accuracy}
+
+
+def _biases(model: Algorithm, composition: Composition, batches: list[Posed], count: int) -> Iterator[dict[str, Any]]:
+    """Each posed object stays fixed while its context varies."""
+    size, labels = len(batches[0].labels), torch.cat([batch.labels for batch in batches])
+
+    def draw(kind: str) -> torch.Tensor:
+        fresh = composition.sample_contexts(size)
+        if kind == "fresh":
+            return fresh
+        others = batches[int(torch.randint(len(batches), ()))].objects
+        return composition.compose(others, fresh)[torch.randperm(size, device=labels.device)]
+
+    for kind in ("fresh", "images"):
+        columns = []
+        for contexts in (draw(kind) for _ in range(count)):
+            images = (composition.finish(composition.compose(batch.objects, contexts)) for batch in batches)
+            columns.append(torch.cat([model(x).argmax(1) for x in images]))
+        yield {"contexts": kind, **context_bias(torch.stack(columns, 1), labels)._asdict()}
+
+
+def _curves(frame: pd.DataFrame) -> pd.DataFrame:
+    """The mean over trials, with a row for each model and a column for each ε."""
+    return frame.pivot_table("accuracy", "algorithm", "epsilon", sort=False)
+
+
+def _attack_tables(frame: pd.DataFrame, args: argparse.Namespace) -> str:
+    tables = []
+    for (dataset, start), part in frame.groupby(["dataset", "start"], sort=False):
+        curves = _curves(part)
+        headers = ["ε of 255", *(f"{epsilon:g}" for epsilon in curves.columns)]
+        title = f"{dataset}: accuracy (%) under the background attack, {START_TITLES[start]}"
+        tables.append(f"{title}\n{tabulate(curves, headers, floatfmt='.1f')}")
+    count = args.n_objects // CHAIN_LENGTH * CHAIN_LENGTH
+    note = f"Means over trials; {count} posed objects a run, {args.attack_steps} steps, --selection {args.selection}."
+    return "\n\n".join([*tables, note])
+
+
+def _bias_tables(frame: pd.DataFrame, args: argparse.Namespace) -> str:
+    tables = []
+    for dataset, part in frame.groupby("dataset", sort=False):
+        rows = []
+        for (algorithm, contexts), trials in part.groupby(["algorithm", "contexts"], sort=False):
+            unmet = f"does not apply: α ≥ 1 for {trials.unmet.mean():.1%} of objects"
+            upper = unmet if trials.upper_bound.isna().any() else f"{trials.upper_bound.mean():.4f}"
+            rows.append([algorithm, contexts, *trials[["K", "lower_bound", "risk"]].mean(), trials.alpha.max(), upper])
+        headers = ["", "contexts", "K", "K/2 ≤", "risk", "α", "≤ K/(2 − α)"]
+        tables.append(f"{dataset}: context bias\n{tabulate(rows, headers, floatfmt='.4f')}")
+    note = (
+        f"The risk is the hinge risk, twice the error rate, over {args.n_contexts} contexts for each object: fresh "
+        "ones, or images of other objects.\nThe upper bound needs α < 1: every object right in most of its contexts."
+    )
+    return "\n\n".join([*tables, note])
+
+
+def _attack_figure(frame: pd.DataFrame) -> Figure:
+    datasets = frame.groupby("dataset", sort=False)
+    figure = Figure(figsize=(11, 3.6 * len(datasets)), layout="constrained")
+    for row, (dataset, part) in zip(figure.subplots(len(datasets), 2, squeeze=False), datasets, strict=True):
+        for axes, (start, title) in zip(row, START_TITLES.items(), strict=True):
+            curves = _curves(part[part.start == start])
+            lines = axes.plot(curves.columns, curves.to_numpy().T, marker=".")
+            axes.set_xscale("symlog", base=2, linthresh=2)
+            axes.set_xticks(curves.columns, [f"{epsilon:g}" for epsilon in curves.columns])
+            axes.set(title=plain(f"{dataset}, {title}"), xlabel="ε (of 255)", ylabel="accuracy (%)", ylim=(-2, 102))
+        row[1].legend(lines, map(plain, curves.index), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    return figure
+
+
+def _bias_figure(frame: pd.DataFrame) -> Figure:
+    datasets = frame.groupby("dataset", sort=False)
+    figure = Figure(figsize=(8, 3.6 * len(datasets)), layout="constrained")
+    for axes, (dataset, part) in zip(figure.subplots(len(datasets), squeeze=False)[:, 0], datasets, strict=True):
+        reach = max(1.1 * part.K.max(), 0.01)
+        axes.fill_between([0, reach], [0, reach / 2], [0, reach], color="0.9", label="K/2 to K: the range if α < 1")
+        for algorithm, points in part.groupby("algorithm", sort=False):
+            axes.scatter(points.K, points.risk, label=plain(algorithm))
+        axes.set(title=plain(dataset), xlabel="context bias K", ylabel="hinge risk")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    return figure
