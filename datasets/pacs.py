@@ -33,11 +33,11 @@ RECIPES = {
     "fast": Recipe(
         network="cnn",
         normalize="imagenet",
-        lr=3e-3,
+        lr=1e-2,
         weight_decay=5e-5,
         batch_size=16,
         batches="per_domain",
-        steps=2000,
+        steps=1800,
         warmup=0.05,
         cosine=True,
         evaluations=5,

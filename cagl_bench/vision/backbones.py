@@ -53,7 +53,7 @@ def mlp(shape: Shape) -> nn.Module:
 @register_network("cnn")
 def cnn(shape: Shape) -> nn.Module:
     """Four convolutions with BatchNorm, sized for 32 pixels and one CPU core."""
-    return conv_net(shape[0], (32, 48, 64, 128), (2, 2, 1, 2))
+    return conv_net(shape[0], (16, 32, 64, 128), (2, 2, 2, 1))
 
 
 def _torchvision_resnet(name: str) -> Callable[..., nn.Module]:
