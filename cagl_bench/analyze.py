@@ -7,8 +7,10 @@ from importlib import import_module
 from .cli import Parser, add_data_flags, exit_code, user_path
 from .results.selection import RULES
 
-# Each is a module of `analysis`, with `_` for `-`, whose `analyze(job)` returns the rows of a summary.
+# Each is a module of `analysis`, with `_` for `-`, whose `analyze(job)` returns the rows of a summary, or None if
+# it prints its own. It may have `add_flags(parser)`.
 ANALYSES = {
+    "context": "accuracy under a background attack, and the context bias K with its bounds",
     "embedding": "t-SNE of the context features, and what a linear probe reads from them",
     "weights": "what reweighting does to the contexts, and the images that weigh most",
     "bias-head": "the biased head's training and test accuracy over training",
@@ -22,6 +24,7 @@ def _parser() -> Parser:
     parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
     parser.add_argument("--output_dir", type=user_path, help="default: analysis/ in the sweep's folder")
     parser.add_argument("--selection", choices=RULES, default="test_val", help="which checkpoint and draw to look at")
+    parser.add_argument("--datasets", nargs="+", default=(), metavar="NAME", help="only these data sets")
     parser.add_argument("--algorithms", nargs="+", default=(), metavar="NAME", help="only these algorithms or rows")
     parser.add_argument("--settings", nargs="+", default=(), metavar="NAME", help="only these ratios or test domains")
     parser.add_argument("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
@@ -31,11 +34,16 @@ def _parser() -> Parser:
 
 
 def _analyze(argv: Sequence[str] | None) -> int:
-    args = _parser().parse_args(argv)
+    words, parser = sys.argv[1:] if argv is None else argv, _parser()
+    what = words[0] if words and words[0] in ANALYSES else parser.parse_args(words).what
+    module = import_module(f".analysis.{what.replace('-', '_')}", __package__)
+    if hasattr(module, "add_flags"):
+        module.add_flags(parser)
+    args = parser.parse_args(words)
     from .analysis.job import Job
 
     job = Job(args)
-    job.conclude(import_module(f".analysis.{args.what.replace('-', '_')}", __package__).analyze(job))
+    job.conclude(module.analyze(job))
     return 0
 
 

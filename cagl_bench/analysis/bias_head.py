@@ -1,6 +1,6 @@
 """The biased head's accuracy over training (Qi et al., Fig. 7), from the records alone.
 
-A head that reads context and nothing else scores the bias ratio on the training set, and chance on an unbiased test set.
+A head that reads context alone scores the bias ratio on the training set, and chance on an unbiased test set.
 """
 
 import statistics
@@ -13,6 +13,7 @@ from .figures import new_figure
 from .finished import DoesNotApply, FinishedRun
 from .job import Job, Summary
 
+MIN_SPAN = 5  # points of accuracy; a narrower axis makes noise look like a trend
 SPLITS = {"train": "training", "test": "test"}
 
 
@@ -56,6 +57,8 @@ def _draw(title: str, curves: list[tuple[FinishedRun, Summary]]) -> Figure:
             steps, means, spreads = ([p[key] for p in curve] for key in ("step", f"{split}_acc", f"{split}_std"))
             lines.append(axes.errorbar(steps, means, spreads, marker="o", markersize=3))
         axes.set(title=f"{name} images", xlabel="step of the last stage", ylabel="accuracy, %")
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, high - MIN_SPAN), high + 0.5)
     chance = panels[1].axhline(100 / len(curves[0][0].cell.classes), color="grey", linestyle=":")
     figure.legend([*lines, chance], [*(run.cell.row for run, _ in curves), "chance"], loc="outside right center")
     return figure

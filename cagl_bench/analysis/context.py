@@ -20,8 +20,8 @@ from ..plugin.dataset import Dataset
 from ..training.randomness import own_randomness
 from .background_attack import Posed, Start, attacked_accuracy
 from .context_bias import context_bias
-from .output import plain, save
-from .runs import FinishedRun
+from .figures import plain_style, save_figure
+from .job import Job, Summary
 
 EPSILONS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
 CHAIN_LENGTH = 4
@@ -36,26 +36,29 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--n_contexts", type=int, default=32, metavar="N", help="contexts for each object, for K")
 
 
-def analyze(runs: list[FinishedRun], args: argparse.Namespace) -> None:
+def analyze(job: Job) -> Summary | None:
+    args, device = job.args, job.device
     for flag, least in (("attack_steps", 1), ("n_objects", CHAIN_LENGTH), ("n_contexts", 2)):
         if getattr(args, flag) < least:
             raise UserError(f"--{flag} must be at least {least}, not {getattr(args, flag)}")
     if not all(0 <= epsilon <= 255 for epsilon in args.epsilons):
         raise UserError("--epsilons are grey levels from 0 to 255; write 8 for 8/255")
+    if not (runs := [run for trials in job.finished(all_trials=True) for run in trials]):
+        return []
     attacks, biases, skipped = [], [], {}
     for run in tqdm(runs, desc="attacking", unit=" runs", leave=False, disable=None):
-        dataset = run.open_dataset()
+        dataset = job.dataset(run)
         stage = dataset if "composition" in dataset.offers else dataset.synthetic_twin()
         if stage is None or (composition := stage.composition()) is None:
             skipped[run.cell.dataset] = None
             continue
-        model, composition = run.load_model(dataset), composition.to(run.device)
+        model, composition = job.reopen(run).algorithm, composition.to(device)
         title = " ".join(filter(None, (stage.name, run.cell.variant and f"({run.cell.variant})", stage.setting)))
         label = run.cell.row if stage is dataset else f"{run.cell.row} [{dataset.name}]"
         names = {"dataset": title, "algorithm": label, "trial": run.trial}
         # Every model of a trial meets the same objects and contexts.
-        with own_randomness(derive_seed("context", run.trial), run.device), torch.no_grad():
-            batches = _posed(stage, composition, args.n_objects, run.device)
+        with own_randomness(derive_seed("context", run.trial), device), torch.no_grad():
+            batches = _posed(stage, composition, args.n_objects, device)
             biases += [{**names, **row} for row in _biases(model, composition, batches, args.n_contexts)]
             attacks += [{**names, **row} for row in _attacks(model, composition, batches, args)]
     reason = f"no objects to place on contexts in {', '.join(skipped)}"
@@ -65,8 +68,10 @@ def analyze(runs: list[FinishedRun], args: argparse.Namespace) -> None:
         say(f"skipped some runs: there are {reason}")
     attack_frame, bias_frame = pd.DataFrame(attacks), pd.DataFrame(biases).astype({"upper_bound": float})
     print(_attack_tables(attack_frame, args), _bias_tables(bias_frame, args), sep="\n\n")
-    save(args.input_dir, "context-attack", attack_frame, _attack_figure(attack_frame))
-    save(args.input_dir, "context-bias", bias_frame, _bias_figure(bias_frame))
+    with plain_style():
+        save_figure(_attack_figure(attack_frame), attacks, job.folder(runs[0]), "context-attack")
+        save_figure(_bias_figure(bias_frame), biases, job.folder(runs[0]), "context-bias")
+    return None
 
 
 def _posed(dataset: Dataset, composition: Composition, count: int, device: torch.device) -> list[Posed]:
@@ -151,8 +156,8 @@ def _attack_figure(frame: pd.DataFrame) -> Figure:
             lines = axes.plot(curves.columns, curves.to_numpy().T, marker=".")
             axes.set_xscale("symlog", base=2, linthresh=2)
             axes.set_xticks(curves.columns, [f"{epsilon:g}" for epsilon in curves.columns])
-            axes.set(title=plain(f"{dataset}, {title}"), xlabel="ε (of 255)", ylabel="accuracy (%)", ylim=(-2, 102))
-        row[1].legend(lines, map(plain, curves.index), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+            axes.set(title=f"{dataset}, {title}", xlabel="ε (of 255)", ylabel="accuracy (%)", ylim=(-2, 102))
+        row[1].legend(lines, curves.index, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     return figure
 
 
@@ -163,7 +168,7 @@ def _bias_figure(frame: pd.DataFrame) -> Figure:
         reach = max(1.1 * part.K.max(), 0.01)
         axes.fill_between([0, reach], [0, reach / 2], [0, reach], color="0.9", label="K/2 to K: the range if α < 1")
         for algorithm, points in part.groupby("algorithm", sort=False):
-            axes.scatter(points.K, points.risk, label=plain(algorithm))
-        axes.set(title=plain(dataset), xlabel="context bias K", ylabel="hinge risk")
+            axes.scatter(points.K, points.risk, label=algorithm)
+        axes.set(title=dataset, xlabel="context bias K", ylabel="hinge risk")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     return figure

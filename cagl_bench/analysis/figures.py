@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..atomic import write_text
+from ..cli import say
 from ..results.formats import as_csv
 
 
@@ -27,13 +28,13 @@ def new_figure(title: str, width: float, height: float) -> Figure:
     return figure
 
 
-def save_figure(figure: Figure, rows: Sequence[Mapping[str, Any]], folder: Path, stem: str) -> Path:
-    """Writes STEM.png, STEM.pdf and the numbers as STEM.csv, and returns the first."""
+def save_figure(figure: Figure, rows: Sequence[Mapping[str, Any]], folder: Path, stem: str) -> None:
+    """Writes STEM.png, STEM.pdf and the numbers as STEM.csv."""
     folder.mkdir(parents=True, exist_ok=True)
     write_text(folder / f"{stem}.csv", as_csv(rows, dict.fromkeys(name for row in rows for name in row)))
     figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
     figure.savefig(folder / f"{stem}.png", dpi=110)
-    return folder / f"{stem}.png"
+    say(f"wrote {folder / stem}.png, .pdf and .csv")
 
 
 def as_picture(image: Tensor) -> np.ndarray:

@@ -36,7 +36,7 @@ Summary = list[dict[str, Any]]
 class Job:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.device = args, torch.device(available_devices(args.device)[0])
-        self.cells = _wanted(load_folders(args.input_dir).cells, args.algorithms, args.settings)
+        self.cells = _wanted(load_folders(args.input_dir).cells, args)
         self.skipped: list[str] = []
         self._dataset: tuple[Any, Dataset] | None = None
         load_plugin_files(args.plugin)
@@ -77,26 +77,35 @@ class Job:
         for registry, name in ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset)):
             if registry.find(name) is None:
                 raise DoesNotApply(f"{name} is not installed; give its file with --plugin")
+        return Reopened(Trainer(spec, self.dataset(run), self.device), weights)
+
+    def dataset(self, run: FinishedRun) -> Dataset:
+        """From `--data_dir`, or else from where the run found it."""
+        if run.run.stored:
+            raise UserError(f"{run.run.root} holds records but no models; give the folder that `launch` wrote to")
+        spec, recorded = run.run.folder.spec(), Path(run.run.folder.description().get("data_dir", ""))
         key = (spec.dataset, spec.options, spec.fingerprint)
         if self._dataset is None or self._dataset[0] != key:
-            self._dataset = (key, open_dataset(spec, self.args.data_dir))
-        return Reopened(Trainer(spec, self._dataset[1], self.device), weights)
+            usable = recorded if recorded.is_absolute() and recorded.is_dir() else None
+            self._dataset = (key, open_dataset(spec, self.args.data_dir or usable))
+        return self._dataset[1]
 
-    def save(self, figure: Figure, rows: Sequence[Mapping[str, Any]], run: FinishedRun, name: str) -> Path:
-        """Into the analysis's folder in the sweep that holds `run`."""
+    def folder(self, run: FinishedRun) -> Path:
+        return self.args.output_dir or run.run.root / ANALYSIS_FOLDER
+
+    def save(self, figure: Figure, rows: Sequence[Mapping[str, Any]], run: FinishedRun, name: str) -> None:
         stem = re.sub(r"[^\w.+]+", "-", name).strip("-.")
         if len(stem.encode()) > 150 or re.search(r"[^\w.+ ,()=-]", name):  # two such names must not share a file
             stem = f"{stem[:40]}-{digest(name)[:6]}"
-        folder = (self.args.output_dir or run.run.root / ANALYSIS_FOLDER) / self.args.what
-        path = save_figure(figure, rows, folder, f"{stem}-{self.args.selection}")
-        say(f"wrote {path}, .pdf and .csv")
-        return path
+        save_figure(figure, rows, self.folder(run), f"{self.args.what}-{stem}-{self.args.selection}")
 
-    def conclude(self, summary: Summary) -> None:
-        if not summary:
+    def conclude(self, summary: Summary | None) -> None:
+        if summary == []:
             raise UserError(f"{self.args.what} applies to none of these runs. " + ". ".join(self.skipped))
         for reason in self.skipped:
             say(f"skipped {reason}")
+        if summary is None:
+            return
         header = list(dict.fromkeys(name for row in summary for name in row))
         rows = [[Entry(_text(row.get(name, ""))) for name in header] for row in summary]
         print(as_plain_text(Sheet(self.args.what, f"Selection: {self.args.selection}.", header, rows)))
@@ -106,12 +115,11 @@ def _text(value: Any) -> str:
     return f"{value:.1f}" if isinstance(value, float) else str(value)
 
 
-def _wanted(
-    cells: list[tuple[Cell, list[Run]]], algorithms: Sequence[str], settings: Sequence[str]
-) -> list[tuple[Cell, list[Run]]]:
+def _wanted(cells: list[tuple[Cell, list[Run]]], args: argparse.Namespace) -> list[tuple[Cell, list[Run]]]:
     filters: list[tuple[str, Sequence[str], Callable[[Cell], set[str]]]] = [
-        ("algorithm or row", algorithms, lambda cell: {cell.algorithm, cell.row}),
-        ("setting", settings, lambda cell: {cell.setting}),
+        ("data set", args.datasets, lambda cell: {cell.dataset}),
+        ("algorithm or row", args.algorithms, lambda cell: {cell.algorithm, cell.row}),
+        ("setting", args.settings, lambda cell: {cell.setting}),
     ]
     for kind, given, names_of in filters:
         known = {name for cell, _ in cells for name in names_of(cell)}

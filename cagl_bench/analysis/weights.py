@@ -86,10 +86,10 @@ def _extreme_images(run: FinishedRun, model: Reopened, weights: np.ndarray) -> t
     classes, rows = present[spread_over(len(present), MAX_CLASSES)], []
     ranks = [*(("heaviest", k) for k in range(N_HEAVIEST)), *(("lightest", k) for k in range(N_LIGHTEST))]
     title = f"{run}: each class's heaviest and lightest training images, with their weights"
-    figure = new_figure(title, max(len(classes), 6) * 0.95, len(ranks) * 1.05 + 0.6)
+    figure = new_figure(title, max(len(classes), 6) * 0.95, len(ranks) * 1.15 + 0.6)
     panels = figure.subplots(len(ranks), len(classes), squeeze=False)
     for column, label in zip(panels.T, classes, strict=True):
-        members = np.flatnonzero(train.labels == label)
+        members = np.random.permutation(np.flatnonzero(train.labels == label))  # ties must not follow file order
         members = members[np.argsort(-weights[members], kind="stable")]
         column[0].set_title(shortened(data.classes[label], 11), fontsize=9)
         for axes, (end, k) in zip(column, ranks, strict=True):
@@ -99,7 +99,7 @@ def _extreme_images(run: FinishedRun, model: Reopened, weights: np.ndarray) -> t
             position = members[k if end == "heaviest" else -1 - k]
             show_picture(axes, as_picture(model.images("train", np.array([position]))[0]))
             context = "" if train.contexts is None else data.contexts[train.contexts[position]]
-            axes.set_xlabel(f"{weights[position]:.2g} {shortened(context, 8)}", fontsize=7, labelpad=2)
+            axes.set_xlabel(f"{weights[position]:.2g}\n{shortened(context)}".strip(), fontsize=7, labelpad=2)
             axes.set_ylabel(end if label == classes[0] else "")
             about = {"class": data.classes[label], "context": context, "end": end, "rank": k + 1}
             rows.append({**about, "image": int(train.rows[position]), "weight": float(weights[position])})
