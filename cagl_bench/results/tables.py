@@ -15,6 +15,8 @@ from .selection import RULES
 AVERAGE = "average"
 MARKS = {"context": ("†", "uses context labels"), "composition": ("‡", "composes objects and contexts")}
 MAX_NAMED_RUNS = 10
+NEAR_CHANCE = "training accuracy is near chance"
+LEAST_PROGRESS = 0.15  # of the way from chance to perfect training accuracy, for a run to count as converged
 
 
 @dataclass
@@ -110,6 +112,8 @@ class Table:
                     ]
                 elif not score.values:
                     notes.append(f"No score for {where}: {_why_no_score(self.view, score, cell)}.")
+                if stuck := _unconverged(score, cell):
+                    notes.append(f"Did not converge: {where}, in {stuck} of {len(score.chosen)} trials; {NEAR_CHANCE}.")
         if len(named) > MAX_NAMED_RUNS:
             named[MAX_NAMED_RUNS:] = [f"... and {len(named) - MAX_NAMED_RUNS} more; `sweep status` lists them all."]
         return notes + named
@@ -152,6 +156,15 @@ def _table(title: str, view: View, rows: list[Row], results: Results) -> Table:
     elif all(column.replace(".", "", 1).isdecimal() for column in columns):
         columns.sort(key=float, reverse=True)
     return Table(title, view, columns, rows, [(s.row, s.reason) for s in results.skipped if s.table == title])
+
+
+def _unconverged(score: Score, cell: Cell) -> int:
+    """How many trials chose a model that hardly fits its own training domains. Their scores still count."""
+    if not (cell.domains and cell.classes):
+        return 0
+    chance = 1 / len(cell.classes)
+    fits = [choice.record["metrics"].get("train") for _, choice in score.chosen.values()]
+    return sum(fit["acc"] < chance + LEAST_PROGRESS * (1 - chance) for fit in fits if fit)
 
 
 def _why_no_score(view: View, score: Score, cell: Cell) -> str:
