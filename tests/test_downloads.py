@@ -1,0 +1,111 @@
+"""Downloads from a loopback server, and archives that must be refused."""
+
+import hashlib
+import http.server
+import io
+import socket
+import tarfile
+import threading
+import zipfile
+
+import pytest
+
+from cagl_bench import UserError
+from cagl_bench.sources.download import Source
+from cagl_bench.sources.files import list_files
+
+
+def zipped(name):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), b"pixels" * 1000)
+    return file.getvalue()
+
+
+ARCHIVE = zipped("a/b.txt")
+MD5 = hashlib.md5(ARCHIVE).hexdigest()
+BODIES = {"/good": ARCHIVE, "/cut": ARCHIVE, "/other": zipped("c.txt"), "/page": b"<!DOCTYPE html><p>Sign in"}
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200 if self.path in BODIES else 404)
+        self.send_header("Content-Length", str(len(BODIES.get(self.path, b""))))
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.server.served.append(self.path)
+        self.wfile.write(BODIES.get(self.path, b"")[: 3000 if self.path == "/cut" else None])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    # The dead mirror is a port that is held, so nobody else has it, but never listened on.
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server, socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        server.served = []
+        server.url = lambda name: (
+            f"http://127.0.0.1:{(dead if name == 'dead' else server.socket).getsockname()[1]}/{name}"
+        )
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("md5", [MD5, None])
+@pytest.mark.parametrize("first", ["dead", "missing", "cut", "page"])
+def test_a_bad_mirror_gives_way_to_the_next(server, tmp_path, first, md5):
+    source = Source("set/data.zip", [server.url(first), server.url("good")], md5)
+    assert source.get(tmp_path).read_bytes() == ARCHIVE
+    server.served.clear()
+    assert source.get(tmp_path) == tmp_path / "set/data.zip" and server.served == []
+
+
+@pytest.mark.parametrize(
+    ("mirror", "md5", "cause"),
+    [("dead", MD5, "refused"), ("missing", MD5, "404"), ("other", MD5, "wrong checksum"), ("cut", None, "cut file")]
+    + [("page", None, "web page")],
+)
+def test_a_failure_says_what_was_tried_and_where_the_file_goes(server, tmp_path, mirror, md5, cause):
+    with pytest.raises(UserError, match=cause) as failure:
+        Source("set/data.zip", [server.url(mirror)], md5).get(tmp_path)
+    assert server.url(mirror) in str(failure.value) and str(tmp_path / "set/data.zip") in str(failure.value)
+    assert [path for path in (tmp_path / "set").iterdir() if path.suffix != ".lock"] == []
+
+
+def test_a_copy_that_the_user_has_is_not_downloaded(server, tmp_path):
+    (tmp_path / "unpacked").mkdir()
+    assert Source("data.zip", [server.url("good")], MD5, ["unpacked"]).get(tmp_path) == tmp_path / "unpacked"
+    assert server.served == []
+
+
+def test_a_data_folder_that_cannot_be_written(server, tmp_path):
+    (tmp_path / "set").touch()
+    with pytest.raises(UserError, match="by hand.*--data_dir"):
+        Source("set/data.zip", [server.url("good")]).get(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "link"])
+def test_an_archive_that_would_unpack_outside_its_folder_is_refused(tmp_path, kind):
+    archive = tmp_path / "archive"
+    if kind == "zip":
+        archive.write_bytes(zipped("../outside"))
+    else:
+        member = tarfile.TarInfo("../outside" if kind == "tar" else "link")
+        if kind == "link":
+            member.type, member.linkname = tarfile.SYMTYPE, str(tmp_path)
+        with tarfile.open(archive, "w") as tar:
+            tar.addfile(member)
+    with pytest.raises(UserError, match="outside its folder"):
+        list_files(archive)
+
+
+@pytest.mark.parametrize("content", [ARCHIVE[:3000], BODIES["/page"]], ids=["cut", "page"])
+def test_a_damaged_archive_on_disk_is_named(tmp_path, content):
+    (tmp_path / "data.zip").write_bytes(content)
+    with pytest.raises(UserError, match="data.zip.*get it again"):
+        list_files(tmp_path / "data.zip")
