@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Algorithm, Batch, Schedule, Stage, hparam, log_uniform, register_algorithm
+from cagl_bench import Algorithm, Batch, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm
 from cagl_bench.vision.geometry import random_quarter_turns, random_resized_crop
 
 from ._contrast import contrast_and_penalty
@@ -72,6 +72,13 @@ class IRMConIPW(Algorithm):
         weight_base: float = hparam(0.01, search=log_uniform(1e-5, 1e-1), within=(0, None), help="added to each weight")
 
     presets = PRESETS
+    sharing = Sharing(
+        modules=("scorer", "encoder", "aux_head"),
+        last_stage_hparams=(
+            *("head_width", "head_slope", "head_xavier", "head_lr", "head_warmup", "head_decay_at", "head_decay_by"),
+            *("weights_from", "weight_base", "lr", "batch_size", "epochs", "steps", "decay_at", "decay_by"),
+        ),
+    )
     scores: Tensor
     environments: Tensor
     easiest: Tensor

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .errors import UserError as UserError
     from .plugin.algorithm import Algorithm as Algorithm
+    from .plugin.algorithm import Sharing as Sharing
     from .plugin.algorithm import Stage as Stage
     from .plugin.composition import Composition as Composition
     from .plugin.composition import Objects as Objects
@@ -30,12 +31,13 @@ if TYPE_CHECKING:
     from .plugin.registry import register_algorithm as register_algorithm
     from .plugin.registry import register_dataset as register_dataset
     from .plugin.registry import register_network as register_network
+    from .predictor import load_model as load_model
     from .results.frame import load_results as load_results
     from .training.training_set import Batch as Batch
 
 _EXPORTS = {
     "errors": ["UserError"],
-    "plugin.algorithm": ["Algorithm", "Stage"],
+    "plugin.algorithm": ["Algorithm", "Sharing", "Stage"],
     "plugin.composition": ["Composition", "Objects"],
     "plugin.data": ["Data", "Split"],
     "plugin.dataset": ["Dataset"],
@@ -49,6 +51,7 @@ _EXPORTS = {
         "register_dataset",
         "register_network",
     ],
+    "predictor": ["load_model"],
     "results.frame": ["load_results"],
     "training.training_set": ["Batch"],
 }

@@ -20,6 +20,7 @@ from .plugin.recipe import Recipe
 from .plugin.registry import get_algorithm_class
 from .plugin.resolution import default_hparams, draw_values, search_space, with_overrides
 from .results.spec import RunSpec
+from .training import sharing
 from .training.loop import Trainer
 from .vision.geometry import random_flip
 
@@ -106,6 +107,9 @@ def check_algorithm(
         _check_on(name, dataset, hparams or {}, device)
     drawn = draw_values(algorithm, search_space(algorithm, datasets[0]), draw=1, trial=0)
     _finish(_short_run(name, datasets[0], {**drawn, **(hparams or {})}, device))
+    if algorithm.sharing and device == "cpu":
+        late = {key: value for key, value in drawn.items() if key in algorithm.sharing.last_stage_hparams}
+        _check_sharing(name, datasets[-1], hparams or {}, late)
     return [dataset.options.kind for dataset in datasets]
 
 
@@ -136,8 +140,22 @@ def _check_on(name: str, dataset: Dataset, hparams: Mapping[str, Any], device: s
             resumed = _short_run(name, dataset, hparams, device)
             resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True))
     if device == "cpu":
-        advice = "keep all state in buffers or plain attributes, and draw from seeded generators"
-        for key, value in resumed.weights().items():
-            assert torch.equal(value, after[key]), f"{where}: {key} differs after resuming; {advice}"
-        records = [[{**record, "seconds": 0} for record in run.records] for run in (straight, resumed)]
-        assert records[0] == records[1], f"{where}: the records differ after resuming; {advice}"
+        _assert_equal(straight, resumed, f"after resuming {where}; keep all state in buffers or plain attributes")
+
+
+def _check_sharing(name: str, dataset: Dataset, hparams: Mapping[str, Any], late: Mapping[str, Any]) -> None:
+    donor = _short_run(name, dataset, hparams, "cpu")
+    while not sharing.at_last_stage(donor):
+        donor.advance()
+    alone = _finish(_short_run(name, dataset, {**hparams, **late}, "cpu"))
+    helped = _short_run(name, dataset, {**hparams, **late}, "cpu")
+    sharing.skip_to_last_stage(helped, sharing.early_results(donor))
+    _assert_equal(alone, _finish(helped), f"after sharing the early stages of {name}; mend its `sharing`")
+
+
+def _assert_equal(expected: Trainer, actual: Trainer, when: str) -> None:
+    weights = expected.weights()
+    for key, value in actual.weights().items():
+        assert torch.equal(value, weights[key]), f"{key} differs {when}"
+    records = [[{**record, "seconds": 0} for record in run.records] for run in (expected, actual)]
+    assert records[0] == records[1], f"a record differs {when}"

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from helpers import finish, make_trainer
 
 from cagl_bench import Algorithm, register_algorithm, testing
+from cagl_bench.plugin.algorithm import misfit
 from cagl_bench.plugin.registry import ALGORITHMS
 
 BUILT_IN = [name for name, cls in ALGORITHMS.all().items() if cls.__module__.startswith("cagl_algorithms")]
@@ -33,6 +34,17 @@ def test_a_step_reads_nothing_back_from_the_device(name):
     trainer = testing.make_trainer(name, testing.TinyData(), device="meta")
     trainer.train_step()  # a meta tensor has no value, so reading one raises
     assert trainer.algorithm.logged["loss"][0].is_meta
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_no_tensor_is_made_on_the_default_device(name):
+    """With `meta` as the default, a tensor made without naming its device cannot meet the run's CPU tensors."""
+    datasets = (testing.TinyData({"kind": kind}) for kind in reversed(testing.KINDS))
+    trainer = testing.make_trainer(name, next(data for data in datasets if not misfit(ALGORITHMS.get(name), data)))
+    trainer.set_lengths([2] * len(trainer.stages))
+    with torch.device("meta"):
+        finish(trainer)
+    assert all(tensor.is_cpu for tensor in trainer.algorithm.buffers())
 
 
 def test_an_algorithm_gets_only_what_it_asks_for():

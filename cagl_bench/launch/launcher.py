@@ -1,6 +1,7 @@
 """`sweep launch`: plan, record the plan, run or submit what is missing, and print the tables."""
 
 import argparse
+import dataclasses
 import signal
 import sys
 from contextlib import ExitStack
@@ -53,6 +54,8 @@ def launch(args: argparse.Namespace) -> int:
     if args.command_launcher == "dummy":
         return _describe(plan, root, options, settings, args.retry_failed)
 
+    if len({(spec.fingerprint, spec.algorithm, spec.trial) for spec in plan.specs.values()}) < len(plan.specs):
+        settings = dataclasses.replace(settings, shared_dir=root / "shared")
     root.mkdir(parents=True, exist_ok=True)
     with ExitStack() as claim:
         with sweep_lock(root):

@@ -19,6 +19,8 @@ class WorkerSettings:
     threads: int = 1
     save_seconds: float = 60.0
     skip_model_save: bool = False
+    shared_dir: Path | None = None
+    """Where runs leave their early stages for each other."""
 
 
 class Outcome(NamedTuple):

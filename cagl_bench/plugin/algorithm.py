@@ -42,6 +42,16 @@ class Stage:
     """Runs before the first step, and not again on resume: keep what it computes in buffers."""
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """A promise that lets runs which differ only in their last stage compute the earlier ones once."""
+
+    modules: Sequence[str]
+    """The submodules that hold all that the earlier stages leave behind."""
+    last_stage_hparams: Sequence[str]
+    """The hyper-parameters that nothing before the last stage depends on."""
+
+
 class Algorithm(nn.Module):
     """A method's maths and hyper-parameters. Override `loss`, or `update`, or `stages`."""
 
@@ -53,6 +63,7 @@ class Algorithm(nn.Module):
     needs: ClassVar[Iterable[str]] = ()
     """Any of "context" (labels) and "composition". What is not asked for is not given."""
     presets: ClassVar[Sequence[Preset]] = ()
+    sharing: ClassVar[Sharing | None] = None
     caveat: ClassVar[str] = ""
     """A warning that tables print beside the method, which also keeps it out of the ranking."""
 

@@ -4,7 +4,6 @@ import contextlib
 import platform
 import time
 import traceback
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ import filelock
 import torch
 
 from .. import __version__
-from ..atomic import replacing
 from ..cli import say
 from ..errors import UserError, describe
 from ..launch.settings import Outcome, WorkerSettings
@@ -22,6 +20,7 @@ from ..plugin.dataset import Dataset
 from ..plugin.registry import get_dataset_class
 from ..results.run_folder import FORMAT_VERSION, RunFolder
 from ..results.spec import RunSpec
+from . import sharing, tensor_files
 from .evaluation import Diverged
 from .loop import Trainer
 
@@ -81,18 +80,21 @@ class Runner:
         trainer = self._trainer = self._resumed(spec, folder, device)
         folder.write_records(trainer.records)
         written, saved_at = len(trainer.records), time.monotonic()
+        shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         while not trainer.finished:
             if self.should_stop():
                 if trainer.steps_done:
-                    _save(trainer.state_dict(), folder.checkpoint)
+                    tensor_files.save(trainer.state_dict(), folder.checkpoint)
                 return Outcome("interrupted")
             trainer.advance()
             self.on_progress(trainer.steps_done, trainer.total_steps)
+            if shared and sharing.at_last_stage(trainer):
+                sharing.offer(trainer, shared)
             if len(trainer.records) > written:
                 folder.append_record(trainer.records[-1])
                 written += 1
             if time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
-                _save(trainer.state_dict(), folder.checkpoint)
+                tensor_files.save(trainer.state_dict(), folder.checkpoint)
                 saved_at = time.monotonic()
         if not self.settings.skip_model_save:
             _save_models(trainer, folder)
@@ -100,19 +102,19 @@ class Runner:
         return Outcome("done")
 
     def _resumed(self, spec: RunSpec, folder: RunFolder, device: torch.device) -> Trainer:
+        """From the run's own checkpoint, or else from another run's early stages, or else from the start."""
         trainer = Trainer(spec, self._open_dataset(spec), device)
-        if not folder.checkpoint.exists():
-            return trainer
-        try:
-            with zipfile.ZipFile(folder.checkpoint) as archive:
-                if damaged := archive.testzip():  # torch.load itself checks no checksums
-                    raise ValueError(f"wrong checksum in {damaged}")
-            trainer.load_state_dict(torch.load(folder.checkpoint, map_location="cpu", weights_only=True))
-            return trainer
-        except Exception as error:
-            say(f"cannot resume from {folder.checkpoint} ({describe(error)[:200]}); starting this run afresh")
-            folder.checkpoint.unlink()
-            return Trainer(spec, self._open_dataset(spec), device)
+        shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
+        for path, restore in ((folder.checkpoint, Trainer.load_state_dict), (shared, sharing.skip_to_last_stage)):
+            if path and path.exists():
+                try:
+                    restore(trainer, tensor_files.load(path))
+                    break
+                except Exception as error:
+                    say(f"cannot resume from {path} ({describe(error)[:200]}); starting this run afresh")
+                    path.unlink(missing_ok=True)
+                    trainer = Trainer(spec, self._open_dataset(spec), device)
+        return trainer
 
     def _open_dataset(self, spec: RunSpec) -> Dataset:
         key = (spec.dataset, spec.options, spec.fingerprint)
@@ -146,14 +148,6 @@ def open_dataset(spec: RunSpec, data_dir: Path | None) -> Dataset:
     return dataset
 
 
-def _save(content: dict[str, Any], path: Path) -> None:
-    with replacing(path) as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:  # torch hides a full disk behind its zip writer's error
-            raise error.__context__ or error from None
-
-
 def _save_models(trainer: Trainer, folder: RunFolder) -> None:
     data, image_format = trainer.evaluate.dataset.data, trainer.evaluate.dataset.image_format()
     about = {
@@ -169,4 +163,4 @@ def _save_models(trainer: Trainer, folder: RunFolder) -> None:
     }
     last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
     for rule, model in {**trainer.best, "last": last}.items():
-        _save({**about, **model}, folder.model(rule))
+        tensor_files.save({**about, **model}, folder.model(rule))
