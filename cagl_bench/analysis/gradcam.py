@@ -136,7 +136,7 @@ def _draw(
         column[0].set_title(shortened(classes[labels[k]], 12), fontsize=8)
         for heat, guided, found in zip(column[1::2], column[2::2], explanations.values(), strict=True):
             show_picture(heat, picture.mean(2, keepdims=True).repeat(3, 2))
-            heat.imshow(found.heat[k], cmap="inferno", vmin=0, vmax=1, alpha=0.6)
+            heat.imshow(found.heat[k].numpy(), cmap="inferno", vmin=0, vmax=1, alpha=0.6)
             wrong = found.predictions[k] != labels[k]
             name = "✗ " * bool(wrong) + shortened(classes[found.predictions[k]], 11)
             heat.set_title(name, fontsize=8, color="crimson" if wrong else "black")

@@ -98,7 +98,7 @@ document.addEventListener("click", (event) => {
   if (!heading) return;
   const [column, sorted] = [heading.cellIndex, heading.getAttribute("aria-sort")];
   const descending = sorted ? sorted === "ascending" : column > 0;
-  // The same sheet in every view, so that switching keeps the order.
+  // The same sheet in every view, so that it is still sorted after a switch.
   for (const table of document.querySelectorAll(`table[data-sheet="${heading.closest("table").dataset.sheet}"]`)) {
     if (column < table.tHead.rows[0].cells.length) sortTable(table, column, descending);
   }
