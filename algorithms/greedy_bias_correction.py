@@ -42,12 +42,11 @@ class GreedyBiasCorrection(Algorithm):
         random_start: bool = hparam(False, help="start refinement at a random point within the budgets")
         keep_excess: bool = hparam(False, help="the next context keeps the changes that the object's budget cut off")
         batches_per_update: int = hparam(1, within=(1, None), help="parts of a batch that are chained in turn")
-        smoothing: float = hparam(0.0, within=(0, 1), help="label smoothing, which the paper does not use")
 
     needs = {"composition"}
     presets = [
         preset("PictoGTSRB", {"resample": 0.1, "object_budget": 1, "context_budget": 4}, recipe="fast"),
-        preset(("DigitMNIST", "FontOmniglot"), {"object_budget": 10, "smoothing": 0.3}, recipe="fast"),
+        preset(("DigitMNIST", "FontOmniglot"), {"object_budget": 10}, recipe="fast"),
         preset("PictoGTSRB", {**RELEASED_SIGNS, "keep_excess": True}, recipe="paper"),
         preset(("DigitMNIST", "FontOmniglot", "Glyphs"), RELEASED_DIGITS, recipe="paper"),
         preset("Glyphs", {**RELEASED_SIGNS, "keep_excess": True}, recipe="paper", style="pictures"),
@@ -69,7 +68,7 @@ class GreedyBiasCorrection(Algorithm):
         losses = []
         for part in self.parts(batch.y):
             image = self.image_chain(batch.index[part])["refined"]
-            losses.append(F.cross_entropy(self.network(image), batch.y[part], label_smoothing=self.hparams.smoothing))
+            losses.append(F.cross_entropy(self.network(image), batch.y[part]))
         return torch.stack(losses).sum()
 
     def parts(self, labels: Tensor) -> list[Tensor]:

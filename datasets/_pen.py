@@ -20,6 +20,8 @@ class Habits:
     """A closed outline stays open at its highest corner, where the pen starts."""
     loop: float = 0.0
     """The pen turns a sharp corner near the baseline with a loop."""
+    tail: float = 0.0
+    """A stroke that ends at the top or the bottom is longer and more upright than in type."""
     hook: float = 0.2
     """A stroke runs on past its end, along an arc."""
     hook_length: float = 0.6
@@ -152,15 +154,18 @@ class PenPath:
             loop = np.sin(turn) * axis + random.uniform(0.2, 0.45) * np.sin(2 * turn) * across
             added.append(points[corner.point] + length * loop)
         for end in self.ends:
-            points += (
-                np.clip(1 - self.along[end.point, :, None] / 1.2, 0, 1) ** 1.5 * random.randn(2) * habits.end_shift
-            )
+            shift = random.randn(2) * habits.end_shift
+            is_tail = abs(self.points[end.point, 1]) > 0.85 and abs(end.outwards[1]) > 0.6
+            if is_tail and random.rand() < habits.tail:
+                shift += end.outwards * (-1.2, 0.9) * random.rand(2)
+            points += np.clip(1 - self.along[end.point, :, None] / 1.2, 0, 1) ** 1.5 * shift
         for end in self.ends:
             if random.rand() < habits.hook:
                 length = random.uniform(0, habits.hook_length)
                 angles = _angle(end.outwards) + 3 * random.randn() * np.linspace(0, length, 16)
                 added.append(points[end.point] + np.cumsum(_heading(angles), 0) * length / 16)
-        return np.concatenate([points[kept], *added])
+        path = np.concatenate([points[kept], *added])
+        return _centred(path, path)
 
 
 def _centred(points: np.ndarray, glyph: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from ._pen import Habits, distance_maps
 from ._strokes import Hand
 
 AUTHORS = "https://raw.githubusercontent.com/charlesjin/synthetic_data/e7575356b82792dd814c901b6f6b4de81ecf5121"
-PEN_VERSION = 1
+PEN_VERSION = 2
 """Part of the cache key: raise it when `distance_maps` changes."""
 
 _FAST = Recipe(lr=8e-3, warmup=0.1, cosine=True, evaluations=4)
@@ -32,7 +32,7 @@ _FAST = Recipe(lr=8e-3, warmup=0.1, cosine=True, evaluations=4)
 _PAPER = Recipe(lr=1e-4, weight_decay=1e-4, steps=6000, evaluations=60)
 RECIPES = {
     ("strokes", "fast"): dataclasses.replace(
-        _FAST, network="stroke_cnn", batch_size=50, steps=1200, weight_decay=2e-5, dropout=0.2
+        _FAST, network="stroke_cnn", batch_size=50, steps=1200, weight_decay=3e-4, dropout=0.2
     ),
     ("pictures", "fast"): dataclasses.replace(
         _FAST, network="sign_cnn", batch_size=43, steps=2000, lr=4e-3, weight_decay=1e-4
@@ -42,7 +42,7 @@ RECIPES = {
     ("pictures", "paper"): dataclasses.replace(_PAPER, network="jin_signs"),
 }
 FREE_HAND = Hand(
-    Habits(variants=64, open_corner=0.5, loop=0.55),
+    Habits(variants=64, open_corner=0.5, loop=0.55, tail=0.8),
     degrees=10,
     slant=0.1,
     shear=0.28,
@@ -60,7 +60,7 @@ COPYING_HAND = Hand(
     shear=0.15,
     log_aspect=0.25,
     perspective=0.1,
-    warps=(0.08, 0.035, 0.01),
+    warps=(0.065, 0.03, 0.01),
     half_width=(0.07, 0.14),
     pressure=0.02,
     max_gap=0.2,
