@@ -4,7 +4,9 @@ import sys
 from collections.abc import Sequence
 
 from .cli import Parser, exit_code, say, user_path
+from .launch.flags import add_unsupported
 from .results.additions import Additions
+from .results.best_hparams import best_hparams
 from .results.loading import export, load_folders
 from .results.report import FORMATS, report
 from .results.scores import ERRORS, View
@@ -27,6 +29,8 @@ def _parser() -> Parser:
         "--test_bias", type=float, nargs="+", default=(), metavar="PERCENT", help="add accuracy at these test biases"
     )
     parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
+    parser.add_argument("--best_hparams", action="store_true", help="print the winning settings as a sweep file")
+    add_unsupported(parser, "--auto_lr", "--selection alone chooses among the draws")
     return parser
 
 
@@ -35,7 +39,9 @@ def _collect(argv: Sequence[str] | None) -> int:
     results = load_folders(args.input_dir)
     view = View(args.selection, args.metric, args.select_by, args.error)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)
-    sys.stdout.write(report(results, view, args.format, additions))
+    sys.stdout.write(
+        best_hparams(results, view) if args.best_hparams else report(results, view, args.format, additions)
+    )
     if args.export:
         export(results, args.export)
         say(f"exported the records to {args.export}")

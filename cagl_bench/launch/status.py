@@ -1,6 +1,7 @@
 """Where each run of a sweep stands, and the commands that act on that: status, cancel and delete_incomplete."""
 
 import contextlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,8 +12,9 @@ from tabulate import tabulate
 
 from ..cli import say
 from ..errors import unknown_name
+from ..plugin.fields import as_text
 from ..plugin.registry import normal_name
-from ..results.manifest import Manifest, sweep_lock
+from ..results.manifest import Cell, Manifest, sweep_lock
 from ..results.run_folder import RunFolder
 from . import scheduler
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
@@ -112,12 +114,10 @@ def delete_incomplete(root: Path, datasets: list[str] | None = None, algorithms:
     """Remove the plan's interrupted, failed and damaged runs; if names are given, only theirs."""
     manifest, deleted = Manifest.read(root), 0
     for kind, names in (("dataset", datasets), ("algorithm", algorithms)):
-        known = {normal_name(getattr(cell, kind)): getattr(cell, kind) for cell in manifest.cells}
         for name in names or ():
-            if normal_name(name) not in known:
-                raise unknown_name(f"{kind} of this sweep", name, known.values())
-        wanted = {known[normal_name(name)] for name in names} if names else set(known.values())
-        manifest.cells = [cell for cell in manifest.cells if getattr(cell, kind) in wanted]
+            if not any(_is_named(cell, kind, name) for cell in manifest.cells):
+                raise unknown_name(f"{kind} of this sweep", name, {getattr(cell, kind) for cell in manifest.cells})
+        manifest.cells = [c for c in manifest.cells if not names or any(_is_named(c, kind, name) for name in names)]
     with sweep_lock(root):
         standings = survey(root, manifest.run_paths())
         for path, standing in standings.items():
@@ -125,6 +125,15 @@ def delete_incomplete(root: Path, datasets: list[str] | None = None, algorithms:
                 deleted += _delete(RunFolder(root / path))
     active = sum(standing.state in ("running", "queued") for standing in standings.values())
     say(f"deleted {deleted} incomplete runs" + (f"; left {active} that are running or queued" if active else ""))
+
+
+def _is_named(cell: Cell, kind: str, text: str) -> bool:
+    """Options narrow a data set's name, as at launch. A cell knows only the last part of a path."""
+    name, _, options = text.partition(":")
+    return normal_name(name) == normal_name(getattr(cell, kind)) and all(
+        as_text(cell.options.get(key)) in (value, value.removesuffix(".0"), Path(value).name)
+        for key, value in re.findall(r"(\w+)=(.*?)(?=,\s*\w+=|,?$)", options)
+    )
 
 
 def _delete(folder: RunFolder) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import UserError, unknown_name
+from ..results.domainbed import FOLDER_DATASETS
 from . import fields
 from .loading import load_installed_plugins
 
@@ -107,4 +108,6 @@ def get_algorithm_class(name: str) -> "type[Algorithm]":
 
 
 def get_dataset_class(name: str) -> "type[Dataset]":
+    if not DATASETS.find(name) and normal_name(name) in map(normal_name, FOLDER_DATASETS):
+        raise UserError(f"DomainBed's {name} is a folder of pictures; name it as ImageFolder:root=FOLDER")
     return DATASETS.get(name)

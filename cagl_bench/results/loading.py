@@ -3,13 +3,14 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..atomic import write_text
 from ..errors import UserError
+from . import domainbed
 from .manifest import FILE_NAME, Cell, Manifest, PlannedRun, Skipped
 from .run_folder import Record, RunFolder, RunState
 
@@ -74,17 +75,24 @@ def _pooled(first: list[Run], second: list[Run]) -> list[Run]:
 def _read_tree(folder: Path) -> list[tuple[Path, Results]]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give the folder that `launch` wrote to")
-    if found := [(root, _read_sweep(root)) for root in _sweep_roots(folder)]:
-        return found
-    raise UserError(f"no results in {folder}; give the folder that `launch` or `train` wrote to")
-
-
-def _sweep_roots(folder: Path) -> Iterator[Path]:
+    found, foreign = [], []
     for root, children, files in os.walk(folder):
         children.sort()
         if FILE_NAME in files:
             children.clear()
-            yield Path(root)
+            found.append((Path(root), _read_sweep(Path(root))))
+        elif domainbed.is_run_folder(files):
+            foreign.append(Path(root))
+    cells, stored = domainbed.read_runs(folder, foreign)
+    if cells:
+        found.append((folder, Results(folder.name, _with_runs(cells, folder, stored))))
+    if found:
+        return found
+    raise UserError(f"no results in {folder}; give the folder that `launch` or `train` wrote to")
+
+
+def _with_runs(cells: list[Cell], root: Path, stored: domainbed.Stored) -> list[tuple[Cell, list[Run]]]:
+    return [(cell, [Run(run, root, stored.get(run.path)) for run in cell.runs]) for cell in cells]
 
 
 def _read_sweep(root: Path) -> Results:
@@ -92,8 +100,7 @@ def _read_sweep(root: Path) -> Results:
     if (root / PACKED_RECORDS).exists():
         for line in map(json.loads, (root / PACKED_RECORDS).read_bytes().splitlines()):
             stored[line["path"]] = (RunState(line["state"], line["cause"], tuple(line["records"])), line["hparams"])
-    cells = [(cell, [Run(run, root, stored.get(run.path)) for run in cell.runs]) for cell in manifest.cells]
-    return Results(manifest.name, cells, manifest.skipped)
+    return Results(manifest.name, _with_runs(manifest.cells, root, stored), manifest.skipped)
 
 
 def export(results: Results, folder: Path) -> None:

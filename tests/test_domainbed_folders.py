@@ -1,0 +1,83 @@
+import json
+import re
+import shutil
+
+import pytest
+from helpers import collect, csv_rows
+
+from cagl_bench.results.loading import load_folders
+from cagl_bench.results.report import report
+from cagl_bench.results.scores import View
+
+
+def test_a_real_sweep_gives_every_figure_that_domainbed_prints(shared_data, tmp_path, capsys):
+    shutil.unpack_archive(shared_data / "domainbed" / "vlcs_sweep.zip", tmp_path)
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    lines = re.findall(r"(?m)^ERM.*", (tmp_path / "expected_tables.txt").read_text())
+    rules = ("train_val", "leave_one_out", "oracle")
+    for rule, by_domain, averages in zip(rules, lines[::2], lines[1::2], strict=True):
+        assert collect(tmp_path / "sweep", "--selection", rule, "--error", "sem") == 0
+        printed = re.search(r"(?m)^ERM.*", capsys.readouterr().out)[0]
+        found, expected, average = (re.findall(r"\d+\.\d", line) for line in (printed, by_domain, averages))
+        assert found == [*expected, average[1]] and found[-2] == average[0] == average[2]
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def write_run(folder, test_envs, accuracies, *, done=True, **args):
+    """Three domains, each scoring accuracies[k] at step k. It appends, as DomainBed does."""
+    args = {"dataset": "Toy", "algorithm": "ERM", "test_envs": test_envs, "hparams_seed": 0, "trial_seed": 0, **args}
+    folder.mkdir(exist_ok=True)
+    with (folder / "results.jsonl").open("a") as file:
+        for step, accuracy in enumerate(accuracies):
+            scores = {f"env{env}_{side}_acc": accuracy for env in range(3) for side in ("in", "out")}
+            print(json.dumps({"args": args, "hparams": {"lr": 1}, "step": step, **scores}), file=file)
+    if done:
+        (folder / "done").write_text("done")
+
+
+def means(folder, **view):
+    return {(row["algorithm"], row["setting"]): row["mean"] for row in csv_rows(folder, **view)}
+
+
+def test_unfinished_torn_and_restarted_runs(tmp_path):
+    write_run(tmp_path / "restarted", [0], [0.1, 0.9], done=False)
+    write_run(tmp_path / "restarted", [0], [0.2, 0.5])
+    write_run(tmp_path / "killed", [1], [0.9], done=False)
+    write_run(tmp_path / "torn", [2], [0.9])
+    with (tmp_path / "torn" / "results.jsonl").open("a") as file:
+        file.write('{"args": {"alg')
+    (tmp_path / "crashed").mkdir()
+    for name in ("out.txt", "err.txt"):
+        (tmp_path / "crashed" / name).touch()
+    assert {setting: mean for (_, setting), mean in means(tmp_path).items() if mean} == {"env0": "50.0"}
+    text = report(load_folders([tmp_path]), View())
+    assert all(words in text for words in ("env1: 1 unfinished", "env2: 1 damaged", "no readable record: 1"))
+
+
+def test_other_settings_are_other_rows_and_pairs_are_no_columns(tmp_path):
+    write_run(tmp_path / "a", [0], [0.5])
+    write_run(tmp_path / "b", [0], [0.7], steps=9)
+    write_run(tmp_path / "c", [0, 1], [0.9])
+    assert means(tmp_path) == {("ERM", "env0"): "50.0", ("ERM (steps=9)", "env0"): "70.0"}
+
+
+def test_a_trial_that_one_domain_lacks_is_missing(tmp_path):
+    for name, env, trial in (("a", 0, 0), ("b", 0, 1), ("c", 1, 0)):
+        write_run(tmp_path / name, [env], [0.5], trial_seed=trial)
+    assert [(row["n"], row["n_expected"]) for row in csv_rows(tmp_path)] == [("2", "2"), ("1", "2")]
+
+
+@pytest.mark.parametrize(
+    ("test_envs", "flags", "message"),
+    [
+        ([0], ["--auto_lr"], "--auto_lr is not supported"),
+        ([0], ["--best_hparams"], "needs the run folders that `launch` wrote"),
+        ([0], ["--selection", "leave_one_out"], "--leave_one_out"),
+        ([0, 1], [], "holds out a single domain"),
+        ([7], [], "not as DomainBed writes it"),
+    ],
+)
+def test_what_cannot_be_done_says_so(tmp_path, capsys, test_envs, flags, message):
+    write_run(tmp_path / "a", test_envs, [0.5])
+    assert collect(tmp_path, *flags) == 2
+    assert message in capsys.readouterr().err
