@@ -1,0 +1,177 @@
+"""A trained model, rebuilt from its run folder without the training data."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+
+from .errors import UserError, describe, unknown_name
+from .plugin.data import Data, Split
+from .plugin.dataset import Dataset
+from .plugin.loading import load_plugin_files
+from .plugin.recipe import Recipe
+from .plugin.registry import ALGORITHMS, DATASETS, NETWORKS
+from .plugin.resolution import instantiate
+from .results.run_folder import RunFolder
+from .results.selection import RULES
+from .results.spec import RunSpec
+from .sources.pictures import ImageFormat, as_colour, open_picture
+from .training.probe import agree, probe
+from .training.randomness import own_randomness
+from .training.training_set import TrainingSet, inference_batch_size
+from .vision.networks import Network
+
+Picture = str | os.PathLike[str] | Image.Image
+Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
+CPU = torch.device("cpu")
+
+
+class Predictor(nn.Module):
+    """`model.predict(pictures)` names the classes; `model(model.preprocess(pictures))` gives the logits.
+
+    Pictures are file paths or PIL images of any size, or an N×C×H×W array like the data set's own.
+    """
+
+    def __init__(self, model: nn.Module, preprocess: Callable[[Tensor], Tensor], saved: dict[str, Any]) -> None:
+        super().__init__()
+        self.model, self._preprocess = model, preprocess
+        self.classes: list[str] = saved["classes"]
+        self.step: int = saved["step"]
+        self.stored_shape = tuple(saved["stored_shape"])
+        channels, height, _ = self.stored_shape
+        self.image_format = ImageFormat(**(saved["image_format"] or {"size": height, "channels": channels}))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)
+
+    def preprocess(self, pictures: Pictures) -> Tensor:
+        """The batch that the network expects, made as it was for evaluation."""
+        pictures = _as_batch(pictures)
+        if not isinstance(pictures, Tensor | np.ndarray):
+            pictures = np.stack([self.image_format.apply(_opened(picture)) for picture in pictures])
+        stored = pictures if isinstance(pictures, Tensor) else torch.from_numpy(pictures.copy())
+        if stored.shape[1:] != self.stored_shape or not (stored.dtype == torch.uint8 or stored.is_floating_point()):
+            raise UserError(
+                f"this model takes a batch of uint8 or float images of shape {self.stored_shape}, not "
+                f"{tuple(stored.shape)} of {stored.dtype}; give paths or PIL images to have them resized"
+            )
+        stored = stored.to(next(self.parameters()).device)
+        return self._preprocess(stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float())
+
+    @torch.no_grad()
+    def probabilities(self, pictures: Pictures) -> Tensor:
+        """One row a picture and one column a class, on the CPU."""
+        pictures, size = _as_batch(pictures), inference_batch_size(self.stored_shape)
+        batches = (self.preprocess(pictures[start : start + size]) for start in range(0, len(pictures), size))
+        return torch.cat([torch.zeros(0, len(self.classes)), *(self(x).softmax(1).cpu() for x in batches)])
+
+    def predict(self, pictures: Pictures) -> list[str]:
+        return [self.classes[label] for label in self.probabilities(pictures).argmax(1).tolist()]
+
+
+class _Blank(Dataset):
+    """Stands in for data that is not here, and changes no image."""
+
+    name = "blank"
+
+
+def load_model(
+    run_dir: str | os.PathLike[str],
+    selection: str = "test_val",
+    *,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    device: str | torch.device = "cpu",
+) -> Predictor:
+    """The checkpoint of one run that this rule picks. No code runs from its folder: `plugins` are yours to name."""
+    folder = RunFolder(Path(run_dir).expanduser())
+    spec, saved = _read(folder, selection)
+    load_plugin_files(map(Path, plugins))
+    needed = ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset), (NETWORKS, spec.hparams["network"].split("/")[0]))
+    absent = [f"the {registry.kind} {name}" for registry, name in needed if not registry.find(name)]
+    dataset_class = DATASETS.find(spec.dataset)
+    preprocess = (dataset_class(spec.options, None, spec.trial) if dataset_class else _Blank()).preprocess
+    hparams, cause = {**spec.hparams, "pretrained": False}, ""  # the weights are about to be replaced
+    # Most methods predict with the recipe's network alone, and then their own code is not needed.
+    for build in (_network, _algorithm) if saved["predicts_with_network"] else (_algorithm,):
+        try:
+            with own_randomness(0, CPU):
+                model = build(spec, hparams, saved)
+            if agree(probe(model, preprocess, saved["stored_shape"], CPU), saved["probe"]):
+                return Predictor(model, preprocess, saved).to(device).eval()
+            cause = "it does not predict as it did in training"
+        except (UserError, RuntimeError) as error:
+            cause = describe(error)[:300]
+    if absent:
+        raise UserError(
+            f"this model needs {' and '.join(absent)}; give its file, as in load_model(..., plugins=[FILE])"
+        )
+    raise UserError(
+        f"cannot rebuild the model of {folder.path}: {cause}. Use the code that trained it, and keep all that "
+        "`predict` reads in parameters and buffers"
+    )
+
+
+def _read(folder: RunFolder, selection: str) -> tuple[RunSpec, dict[str, Any]]:
+    if selection not in RULES:
+        raise unknown_name("selection", selection, RULES)
+    if selection == "leave_one_out":
+        raise UserError("no weights are kept for leave_one_out, which chooses across runs; use train_val or last")
+    if not (folder.path / "run.json").is_file():
+        example = next(folder.path.glob("*/*/*/run.json"), None)
+        advice = f", such as {example.parent}; `collect_results --best_hparams` names the winners" if example else ""
+        raise UserError(f"{folder.path} holds no run.json; give the folder of one run{advice}")
+    if (state := folder.state()).name != "done":
+        raise UserError(f"the run in {folder.path} is {state.name} ({state.cause or 'no model yet'}); launch it again")
+    path = folder.model("last" if selection == "oracle" else selection)
+    if not path.exists():
+        fix = RULES[selection].requirement if folder.model("last").exists() else "a run without --skip_model_save"
+        raise UserError(f"{folder.path} has no {path.name}; it needs {fix or 'to be run again'}")
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        _ = saved["weights"], saved["probe"]
+        return folder.spec(), saved
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError, TypeError):
+        raise UserError(f"{path} is damaged, or holds more than plain weights; get a clean copy") from None
+
+
+def _network(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) -> nn.Module:
+    network = Network(instantiate(Recipe, hparams), saved["input_shape"], len(saved["classes"]))
+    weights = saved["weights"].items()
+    network.load_state_dict({key.removeprefix("network."): w for key, w in weights if key.startswith("network.")})
+    return network
+
+
+def _algorithm(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) -> nn.Module:
+    """The whole algorithm, on a blank training set of the right size."""
+    algorithm_class, positions, blank = ALGORITHMS.get(spec.algorithm), np.arange(saved["n_examples"]), _Blank()
+    labels, contexts = positions % len(saved["classes"]), positions % max(saved["n_contexts"], 1)
+    split = Split(np.zeros((1, *saved["input_shape"]), np.uint8), labels, contexts, rows=0 * positions)
+    blank.data = Data(split, split, saved["classes"], domains=saved["domains"])
+    train_set = TrainingSet(blank, split, instantiate(Recipe, hparams), algorithm_class.needs, CPU, 0)
+    algorithm = algorithm_class(train_set, hparams)
+    for key in dict(algorithm.named_buffers()).keys() & saved["weights"].keys():  # training may have resized them
+        owner, _, name = key.rpartition(".")
+        setattr(algorithm.get_submodule(owner), name, saved["weights"][key])
+    algorithm.load_state_dict(saved["weights"])
+    return algorithm
+
+
+def _as_batch(pictures: Pictures) -> Sequence[Picture] | Tensor | np.ndarray:
+    if isinstance(pictures, str | os.PathLike | Image.Image):
+        return [pictures]
+    return pictures if isinstance(pictures, Tensor | np.ndarray) else list(pictures)
+
+
+def _opened(picture: Picture) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return as_colour(ImageOps.exif_transpose(picture))
+    try:
+        return open_picture(Path(picture).expanduser().read_bytes())
+    except (ValueError, OSError) as error:
+        raise UserError(f"cannot read the picture {picture} ({error}); replace it or leave it out") from None
