@@ -1,6 +1,7 @@
 """The user's pictures as a list of examples, and the checks that folders and manifests share."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -33,12 +34,19 @@ def ordered(names: Iterable[str]) -> list[str]:
     return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
 
 
+def plain_name(name: str) -> str:
+    """What is left of a name without its case, spacing, final stop or number format."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+    if re.fullmatch(r"\d+([.,]\d+)?(e[+-]\d+)?", plain):
+        return str(float(plain.replace(",", "."))).removesuffix(".0")
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain)
+
+
 def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
     """Refuse one name spelt in two ways. `uses` are (name, part) pairs; the result is notes for the table."""
     spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for name, part in set(uses):
-        plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.strip().casefold())
-        spellings[re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", plain)][name].add(part)
+        spellings[plain_name(name)][name].add(part)
     notes = []
     for parts_of in (spellings[key] for key in sorted(spellings) if len(spellings[key]) > 1):
         names = " and ".join(f"'{name}' (in {', '.join(sorted(parts_of[name]))})" for name in sorted(parts_of))

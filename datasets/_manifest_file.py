@@ -11,7 +11,7 @@ from pathlib import Path
 from cagl_bench import UserError
 from cagl_bench.sources.files import SourceFile
 
-from ._listing import SPLIT_NAMES, Example, some
+from ._listing import SPLIT_NAMES, Example, plain_name, some
 
 DELIMITERS = ",;\t|"
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # as in Waterbirds and CelebA
@@ -31,6 +31,8 @@ def read_manifest(file: Path, columns: Mapping[str, str], *, needs_context: bool
             raise UserError(f"{file}, line {line}, has more values than columns; put quotes around a value like 'a,b'")
         by_name = dict(zip(header, cells, strict=False))
         record = {role: by_name.get(name, "") for role, name in headers.items()}
+        if any("\n" in value for value in record.values()):
+            raise UserError(f"{file}, line {line}, has a value that spans lines; close its quote")
         if empty := [role for role in ("path", "label", "split") if not record[role]]:
             raise UserError(f"{file}, line {line} ('{cells[0]}'), has no {empty[0]}; fill it in or delete the line")
         records.append((line, record))
@@ -41,11 +43,11 @@ def read_manifest(file: Path, columns: Mapping[str, str], *, needs_context: bool
 
 def _examples(file: Path, records: list[tuple[int, dict[str, str]]]) -> Iterator[Example]:
     # 0 and 1 alone could mean either order, so numbers count only when all three are there.
-    numbered = {record["split"] for _, record in records} >= NUMBERED_SPLITS.keys()
+    numbered = {plain_name(record["split"]) for _, record in records} >= NUMBERED_SPLITS.keys()
     splits, missing = {**SPLIT_NAMES, **(NUMBERED_SPLITS if numbered else {})}, []
     labels: dict[str, tuple[int, str]] = {}
     for line, record in records:
-        if (split := splits.get(record["split"].lower())) is None:
+        if (split := splits.get(plain_name(record["split"]))) is None:
             raise UserError(
                 f"{file}, line {line}, has the split '{record['split']}'; write train, val or test (or 0, 1 and 2, "
                 "if all three occur)"
@@ -91,14 +93,15 @@ def _table(file: Path, required: Mapping[str, str]) -> tuple[list[str], Rows]:
 
 def _rows(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, each with the line that it starts on."""
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
+    text += "\n\n"  # an empty last row, unless an open quote swallows it with all the rows before it
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line, last_line = 1, text.count("\n")
     try:
         for row in reader:
             if any(cells := [unicodedata.normalize("NFC", cell).strip() for cell in row]):
-                # An open quote would swallow the rows after it.
-                if any(delimiter in cell.partition("\n")[2] and cell.count("\n") > 1 for cell in cells):
-                    raise csv.Error("a quote is not closed")
                 yield line, cells
+            if reader.line_num == last_line and row:
+                raise csv.Error("a quote is not closed")
             line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{file}, line {line}, is not valid CSV ({error}); mend it") from None

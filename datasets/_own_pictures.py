@@ -49,7 +49,13 @@ class OwnPictures(Dataset):
             notes.append(f"Corrupt pictures skipped: {len(skipped)} of {len(files):,} ({some(skipped)}).")
         # From every part, corrupt pictures included, so that nothing missing ever shifts a label.
         classes = ordered(example.label for example in examples)
-        if untrained := ordered(set(classes) - {example.label for example in kept if example.part not in held_out}):
+        trained = {example.label for example in kept if example.part not in held_out}
+        if trained.isdisjoint(example.label for example in kept if example.part in held_out):
+            raise UserError(
+                f"no class of {' or '.join(held_out)} is among those trained on ({some(ordered(trained))}); name "
+                "the classes alike everywhere"
+            )
+        if untrained := ordered(set(classes) - trained):
             notes.append(f"Classes with no training picture: {some(untrained)}.")
         notes += _leaks(kept, decoded.content[decoded.readable], held_out)
         labels = _numbers([example.label for example in kept], classes)
