@@ -81,7 +81,7 @@ def as_latex(sheet: Sheet) -> str:
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\small\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{escape_latex(sheet.title)}. {escape_latex(sheet.caption)}}}",
+        rf"\caption{{{escape_latex(sheet.title)}. {escape_latex(sheet.caption)}}}\smallskip",
         rf"\begin{{tabular}}{{l{'c' * (len(sheet.header) - 1)}}}",
         r"\toprule",
         " & ".join(map(escape_latex, sheet.header)) + r" \\",

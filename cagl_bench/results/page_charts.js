@@ -56,7 +56,7 @@ function logScale(values) {
 function scaleFor(values) {
   if (values.some((value) => typeof value !== "number")) return categoryScale([...new Set(values)].sort());
   const positive = values.filter((value) => value > 0);
-  const isWide = Math.min(...values) >= 0 && Math.max(...positive) > 20 * Math.min(...positive);
+  const isWide = Math.min(...values) >= 0 && Math.max(...positive) > 10 * Math.min(...positive);
   return isWide ? logScale(values) : linearScale(values);
 }
 
@@ -103,8 +103,8 @@ function heatMap(title, classes, contexts, values) {
     used.forEach((k, j) => {
       const value = values[i][k];
       if (value === null) return;
-      const square = { x: left + j * wide, y: i * high, width: wide - 1, height: high - 1, fill: `hsl(208 65% ${97 - 0.7 * value}%)` };
-      const ink = { fill: value > 65 ? "#fff" : "#1c2330", "font-size": 10, "pointer-events": "none" };
+      const square = { x: left + j * wide, y: i * high, width: wide - 1, height: high - 1, fill: `hsl(208 65% ${97 - 0.78 * value}%)` };
+      const ink = { fill: value > 60 ? "#fff" : "#1c2330", "font-size": 10, "pointer-events": "none" };
       picture.append(svg("rect", square, svg("title", {}, `${name} in ${contexts[k]}: ${value}`)));
       picture.append(label(left + (j + 0.5) * wide, (i + 0.5) * high, "middle", value.toFixed(0), ink));
     });
