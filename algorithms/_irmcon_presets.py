@@ -19,7 +19,10 @@ _CIFAR = {
     **{"n_picked": 60, "n_random": 0, "min_environment": 5, "mixed_environment": True},
     **{"head_width": 768, "head_xavier": True, "head_decay_at": (0.6,), "head_decay_by": 0.1},
 }
-_CIFAR_FAST = {"context_network": "", "scorer_steps": 400, "scorer_lr": 5e-3, "encoder_steps": 400, "encoder_lr": 5e-3}
+_CIFAR_FAST = {
+    **{"context_network": "tiny_pooled_cnn", "scorer_steps": 400, "scorer_lr": 5e-3},
+    **{"encoder_steps": 250, "encoder_lr": 5e-3},
+}
 _CIFAR_WEIGHT_BASE = {99.5: 1e-5, 99: 1e-5, 98: 5e-3, 95: 1e-2}
 _BAR = {
     # The code's stage 0 lasts 100 epochs, but its rate vanishes after 80.
@@ -28,7 +31,7 @@ _BAR = {
     **{"candidates": 330, "pool_hardest": 0.25, "pool_random": 0.25},
     **{"head_lr": 1e-3, "head_warmup": 0.04, "head_decay_at": (0.24, 0.48), "weights_from": 0.24},
 }
-_BAR_FAST = {"scorer_steps": 400, "encoder_steps": 130}
+_BAR_FAST = {"scorer_steps": 300, "encoder_steps": 100}
 _BAR_WEIGHT_BASE = {99: 0.02, 95: 0.08}
 _PACS = {
     **{"scorer_batch_size": 64, "scorer_lr": 1e-3, "scorer_loss": "ce"},

@@ -1,4 +1,4 @@
-"""The convolutional networks of Qi et al.'s released code, and the small one of the fast recipes."""
+"""The convolutional networks of Qi et al.'s released code, and the small ones of the fast recipes."""
 
 from torch import Tensor, nn
 
@@ -40,5 +40,12 @@ def qi_cnn(shape: Shape) -> nn.Module:
 
 @register_network("tiny_cnn")
 def tiny_cnn(shape: Shape) -> nn.Module:
-    """Three strided convolutions with BatchNorm, at a sixth of the arithmetic of `cnn`."""
+    """Three strided convolutions with BatchNorm, at a sixth of the arithmetic of `cnn`. It keeps a 4×4 map."""
+    layers = [*conv_block(shape[0], 16, stride=2), *conv_block(16, 32, stride=2), *conv_block(32, 64, stride=2)]
+    return ChannelsLast(*layers, *([nn.AdaptiveAvgPool2d(4)] if max(shape[1:]) > 32 else []))
+
+
+@register_network("tiny_pooled_cnn")
+def tiny_pooled_cnn(shape: Shape) -> nn.Module:
+    """`tiny_cnn` with global pooling, which favours texture over shape."""
     return conv_net(shape[0], (16, 32, 64), (2, 2, 2))

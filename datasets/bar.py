@@ -41,7 +41,7 @@ OFFICIAL_CONTENT = "dd5688c9ba3b4218"
 PAPER = Recipe(
     network="qi_resnet18", normalize="cifar", batch_size=64, epochs=250, warmup=0.04, cosine=True, evaluate_after=0.8
 )
-RECIPES = {"paper": PAPER, "fast": dataclasses.replace(PAPER, network="tiny_cnn", lr=1e-2, epochs=40)}
+RECIPES = {"paper": PAPER, "fast": dataclasses.replace(PAPER, network="tiny_cnn", lr=3e-3, epochs=30)}
 IMAGE_SIZES = {"paper": 224, "fast": 32}
 MIN_CROP_AREA = {"paper": 0.08, "fast": 0.5}
 

@@ -25,7 +25,7 @@ RENDERING_VERSION = 1  # part of the cache key: raise it when a corruption chang
 SIDE, CHUNK = 32, 1000
 RECIPES = {
     "paper": Recipe(network="qi_resnet18", lr=1e-3, batch_size=256, epochs=50, decay_at=(0.6,), decay_by=0.2),
-    "fast": Recipe(network="tiny_cnn", lr=5e-3, batch_size=128, epochs=15, decay_at=(0.8,), evaluations=5),
+    "fast": Recipe(network="tiny_cnn", normalize="cifar", lr=2e-3, epochs=12, decay_at=(0.8,), evaluations=4),
 }
 
 
