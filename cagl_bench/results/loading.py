@@ -30,8 +30,8 @@ class Run:
     def folder(self) -> RunFolder:
         return RunFolder(self.root / self.plan.path)
 
-    def state(self) -> RunState:
-        return self.stored[0] if self.stored else self.folder.state()
+    def state(self, *, groups: bool = True) -> RunState:
+        return self.stored[0] if self.stored else self.folder.state(groups=groups)
 
     def hparams(self) -> dict[str, Any]:
         return self.stored[1] if self.stored else self.folder.spec().hparams

@@ -21,7 +21,7 @@ MAX_FIGURE_BYTES = 5_000_000  # a third more once encoded
 
 def build_page(results: Results, view: View, additions: Additions) -> str:
     wanted = [dataclasses.replace(view, selection=rule, metric=metric) for rule in RULES for metric in METRICS]
-    views = build_views(results, wanted)
+    views = build_views(results, wanted, groups=True)
     check_scores(views[view], view)
     scored = [other for other in wanted if other == view or not all(table.is_empty for table in views[other])]
     rules, metrics = (list(dict.fromkeys(getattr(v, name) for v in scored)) for name in ("selection", "metric"))

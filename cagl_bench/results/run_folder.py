@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from .spec import RunSpec
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
+_GROUP_TABLE = re.compile(rb'"group_acc": ?\[\[[^"]*\]\]')
 
 
 class RunState(NamedTuple):
@@ -51,8 +53,11 @@ class RunFolder:
     def spec(self) -> RunSpec:
         return RunSpec(**self.description()["spec"])
 
-    def state(self) -> RunState:
-        """What the files say. Whether an unfinished run is alive is a matter for `is_live`."""
+    def state(self, *, groups: bool = True) -> RunState:
+        """What the files say. Whether an unfinished run is alive is a matter for `is_live`.
+
+        Without `groups`, the records lack their class × context tables, which take most of the time to parse.
+        """
         try:
             files = os.listdir(self.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -65,14 +70,16 @@ class RunFolder:
             except (ValueError, KeyError, TypeError, OSError):
                 return RunState("damaged", "run.json cannot be read")
         if "done" in files:
-            return self._finished_state()
+            return self._finished_state(groups)
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
         return RunState("unfinished" if "run.json" in files else "not launched")
 
-    def _finished_state(self) -> RunState:
+    def _finished_state(self, groups: bool) -> RunState:
         try:
-            records = tuple(json.loads(line) for line in self._read("results.jsonl").splitlines() if line.strip())
+            text = self._read("results.jsonl")
+            text = text if groups else _GROUP_TABLE.sub(b'"group_acc":null', text)
+            records = tuple(json.loads(line) for line in text.splitlines() if line.strip())
             if len(records) == json.loads(self._read("done"))["records"]:
                 return RunState("done", records=records)
         except (ValueError, KeyError, TypeError, OSError):

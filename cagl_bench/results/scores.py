@@ -62,8 +62,8 @@ class Score:
         return self.text(error) + count
 
 
-def read_states(runs: list[Run]) -> list[tuple[Run, RunState]]:
-    return [(run, run.state()) for run in runs]
+def read_states(runs: list[Run], *, groups: bool = False) -> list[tuple[Run, RunState]]:
+    return [(run, run.state(groups=groups)) for run in runs]
 
 
 def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: View) -> Score:

@@ -131,11 +131,11 @@ def check_scores(tables: list[Table], view: View) -> None:
         raise UserError(f"these runs give no score: {_why_no_score(view, *scores[0])}")
 
 
-def build_views(results: Results, views: Iterable[View]) -> dict[View, list[Table]]:
+def build_views(results: Results, views: Iterable[View], *, groups: bool = False) -> dict[View, list[Table]]:
     """The tables of several views, from one reading of the runs."""
     rows: dict[View, dict[str, dict[str, Row]]] = {view: defaultdict(dict) for view in views}
     for cell, runs in results.cells:
-        states = read_states(runs)
+        states = read_states(runs, groups=groups)
         for view, by_title in rows.items():
             row = by_title[cell.title].setdefault(cell.row, Row(cell.row))
             row.cells[cell.setting], row.scores[cell.setting] = cell, score_cell(cell, states, view)
