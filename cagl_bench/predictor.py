@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +38,15 @@ class Predictor(nn.Module):
     Pictures are file paths or PIL images of any size, or an N×C×H×W array like the data set's own.
     """
 
-    def __init__(self, model: nn.Module, preprocess: Callable[[Tensor], Tensor], saved: dict[str, Any]) -> None:
+    def __init__(self, model: nn.Module, dataset: Dataset, saved: dict[str, Any]) -> None:
         super().__init__()
-        self.model, self._preprocess = model, preprocess
+        self.model, self._preprocess = model, dataset.preprocess
         self.classes: list[str] = saved["classes"]
         self.step: int = saved["step"]
         self.stored_shape = tuple(saved["stored_shape"])
         channels, height, _ = self.stored_shape
-        self.image_format = ImageFormat(**(saved["image_format"] or {"size": height, "channels": channels}))
+        fields = saved["image_format"] or {"size": height, "channels": channels}
+        self.image_format = dataset.image_format() if fields == "own" else ImageFormat(**fields)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)
@@ -54,6 +55,8 @@ class Predictor(nn.Module):
         """The batch that the network expects, made as it was for evaluation."""
         pictures = _as_batch(pictures)
         if not isinstance(pictures, Tensor | np.ndarray):
+            if self.image_format is None:
+                raise UserError("this data set reads pictures in its own way; give load_model(..., plugins=[FILE])")
             pictures = np.stack([self.image_format.apply(_opened(picture)) for picture in pictures])
         stored = pictures if isinstance(pictures, Tensor) else torch.from_numpy(pictures.copy())
         if stored.shape[1:] != self.stored_shape or not (stored.dtype == torch.uint8 or stored.is_floating_point()):
@@ -95,15 +98,15 @@ def load_model(
     needed = ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset), (NETWORKS, spec.hparams["network"].split("/")[0]))
     absent = [f"the {registry.kind} {name}" for registry, name in needed if not registry.find(name)]
     dataset_class = DATASETS.find(spec.dataset)
-    preprocess = (dataset_class(spec.options, None, spec.trial) if dataset_class else _Blank()).preprocess
+    dataset = dataset_class(spec.options, None, spec.trial) if dataset_class else _Blank()
     hparams, cause = {**spec.hparams, "pretrained": False}, ""  # the weights are about to be replaced
     # Most methods predict with the recipe's network alone, and then their own code is not needed.
     for build in (_network, _algorithm) if saved["predicts_with_network"] else (_algorithm,):
         try:
             with own_randomness(0, CPU):
                 model = build(spec, hparams, saved)
-            if agree(probe(model, preprocess, saved["stored_shape"], CPU), saved["probe"]):
-                return Predictor(model, preprocess, saved).to(device).eval()
+            if agree(probe(model, dataset.preprocess, saved["stored_shape"], CPU), saved["probe"]):
+                return Predictor(model, dataset, saved).to(device).eval()
             cause = "it does not predict as it did in training"
         except (UserError, RuntimeError) as error:
             cause = describe(error)[:300]

@@ -98,7 +98,7 @@ def _leaks(examples: Sequence[Example], content: np.ndarray, held_out: Collectio
     notes = []
     for seen_name, seen, name in comparisons:
         if len(copies := np.flatnonzero(members[name] & np.isin(content, content[seen]))):
-            twins = [(row, np.argmax(seen & (content == content[row]))) for row in copies[:3]]
+            twins = [(row, int(np.argmax(seen & (content == content[row])))) for row in copies[:3]]
             pairs = "; ".join(f"{examples[row].file.name} = {examples[twin].file.name}" for row, twin in twins)
             more = "; ..." if len(copies) > len(twins) else ""
             notes.append(

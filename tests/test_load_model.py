@@ -9,12 +9,13 @@ from helpers import launch
 from own_pictures import write_picture, write_tree
 from PIL import Image
 
-from cagl_bench import UserError, load_model, testing
+from cagl_bench import UserError, get_dataset_class, load_model, testing
 from cagl_bench.plugin.algorithm import misfit
 from cagl_bench.plugin.recipe import Recipe
 from cagl_bench.plugin.registry import ALGORITHMS
 from cagl_bench.results.run_folder import RunFolder
 from cagl_bench.results.spec import RunSpec
+from cagl_bench.sources.pictures import ImageFormat
 from cagl_bench.training.run import _save_models, open_dataset
 from cagl_bench.training.splits import split_for_trial
 from cagl_bench.vision.networks import Network
@@ -106,6 +107,16 @@ def test_every_algorithm_is_rebuilt_exactly(name, tmp_path):
     folder.mark_done(trainer.records)
     x = torch.from_numpy(dataset.data.test.images) / 255
     assert torch.equal(load_model(tmp_path, "last")(x), algorithm.predict(x))
+
+
+def test_a_data_sets_own_way_of_reading_pictures_is_kept(tmp_path, monkeypatch):
+    class Negative(ImageFormat):
+        def apply(self, picture):
+            return 255 - super().apply(picture)
+
+    monkeypatch.setattr(get_dataset_class("ImageFolder"), "image_format", lambda self: Negative(8))
+    model = load_model(trained(tmp_path, "--steps", 1))
+    assert model.preprocess(Image.new("RGB", (9, 9), "white")).max() == 0
 
 
 def test_a_model_file_cannot_run_code(run, tmp_path):

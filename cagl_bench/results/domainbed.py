@@ -61,7 +61,7 @@ def read_runs(root: Path, folders: Iterable[Path]) -> tuple[list[Cell], Stored]:
     experiments: dict[tuple[str, str, str], list[_Run]] = {}
     for run in runs:
         experiments.setdefault((run.dataset, run.algorithm, as_assignments(run.settings)), []).append(run)
-    cells = []
+    cells: list[Cell] = []
     for dataset, algorithm, settings in sorted(experiments, key=lambda key: (key[0], key[1] != "ERM", key)):
         has_siblings = sum(key[:2] == (dataset, algorithm) for key in experiments) > 1
         row = f"{algorithm} ({settings})" if has_siblings and settings else algorithm

@@ -20,6 +20,7 @@ from ..plugin.dataset import Dataset
 from ..plugin.registry import get_dataset_class
 from ..results.run_folder import FORMAT_VERSION, RunFolder
 from ..results.spec import RunSpec
+from ..sources.pictures import ImageFormat
 from . import sharing, tensor_files
 from .evaluation import Diverged
 from .loop import Trainer
@@ -158,7 +159,8 @@ def _save_models(trainer: Trainer, folder: RunFolder) -> None:
         "n_examples": len(trainer.algorithm.train_set),
         "n_contexts": trainer.algorithm.train_set.n_contexts,
         "domains": data.domains,
-        "image_format": image_format and vars(image_format),
+        # A subclass is code, which only the data set can supply.
+        "image_format": vars(image_format) if type(image_format) is ImageFormat else image_format and "own",
         "predicts_with_network": type(trainer.algorithm).predict is Algorithm.predict,
     }
     last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
