@@ -9,11 +9,11 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     """No test touches the user's cache or data folder, and each trains on one thread, as a worker does."""
-    import torch
+    from cagl_bench.training.process import tune_for_speed
 
     os.environ["CAGL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["CAGL_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
-    torch.set_num_threads(1)
+    tune_for_speed()
 
 
 @pytest.fixture(scope="session")

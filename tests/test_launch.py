@@ -75,11 +75,12 @@ def test_changed_settings_supersede_the_whole_cell(tmp_path, capsys):
 
 def test_an_edited_plugin_supersedes_its_runs_but_a_moved_one_does_not(tmp_path, capsys):
     flags = [*SMALL, "--algorithms", "Edited", "--plugin"]
-    launch(tmp_path / "out", *flags, write_plugin(tmp_path, "Edited", 1))
+    launch(tmp_path / "out", *flags, write_plugin(tmp_path, "Edited", 1), "--datasets", "ColoredDigits:ratio=90")
     old = csv_rows(tmp_path / "out")
     launch(tmp_path / "out", *flags, plugin := write_plugin(tmp_path, "Edited", -1))
     assert "superseded" in capsys.readouterr().err
-    assert csv_rows(tmp_path / "out")[0]["mean"] != old[0]["mean"]
+    (new,) = csv_rows(tmp_path / "out")
+    assert len(old) == 2 and new["mean"] != old[0]["mean"]
     command = [sys.executable, "-m", "cagl_bench.sweep", "launch", *flags, plugin.rename(tmp_path / "moved.py")]
     moved = subprocess.run([*command, "--output_dir", tmp_path / "out"], capture_output=True, text=True, check=True)
     assert "1 done; 0 to do" in moved.stderr

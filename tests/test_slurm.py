@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
 from helpers import Trace, csv_text, launch, wait_until
@@ -134,11 +135,15 @@ def test_a_rejection_shows_the_reason_and_keeps_what_was_accepted(cluster, tmp_p
     assert launch(tmp_path, *ERM, *SLURM, "--partition", "nowhere") == 2
     assert "invalid partition specified: nowhere" in capsys.readouterr().err
 
-    # Slurm accepts the first array, then rejects the second for a dependency that can never be met.
+    # Only the second array waits for another, and this sbatch sends that one to a partition that does not exist.
+    (wrapper := tmp_path / "sbatch").write_text(
+        f'#!/bin/sh\nexec {shutil.which("sbatch")} $(grep -q dependency=afterany "$1" && echo -pnowhere) "$1"'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     monkeypatch.setattr(scheduler, "max_array_size", lambda: 2)
-    monkeypatch.setattr("submitit.slurm.slurm.SlurmExecutor._get_job_id_from_submission_command", lambda *_: "99999")
     assert launch(tmp_path, *ERM, *SLURM, "--sbatch", "hold", "--array_parallelism", "1") == 2
-    assert "Accepted before that: job 99999" in capsys.readouterr().err
+    assert f"Accepted before that: job {read_submissions(tmp_path)[1].job_id}." in capsys.readouterr().err
     assert states(tmp_path) == ["queued", "queued", "not launched"]
     records = [json.loads(path.read_text()) for path in (tmp_path / "submissions").iterdir()]
     assert sorted(record["rejected"] is None for record in records) == [False, False, True]

@@ -234,4 +234,5 @@ class _DatasetPlanner:
             searched=sorted(space),
             supervision=sorted(row.algorithm.needs, reverse=True),
             caveat=row.algorithm.caveat,
+            sources={plugin.name: source_hashes(plugin) for plugin in (row.algorithm, type(dataset))},
         )

@@ -56,6 +56,8 @@ class Cell:
     searched: list[str] = field(default_factory=list)
     supervision: list[str] = field(default_factory=list)
     caveat: str = ""
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    """For the algorithm and the data set, the hashes of the user's files that define them."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -97,10 +99,16 @@ class Manifest:
             if old and old.signature != cell.signature and {r.path for r in old.runs} - {r.path for r in cell.runs}:
                 superseded.append(old)
             cells[cell.key] = cell.extended(old) if old and old.signature == cell.signature else cell
-        # The same runs under a new table name, as after renaming a data folder, are not shown twice.
-        renamed = {(cell.signature, cell.row): cell.variant for cell in newer.cells}
         new_keys = {cell.key for cell in newer.cells}
-        kept = [c for c in cells.values() if c.key in new_keys or (c.signature, c.row) not in renamed]
+        # The same runs under a new table name, as after renaming a data folder, are not shown twice.
+        renamed = {(cell.signature, cell.row) for cell in newer.cells}
+        sources = {name: source for cell in newer.cells for name, source in cell.sources.items()}
+        kept = []
+        for cell in cells.values():
+            if any(sources.get(name, source) != source for name, source in cell.sources.items()):
+                superseded.append(cell)  # an edited plugin outdates its cells in every table, relaunched or not
+            elif cell.key in new_keys or (cell.signature, cell.row) not in renamed:
+                kept.append(cell)
         planned = {(cell.title, cell.row) for cell in newer.cells}
         still_skipped = [item for item in self.skipped if (item.table, item.row) not in planned]
         return Manifest(newer.name, kept, list(dict.fromkeys([*still_skipped, *newer.skipped]))), superseded
