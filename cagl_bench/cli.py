@@ -1,6 +1,7 @@
 """What all commands share: flag spelling, one-line errors and exit codes."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -62,6 +63,8 @@ def say(message: str) -> None:
 
 
 def exit_code(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks ± still gets its table
     try:
         return command()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
