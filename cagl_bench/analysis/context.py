@@ -45,7 +45,8 @@ def analyze(job: Job) -> Summary | None:
         raise UserError("--epsilons are grey levels from 0 to 255; write 8 for 8/255")
     if not (runs := [run for trials in job.finished(all_trials=True) for run in trials]):
         return []
-    attacks, biases, skipped = [], [], {}
+    attacks, biases = [], []
+    skipped: dict[str, None] = {}
     for run in tqdm(runs, desc="attacking", unit=" runs", leave=False, disable=None):
         dataset = job.dataset(run)
         stage = dataset if "composition" in dataset.offers else dataset.synthetic_twin()

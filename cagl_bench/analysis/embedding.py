@@ -95,7 +95,7 @@ def _t_sne(features: np.ndarray) -> np.ndarray:
 def _scatter(axes: Axes, points: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:
     palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20" if len(names) <= 20 else "turbo"]
     colours = palette(np.arange(len(names)) if len(names) <= 20 else np.linspace(0, 1, len(names)))
-    axes.scatter(*points.T, c=colours[values], s=7, linewidths=0)  # in one call, so that no group hides the rest
+    axes.scatter(points[:, 0], points[:, 1], c=colours[values], s=7, linewidths=0)  # in one call: no group on top
     axes.set(xticks=[], yticks=[], frame_on=False)
     if len(present := np.unique(values)) <= MAX_LEGEND:
         keys = [axes.scatter([], [], color=colours[k], s=20) for k in present]

@@ -18,8 +18,8 @@ from ..results.formats import as_csv
 
 def plain_style() -> AbstractContextManager[None]:
     """A `$` in a user's name stays a dollar sign."""
-    spines = {"axes.spines.top": False, "axes.spines.right": False}
-    return matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "legend.frameon": False, **spines})
+    style: Any = {"font.size": 9, "legend.frameon": False, "axes.spines.top": False, "axes.spines.right": False}
+    return matplotlib.rc_context({"text.parse_math": False, **style})
 
 
 def new_figure(title: str, width: float, height: float) -> Figure:

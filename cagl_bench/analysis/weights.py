@@ -70,7 +70,7 @@ def _draw_shares(figure: Figure, panels: np.ndarray, train: Split, weights: np.n
 
 def _draw_histogram(axes: Axes, weights: np.ndarray, groups: dict[str, np.ndarray], auroc: float | None) -> None:
     powers = np.log10(weights.clip(min=SMALLEST_SHOWN * weights.max()))
-    edges = np.histogram_bin_edges(powers, 40)
+    edges = np.histogram_bin_edges(powers, 40).tolist()
     for name, members in groups.items():
         shares = np.full(members.sum(), 100 / members.sum())
         axes.hist(powers[members], edges, weights=shares, alpha=0.65, label=f"{name} ({members.sum():,})")

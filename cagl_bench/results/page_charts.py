@@ -19,7 +19,7 @@ Finished = list[tuple[Run, tuple[Record, ...]]]
 
 def chart_data(results: Results, views: Mapping[View, list[Table]]) -> list[dict[str, Any]]:
     """One item a table."""
-    by_key = {}
+    by_key: dict[tuple[str, ...], dict[str, Any]] = {}
     for cell, runs in results.cells:
         done = [(run, s.records) for run, s in read_states(runs) if s.records and not run.plan.also_held_out]
         by_key[cell.key] = {

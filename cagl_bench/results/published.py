@@ -94,7 +94,8 @@ class Published:
 
     def _differences(self, row: Row, column: str, figure: Figure) -> list[str]:
         paper = {**_protocols()["sources"][figure.source], **_protocols()["datasets"][row.about.dataset]}
-        view, found = self.table.view, []
+        view = self.table.view
+        found: list[str] = []
         for cell in [row.cells[column]] if column in row.cells else row.cells.values():
             found += _cell_differences(cell, paper)
         if (n := len(row.scores[column].values)) and n != paper.get("trials", n):
