@@ -5,6 +5,7 @@ images are drawn here, from every class in proportion, unless `root` holds the a
 """
 
 import dataclasses
+import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -16,10 +17,10 @@ from torch import Tensor
 
 from cagl_bench import Data, Dataset, Recipe, Split, UserError, hparam, register_dataset
 from cagl_bench.errors import describe
-from cagl_bench.hashing import digest
+from cagl_bench.sources.cache import cached
 from cagl_bench.sources.decode import decode_pictures
 from cagl_bench.sources.download import Source
-from cagl_bench.sources.files import SourceFile, list_files
+from cagl_bench.sources.files import SourceFile, list_files, stamp
 from cagl_bench.sources.pictures import ImageFormat, is_picture
 from cagl_bench.vision.geometry import center_crop, random_resized_crop
 from cagl_bench.vision.rand_augment import rand_augment
@@ -36,8 +37,8 @@ SOURCE = Source(
         *("bar/BAR", "bar/train", "BAR/train"),
     ],
 )
-# GitHub's archives have no stable checksum, so the release is known by a hash of its pictures' bytes.
-OFFICIAL_CONTENT = "dd5688c9ba3b4218"
+# GitHub's archives have no stable checksum, so the release is known by a hash of its pictures, joined by name.
+OFFICIAL_SHA256 = "a2b422256307d44c2f27ac833ecaafd0cd0c9c5faede8783b0fbd1e149280ce5"
 PAPER = Recipe(
     network="qi_resnet18", normalize="cifar", batch_size=64, epochs=250, warmup=0.04, cosine=True, evaluate_after=0.8
 )
@@ -77,8 +78,7 @@ class BAR(Dataset):
     def load(self) -> Data:
         options = self.options
         files = _pictures(options.root or SOURCE.get(self.data_dir))
-        decoded = decode_pictures(files, self.image_format())
-        everything = Split(decoded.images, [_label(file) for file in files])
+        everything = Split(decode_pictures(files, self.image_format()).images, [_label(file) for file in files])
         if options.root and options.ratio < 100 and any(options.root.glob("dataset*.torch")):
             train, test = map(everything.subset, _listed(options.root, options.ratio, files))
             notes = ["Split by IRMCon's released lists."]
@@ -90,7 +90,7 @@ class BAR(Dataset):
             withheld = withheld_for_development(train.labels, 1 / 5)
             train, test = train.subset(~withheld), train.subset(withheld)
             notes += [DEV_NOTE, "Those images are as biased as the training set."]
-        official = digest(sorted(decoded.content.tolist())) == OFFICIAL_CONTENT
+        official = cached("bar", stamp(*files), lambda _: {"sha256": _sha256(files)})["sha256"] == OFFICIAL_SHA256
         return Data(train, test, CLASSES, official=official, notes=notes)
 
     def moved(self, labels: np.ndarray, in_train: np.ndarray) -> np.ndarray:
@@ -117,6 +117,13 @@ def _pictures(source: Path) -> list[SourceFile]:
     if len({file.path.parent.parent for file in files}) > 1:
         raise UserError(f"{source} holds several copies of train/ and test/; keep one, or name one with root=DIR")
     return files
+
+
+def _sha256(files: list[SourceFile]) -> str:
+    checksum = hashlib.sha256()
+    for file in files:
+        checksum.update(file.read())
+    return checksum.hexdigest()
 
 
 def _label(file: SourceFile) -> int:

@@ -126,6 +126,12 @@ def test_images_moved_into_bar_training_leave_the_evaluation_pool(bar_dir):
         one("BAR:ratio=60", bar_dir).load()
 
 
+def test_bar_is_official_by_the_bytes_of_its_pictures(bar_dir, monkeypatch):
+    content = b"".join(path.read_bytes() for path in sorted(bar_dir.glob("BAR-abc/*/*.jpg")))
+    monkeypatch.setattr(bar, "OFFICIAL_SHA256", hashlib.sha256(content).hexdigest())
+    assert one("BAR:ratio=95", bar_dir).data.official
+
+
 def test_bar_loads_alike_unpacked_and_at_any_size(bar_dir, tmp_path):
     shutil.copytree(bar_dir / "BAR-abc", tmp_path / "bar")
     fingerprint = one("BAR:ratio=95", bar_dir).fingerprint

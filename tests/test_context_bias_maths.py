@@ -153,6 +153,6 @@ def test_irm_takes_contexts_as_environments():
 )
 def test_a_weight_lowers_its_penalty(name, weight, penalty):
     free, pressed = (
-        finish(make_trainer(name, lr=3e-3, **{weight: w})).records[-1]["losses"][penalty] for w in (0, 100)
+        finish(make_trainer(name, network="cnn", **{weight: w})).records[-1]["losses"][penalty] for w in (0, 100)
     )
     assert pressed < 0.7 * free
