@@ -33,7 +33,7 @@ class GreedyBiasCorrection(Algorithm):
         context: Literal["previous", "reused", "fresh"] = hparam(
             "previous", help="the previous training image, the previous context, or a new context for every image"
         )
-        resample: float = hparam(0.2, search=uniform(0.05, 0.5), within=(0, 1), help="p: the chance of a new context")
+        resample: float = hparam(0.2, search=uniform(0.05, 0.95), within=(0, 1), help="p: the chance of a new context")
         refine_steps: int = hparam(1, within=(0, None), help="steps of gradient ascent; 0 turns refinement off")
         step_size: float = hparam(10.0, within=(0, 255), help="of 255")
         object_budget: float = hparam(2.0, search=log_uniform(0.5, 10), within=(0, 255), help="of 255, on the object")
@@ -50,6 +50,8 @@ class GreedyBiasCorrection(Algorithm):
         preset("PictoGTSRB", {**RELEASED_SIGNS, "keep_excess": True}, recipe="paper"),
         preset(("DigitMNIST", "FontOmniglot", "Glyphs"), RELEASED_DIGITS, recipe="paper"),
         preset("Glyphs", {**RELEASED_SIGNS, "keep_excess": True}, recipe="paper", style="pictures"),
+        # Earlier digits stay fully white here, so a long chain would bury the new one.
+        preset(("BiasedMNIST", "BiasedDigits"), {"resample": 0.9}),
     ]
     contexts: Tensor
 

@@ -96,9 +96,10 @@ def test_contexts_survive_a_resume():
     torch.testing.assert_close(finish(resumed).weights(), straight.weights(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_it_removes_the_colour_bias_that_erm_learns():
     def conflicting_accuracy(algorithm):
-        trainer = finish(make_trainer(algorithm, "BiasedDigits:ratio=100,split=dev", steps=200, evaluations=1))
+        trainer = finish(make_trainer(algorithm, "BiasedDigits:ratio=100,split=dev", steps=300, evaluations=1))
         return trainer.records[-1]["metrics"]["test"]["conflicting_acc"]
 
     assert conflicting_accuracy("ERM") < 0.1

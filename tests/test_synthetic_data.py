@@ -94,6 +94,7 @@ def filled(shape):
     return picture
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("style", "objects"),
     [
