@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from cagl_bench import Data, DomainDataset, Recipe, Split, UserError, hparam, register_dataset
@@ -65,7 +66,11 @@ class PACS(DomainDataset):
         return DOMAINS
 
     def image_format(self) -> ImageFormat:
-        return ImageFormat(self.size)
+        """Stored larger than the network sees it, so that a crop is as sharp as a whole picture."""
+        return ImageFormat(max(self.size, min(self.size * 3 // 2, OFFICIAL_SIDE)))
+
+    def preprocess(self, x: Tensor) -> Tensor:
+        return F.interpolate(x, self.size, mode="bilinear", antialias=True)
 
     def augment(self, x: Tensor) -> Tensor:
         return domain_augmentation(x, self.size)

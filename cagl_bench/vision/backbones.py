@@ -52,8 +52,12 @@ def mlp(shape: Shape) -> nn.Module:
 
 @register_network("cnn")
 def cnn(shape: Shape) -> nn.Module:
-    """Four convolutions with BatchNorm, sized for 32 pixels and one CPU core."""
-    return conv_net(shape[0], (16, 32, 64, 128), (2, 2, 2, 1))
+    """Four convolutions with BatchNorm and max pooling, sized for 32 pixels and one CPU core."""
+    layers = conv_block(shape[0], 16, stride=2)
+    for inputs, outputs in ((16, 32), (32, 64)):
+        convolution, *rest = conv_block(inputs, outputs)
+        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), *rest]  # pooling first quarters BatchNorm's work
+    return ChannelsLast(*layers, *conv_block(64, 128), nn.AdaptiveMaxPool2d(1))
 
 
 def _torchvision_resnet(name: str) -> Callable[..., nn.Module]:
