@@ -17,6 +17,7 @@ from cagl_bench.sources.download import Source
 from cagl_bench.training.images import ImageStore
 from cagl_datasets import _effects, _pen, _signs, font_omniglot
 from cagl_datasets._cutouts import draw_character, fitted, ink_of
+from cagl_datasets._synthetic import authors_objects
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 DEJAVU = FONTS / "DejaVuSans.ttf"
@@ -136,6 +137,23 @@ def test_bad_fonts_and_missing_glyphs_are_named(tmp_path):
         letter(digit).save(tmp_path / f"synthetic/font/{digit}.png")
     with pytest.raises(UserError, match="no picture of class 7"):
         expand_dataset("DigitMNIST", tmp_path)[0].load()
+
+
+def test_an_interrupted_download_of_the_glyphs_carries_on(tmp_path, monkeypatch):
+    asked = []
+
+    def download(source, target):
+        asked.append(target.name)
+        if len(asked) == 2:
+            raise UserError("offline")
+        letter(target.stem).save(target)
+
+    monkeypatch.setattr(Source, "_download", download)
+    with pytest.raises(UserError, match="offline"):
+        authors_objects(tmp_path, "digit_font.zip", "mnist/data/font", 3, ".png")
+    for _ in range(2):
+        assert len(authors_objects(tmp_path, "digit_font.zip", "mnist/data/font", 3, ".png")) == 3
+    assert asked == ["0.png", "1.png", "1.png", "2.png"]
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
