@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.colors import XKCD_COLORS, to_rgba_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.manifold import TSNE
 from sklearn.pipeline import make_pipeline
@@ -92,9 +93,15 @@ def _t_sne(features: np.ndarray) -> np.ndarray:
     return TSNE(perplexity=min(30, (len(features) - 1) / 3), init=start, random_state=0).fit_transform(features)
 
 
-def _scatter(axes: Axes, points: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:
+def _colours(names: Sequence[str]) -> np.ndarray:
+    if all(f"xkcd:{name}" in XKCD_COLORS for name in names):  # a context called red is not drawn in blue
+        return to_rgba_array([f"xkcd:{name}" for name in names])
     palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20" if len(names) <= 20 else "turbo"]
-    colours = palette(np.arange(len(names)) if len(names) <= 20 else np.linspace(0, 1, len(names)))
+    return palette(np.arange(len(names)) if len(names) <= 20 else np.linspace(0, 1, len(names)))
+
+
+def _scatter(axes: Axes, points: np.ndarray, values: np.ndarray, names: Sequence[str]) -> None:
+    colours = _colours(names)
     axes.scatter(points[:, 0], points[:, 1], c=colours[values], s=7, linewidths=0)  # in one call: no group on top
     axes.set(xticks=[], yticks=[], frame_on=False)
     if len(present := np.unique(values)) <= MAX_LEGEND:

@@ -33,7 +33,7 @@ def _analyze_run(job: Job, run: FinishedRun, model: Reopened) -> dict[str, Any]:
     found, train, data = model.algorithm.example_weights(), model.splits["train"], model.dataset.data
     if found is None:
         raise DoesNotApply("it does not weight examples (the hook example_weights)")
-    weights = found.detach().cpu().double().numpy()
+    weights = found.detach().cpu().double().numpy() + 0.0  # -0 becomes 0
     if weights.shape != (len(train),) or not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
         raise DoesNotApply("example_weights must give each training example one finite weight, from 0 up, not all 0")
     summary: dict[str, Any] = {"effective_examples": round(weights.sum() ** 2 / (weights**2).sum())}
