@@ -2,7 +2,7 @@
 
     python benchmarks/data_pipeline.py --data_dir DIR
 
-All times are CPU seconds on one thread.
+It also compares the methods' steps on Colored MNIST. All times are CPU seconds on one thread.
 """
 
 import argparse
@@ -60,6 +60,17 @@ def data_share(dataset, steps):
     return f"{fetching / (fetching + updating):.1%} of a step ({1000 * fetching:.1f} ms of {fetching + updating:.2f} s)"
 
 
+def step_costs(dataset, rounds=5, steps=10):
+    """Each method's step as a multiple of ERM's. The methods take turns, so that load weighs on all alike."""
+    trainers = {name: make_trainer(name, dataset) for name in ("ERM", "Rebias", "EnD", "IRM")}
+    trainers["Feat-Aug"] = make_trainer("Feat-Aug", dataset, {"swap_from": 0})
+    seconds = [
+        [sum(timed(t.train_step)[0] for _ in range(steps)) for t in trainers.values()] for _ in range(rounds + 1)
+    ]
+    totals = np.sum(seconds[1:], 0)
+    return ", ".join(f"{name} {total / totals[0]:.1f}" for name, total in zip(trainers, totals, strict=True))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=lambda text: Path(text).absolute(), default=default_data_dir())
@@ -67,6 +78,7 @@ def main():
     args = parser.parse_args()
     tune_for_speed()
     torch.manual_seed(0)
+    print(f"ColoredMNIST, cost of a step: {step_costs(opened('ColoredMNIST:ratio=99', args.data_dir))}", flush=True)
     for text in (CIFAR, BAR):
         opened(text, args.data_dir)
         seconds, dataset = timed(opened, text, args.data_dir)
