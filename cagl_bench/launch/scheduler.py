@@ -22,7 +22,7 @@ class Task(NamedTuple):
     state: str
 
     @property
-    def index(self) -> int:
+    def position(self) -> int:
         return int(self.job_id.partition("_")[2] or 0)
 
 

@@ -87,5 +87,7 @@ def metrics(predictions: np.ndarray, split: Split, data: Data, *, with_groups: b
         scores["domain_acc"] = {name: float(hit / total) for name, hit, total in by_domain if total}
         scores["acc"] = float(np.mean(list(scores["domain_acc"].values())))
     if with_groups:
-        scores["group_acc"] = np.where(totals > 0, (hits / totals.clip(min=1)).round(3), None).tolist()  # type: ignore[call-overload]
+        rounded = (hits / totals.clip(min=1)).round(3).astype(object)
+        rounded[totals == 0] = None
+        scores["group_acc"] = rounded.tolist()
     return scores
