@@ -35,7 +35,7 @@ RECIPES = {
         _FAST, network="stroke_cnn", batch_size=50, steps=1200, weight_decay=3e-4, dropout=0.2
     ),
     ("pictures", "fast"): dataclasses.replace(
-        _FAST, network="sign_cnn", batch_size=43, steps=4000, lr=4e-3, weight_decay=1e-4
+        _FAST, network="sign_cnn", batch_size=43, steps=2000, lr=4e-3, weight_decay=1e-4
     ),
     # The released code never takes this network's BatchNorm out of evaluation mode.
     ("strokes", "paper"): dataclasses.replace(_PAPER, network="jin_digits", batch_norm="frozen"),
