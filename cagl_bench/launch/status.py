@@ -51,7 +51,7 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
     standings = {}
     for path in paths:
         folder = RunFolder(root / path)
-        state = folder.state()
+        state = folder.state(records=False)
         name, cause, log = str(state.name), state.cause, None
         if name in ("unfinished", "not launched", "damaged"):
             if folder.is_live():

@@ -59,6 +59,8 @@ def checked(schema: type, name: str, value: Any, kind: str, *, from_text: bool =
 
 
 def _convert(value: Any, expected: Any, from_text: bool) -> Any:
+    if expected in _WORDING:
+        return _convert_scalar(value, expected, from_text)
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (typing.Union, types.UnionType):
         for alternative in arguments:
@@ -74,8 +76,6 @@ def _convert(value: Any, expected: Any, from_text: bool) -> Any:
             return (origin or expected)(items)
     elif expected is Any or (value is None and expected is types.NoneType):
         return value
-    else:
-        return _convert_scalar(value, expected, from_text)
     raise ValueError
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -53,9 +54,10 @@ class RunFolder:
     def spec(self) -> RunSpec:
         return RunSpec(**self.description()["spec"])
 
-    def state(self, *, groups: bool = True) -> RunState:
+    def state(self, *, records: bool = True, groups: bool = True) -> RunState:
         """What the files say. Whether an unfinished run is alive is a matter for `is_live`.
 
+        Without `records`, a run whose checksum holds is not parsed.
         Without `groups`, the records lack their class × context tables, which take most of the time to parse.
         """
         try:
@@ -70,17 +72,19 @@ class RunFolder:
             except (ValueError, KeyError, TypeError, OSError):
                 return RunState("damaged", "run.json cannot be read")
         if "done" in files:
-            return self._finished_state(groups)
+            return self._finished_state(records, groups)
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
         return RunState("unfinished" if "run.json" in files else "not launched")
 
-    def _finished_state(self, groups: bool) -> RunState:
+    def _finished_state(self, with_records: bool, groups: bool) -> RunState:
         try:
-            text = self._read("results.jsonl")
+            text, mark = self._read("results.jsonl"), json.loads(self._read("done"))
+            if not with_records and "crc32" in mark and zlib.crc32(text) == mark["crc32"]:
+                return RunState("done")
             text = text if groups else _GROUP_TABLE.sub(b'"group_acc":null', text)
             records = tuple(json.loads(line) for line in text.splitlines() if line.strip())
-            if len(records) == json.loads(self._read("done"))["records"]:
+            if len(records) == mark["records"]:
                 return RunState("done", records=records)
         except (ValueError, KeyError, TypeError, OSError):
             pass
@@ -103,7 +107,8 @@ class RunFolder:
 
     def mark_done(self, records: list[Record]) -> None:
         self.write_records(records)  # again, so that the records reach the disk before the mark does
-        write_json(self.path / "done", {"records": len(records)}, indent=None)
+        mark = {"records": len(records), "crc32": zlib.crc32(self._read("results.jsonl"))}
+        write_json(self.path / "done", mark, indent=None)
         self.checkpoint.unlink(missing_ok=True)
 
     def mark_failed(self, cause: str, details: str = "") -> None:
