@@ -61,20 +61,20 @@ def launch(args: argparse.Namespace) -> int:
         with sweep_lock(root):
             standings = survey(root, plan.specs)
             _record(plan, root)
-            todo = _missing(standings, args.retry_failed, share=not on_slurm)
-            _announce(root, standings, todo)
-            for path in todo:
+            missing = _missing(standings, args.retry_failed, share=not on_slurm)
+            _announce(root, standings, missing)
+            for path in missing:
                 RunFolder(root / path).failure.unlink(missing_ok=True)
             if on_slurm:
                 slurm.submit(
-                    root, plan.specs, slurm.pack({p: plan.pixels[p] for p in todo}, options), options, settings
+                    root, plan.specs, slurm.pack({p: plan.pixels[p] for p in missing}, options), options, settings
                 )
             else:
-                cancel_file = claim.enter_context(local_submission(root, todo)).file(root, "cancel")
+                cancel_file = claim.enter_context(local_submission(root, missing)).file(root, "cancel")
         if not on_slurm:
             with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
-                pool = Pool(root, {path: plan.specs[path] for path in todo}, settings, devices)
-                if len(pool.run(lambda: stop() or cancel_file.exists())) < len(todo):
+                pool = Pool(root, {path: plan.specs[path] for path in missing}, settings, devices)
+                if len(pool.run(lambda: stop() or cancel_file.exists())) < len(missing):
                     say("stopped and saved; launch again to resume")
                     return stop.exit_code if stop() else 1
     if args.wait:
@@ -132,8 +132,8 @@ def _missing(standings: dict[str, Standing], retry_failed: bool, *, share: bool)
     ]
 
 
-def _announce(root: Path, standings: dict[str, Standing], todo: list[str]) -> None:
-    say(f"{len(standings)} runs in {root}: {summary(standings.values())}; {len(todo)} to do")
+def _announce(root: Path, standings: dict[str, Standing], missing: list[str]) -> None:
+    say(f"{len(standings)} runs in {root}: {summary(standings.values())}; {len(missing)} to do")
     for path, standing in standings.items():
         if standing.state == "unreadable":
             say(f"leaving {path} alone: {standing.cause}")

@@ -45,7 +45,9 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
     on_slurm: set[str] = set()
     silence: scheduler.SchedulerSilent | None = None
     try:
-        on_slurm = {path for submission, task in live_slurm_tasks(submissions) for path in submission.tasks[task.position]}
+        on_slurm = {
+            path for submission, task in live_slurm_tasks(submissions) for path in submission.tasks[task.position]
+        }
     except scheduler.SchedulerSilent as error:
         silence = error
     standings = {}
