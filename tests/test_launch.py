@@ -123,6 +123,14 @@ def test_a_sweep_file_sets_values_grids_and_searches(tmp_path, saved, capsys):
     assert all(0.1 <= values["loss_decay"] < 0.2 and values["lr"] == 1e-3 for values in drawn)
 
 
+def test_the_datasets_flag_also_narrows_variants_with_their_own(tmp_path):
+    variant = '[[variants]]\nalgorithm = "{}"\ndatasets = ["{}"]\n'
+    text = variant.format("ERM", "BiasedDigits") + variant.format("LfF", "ColoredDigits:ratio=90")
+    (tmp_path / "s.toml").write_text(text)
+    assert launch(tmp_path / "out", tmp_path / "s.toml", *SMALL) == 0
+    assert [(row["algorithm"], row["setting"]) for row in csv_rows(tmp_path / "out")] == [("LfF", "90")]
+
+
 @pytest.mark.parametrize("name", builtin_sweeps())
 def test_built_in_sweeps_name_only_what_exists(name):
     request = read_sweep(name)

@@ -11,6 +11,7 @@ from joblib import cpu_count
 
 from ..cli import say, user_path
 from ..errors import UserError
+from ..plugin.dataset import parse_dataset
 from ..plugin.registry import get_algorithm_class
 from ..results.additions import Additions
 from ..results.loading import load_folders
@@ -95,7 +96,18 @@ def _with_flags(request: Request, args: argparse.Namespace) -> Request:
             variants = variants or [v for v in request.variants if get_algorithm_class(v.algorithm) is algorithm]
             values["variants"] += variants
             values["algorithms"] += [name] if algorithm in listed or not variants else []
+    if args.datasets:
+        narrowed = [(v, _narrowed(v.datasets, values["datasets"])) for v in values.get("variants", request.variants)]
+        values["variants"] = [dataclasses.replace(v, datasets=own) for v, own in narrowed if own or not v.datasets]
+        if narrowed and not values["variants"] and not values.get("algorithms", request.algorithms):
+            raise UserError("none of this sweep's rows runs on these --datasets; name one of its own")
     return with_values(request, values)
+
+
+def _narrowed(own: tuple[str, ...], asked: list[str]) -> tuple[str, ...]:
+    """Those of a variant's own data sets that `--datasets` names, with the flag's options where it gives any."""
+    pairs = [(mine, text) for mine in own for text in asked if parse_dataset(mine)[0] is parse_dataset(text)[0]]
+    return tuple(dict.fromkeys(text if parse_dataset(text)[1] else mine for mine, text in pairs))
 
 
 def _check_selection(request: Request, plan: Plan) -> None:
