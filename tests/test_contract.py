@@ -78,8 +78,8 @@ def test_state_in_plain_attributes_survives_a_resume():
 
 
 def test_state_that_cannot_be_saved_is_caught():
-    @register_algorithm("Forgetful")
-    class Forgetful(Algorithm):
+    @register_algorithm("Counting")
+    class Counting(Algorithm):
         def setup(self):
             self.counter = itertools.count(1)
 
@@ -87,7 +87,7 @@ def test_state_that_cannot_be_saved_is_caught():
             return F.cross_entropy(self.network(batch.x) * next(self.counter), batch.y)
 
     with pytest.raises(AssertionError, match="differs after resuming"):
-        testing.check_algorithm("Forgetful")
+        testing.check_algorithm("Counting")
 
 
 def test_how_often_a_run_is_evaluated_changes_nothing_it_learns():
