@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .cli import Parser, add_data_flags, exit_code, user_path
+from .results.narrowing import add_narrowing_flags
 from .results.selection import RULES
 
 # Each is a module of `analysis`, with `_` for `-`, whose `analyze(job)` returns the rows of a summary, or None if
@@ -24,9 +25,7 @@ def _parser() -> Parser:
     parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
     parser.add_argument("--output_dir", type=user_path, help="default: analysis/ in the sweep's folder")
     parser.add_argument("--selection", choices=RULES, default="test_val", help="which checkpoint and draw to look at")
-    parser.add_argument("--datasets", nargs="+", default=(), metavar="NAME", help="only these data sets")
-    parser.add_argument("--algorithms", nargs="+", default=(), metavar="NAME", help="only these algorithms or rows")
-    parser.add_argument("--settings", nargs="+", default=(), metavar="NAME", help="only these ratios or test domains")
+    add_narrowing_flags(parser)
     parser.add_argument("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add_data_flags(parser)

@@ -8,6 +8,7 @@ from .launch.flags import add_unsupported
 from .results.additions import Additions
 from .results.best_hparams import best_hparams
 from .results.loading import export, load_folders
+from .results.narrowing import add_narrowing_flags, narrowed
 from .results.report import FORMATS, report
 from .results.scores import ERRORS, View
 from .results.selection import METRICS, RULES
@@ -16,6 +17,7 @@ from .results.selection import METRICS, RULES
 def _parser() -> Parser:
     parser = Parser(prog="collect_results", description=__doc__)
     parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
+    add_narrowing_flags(parser)
     parser.add_argument("--selection", choices=RULES, default="test_val", help="how checkpoint and draw are chosen")
     parser.add_argument("--metric", choices=METRICS, default="acc", help="what is reported")
     parser.add_argument("--select_by", choices=METRICS, default="acc", help="what the selection rule maximises")
@@ -36,7 +38,7 @@ def _parser() -> Parser:
 
 def _collect(argv: Sequence[str] | None) -> int:
     args = _parser().parse_args(argv)
-    results = load_folders(args.input_dir)
+    results = narrowed(load_folders(args.input_dir), args)
     view = View(args.selection, args.metric, args.select_by, args.error)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)
     sys.stdout.write(

@@ -193,3 +193,16 @@ def test_a_plain_table_imports_nothing_heavy(sweep):
         "assert not {'scipy', 'pandas', 'matplotlib', 'jinja2', 'torch'} & set(sys.modules)"
     )
     assert "ERM" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+
+
+def test_filters_keep_only_the_named_cells_with_their_scores(sweep, cells, tmp_path):
+    everything = cells(sweep)
+    kept = cells(sweep, "--algorithms", "erm", "EnD", "--settings", "95", "--export", tmp_path)
+    assert kept == {key: everything[key] for key in (("ERM", "95"), ("EnD", "95"))}
+    assert cells(tmp_path).keys() == kept.keys()
+
+
+@pytest.mark.parametrize("flag", ["--datasets", "--algorithms", "--settings"])
+def test_a_filter_that_matches_nothing_is_named(sweep, flag, capsys):
+    assert collect(sweep, flag, "absent") == 2
+    assert "absent" in capsys.readouterr().err

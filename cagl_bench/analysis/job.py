@@ -11,14 +11,14 @@ import torch
 from matplotlib.figure import Figure
 
 from ..cli import say
-from ..errors import UserError, unknown_name
+from ..errors import UserError
 from ..hashing import digest
 from ..plugin.dataset import Dataset
 from ..plugin.loading import load_plugin_files
-from ..plugin.registry import ALGORITHMS, DATASETS, normal_name
+from ..plugin.registry import ALGORITHMS, DATASETS
 from ..results.formats import as_plain_text
-from ..results.loading import Run, load_folders
-from ..results.manifest import Cell
+from ..results.loading import load_folders
+from ..results.narrowing import narrowed
 from ..results.page import ANALYSIS_FOLDER
 from ..results.scores import View, read_states, score_cell
 from ..results.selection import RULES
@@ -36,7 +36,7 @@ Summary = list[dict[str, Any]]
 class Job:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.device = args, torch.device(available_devices(args.device)[0])
-        self.cells = _wanted(load_folders(args.input_dir).cells, args)
+        self.cells = narrowed(load_folders(args.input_dir), args).cells
         self.skipped: list[str] = []
         self._dataset: tuple[Any, Dataset] | None = None
         load_plugin_files(args.plugin)
@@ -113,19 +113,3 @@ class Job:
 
 def _text(value: Any) -> str:
     return f"{value:.1f}" if isinstance(value, float) else str(value)
-
-
-def _wanted(cells: list[tuple[Cell, list[Run]]], args: argparse.Namespace) -> list[tuple[Cell, list[Run]]]:
-    filters: list[tuple[str, Sequence[str], Callable[[Cell], set[str]]]] = [
-        ("data set", args.datasets, lambda cell: {cell.dataset}),
-        ("algorithm or row", args.algorithms, lambda cell: {cell.algorithm, cell.row}),
-        ("setting", args.settings, lambda cell: {cell.setting}),
-    ]
-    for kind, given, names_of in filters:
-        known = {name for cell, _ in cells for name in names_of(cell)}
-        for name in given:
-            if normal_name(name) not in map(normal_name, known):
-                raise unknown_name(kind, name, known)
-        if wanted := set(map(normal_name, given)):
-            cells = [(cell, runs) for cell, runs in cells if wanted & set(map(normal_name, names_of(cell)))]
-    return cells
