@@ -1,4 +1,4 @@
-"""JTT, LC, SelecMix, DeNetDM, Resample and StatSwap against literal forms of their equations."""
+"""JTT, LC, SelecMix, DeNetDM, Resample, StatSwap and LfF-raw against literal forms of their equations."""
 
 import collections
 import copy
@@ -204,3 +204,11 @@ def test_a_step_reads_nothing_back_and_rebinds_no_buffer(name, hparams):
     trainer.train_step()
     assert trainer.algorithm.update(trainer.algorithm.train_set.fetch(trainer.samplers[0](1))).is_meta  # the last stage
     assert all(old is new for old, new in zip(buffers, trainer.algorithm.buffers(), strict=True))
+
+
+def test_raw_lff_weights_by_the_losses_themselves():
+    lff, batch = algorithm_and_batch("LfF-raw")
+    biased, debiased = (F.cross_entropy(net(batch.x), batch.y, reduction="none") for net in (lff.biased, lff.network))
+    weights = biased / (biased + debiased)
+    assert_close(lff.loss(batch), ((1 - (-biased).exp() ** 0.7) / 0.7 + weights * debiased).mean())
+    assert_close(lff.example_weights()[batch.index], weights)
