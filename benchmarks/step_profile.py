@@ -12,6 +12,7 @@ from turns import in_turns
 
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.testing import make_trainer
+from cagl_bench.training import onednn
 from cagl_bench.training.process import tune_for_speed
 
 STEPS, PRODUCTS, SIDE = 500, 100, 1024
@@ -36,6 +37,9 @@ def main() -> None:
         "part: Adam": spare.algorithm.optimizer.step,
         "a bare loop": bare_loop(dataset, device=args.device),
     }
+    if args.device == "cpu" and torch.backends.mkldnn.is_available():
+        onednn.convert((converted := make_trainer("ERM", dataset)).algorithm)
+        sides["the engine with --onednn"] = converted.advance
     for lever in (*LEVERS, *([GRAPH] if args.device == "cuda" else [])):
         sides[f"a bare loop with {lever}"] = bare_loop(dataset, lever, args.device)
     first_calls = []

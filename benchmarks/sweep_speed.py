@@ -33,10 +33,10 @@ class Measured(NamedTuple):
     accuracies: list[float]
 
 
-def time_launcher(args: argparse.Namespace, algorithm: str) -> Measured:
+def time_launcher(args: argparse.Namespace, algorithm: str, flags: tuple[str, ...] = ()) -> Measured:
     with tempfile.TemporaryDirectory() as folder:
         command = [*LAUNCH, "--datasets", COLORED_MNIST, "--algorithms", algorithm, "--n_trials", args.runs]
-        command += ["--workers", args.workers, "--device", args.device, "--data_dir", args.data_dir]
+        command += ["--workers", args.workers, "--device", args.device, "--data_dir", args.data_dir, *flags]
         command += ["--cuda_graphs"] if args.cuda_graphs else []
         if args.epochs:
             command += ["--steps", round(args.epochs * STEPS_PER_EPOCH)]
@@ -87,6 +87,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--cuda_graphs", action="store_true", help="for the launcher")
+    add("--onednn", action="store_true", help="one more side: the launcher with this flag")
     add("--workers", type=at_least_one, default=2, help="processes at a time, on every side")
     add("--runs", type=at_least_one, default=4, help="for each algorithm and side; best a multiple of --workers")
     add("--sides", nargs="*", choices=SIDES, default=SIDES)
@@ -110,6 +111,8 @@ def main() -> None:
     sides: dict[str, Callable[[argparse.Namespace, str], Measured]] = {}
     if "cagl-bench" in args.sides:
         sides["cagl-bench"] = time_launcher
+    if args.onednn:
+        sides["cagl-bench --onednn"] = functools.partial(time_launcher, flags=("--onednn",))
     if "conventional" in args.sides:
         sides["conventional"] = functools.partial(time_script, conventional_command(args))
     sides.update({name: functools.partial(time_script, words) for name, words in args.other})

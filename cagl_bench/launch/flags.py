@@ -55,6 +55,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--test_envs", nargs="+", metavar="ENV", help="the domains to hold out together, by number or name")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--cuda_graphs", action="store_true", help="on a GPU, replay recorded steps: much faster for small networks")
+    add("--onednn", action="store_true", help="on a recent AMD CPU, faster linear layers; changes rounding")
     add("--threads", type=at_least_one, default=1, help="CPU threads a run; more than one changes rounding")
     add("--save_seconds", type=float, default=60.0, help="time between saves for resuming (default: 60)")
     add("--skip_model_save", action="store_true", help="keep no weights")
@@ -77,6 +78,10 @@ def with_test_envs(dataset: str, args: argparse.Namespace) -> str:
 
 def worker_settings(args: argparse.Namespace, file_plugins: Iterable[str] = ()) -> WorkerSettings:
     """Loads the plugins too."""
+    if args.onednn:
+        from ..training import onednn
+
+        onednn.check_available()
     return WorkerSettings(
         data_dir=args.data_dir or default_data_dir(),
         plugins=load_plugin_files([*map(Path, file_plugins), *args.plugin]),
@@ -85,4 +90,5 @@ def worker_settings(args: argparse.Namespace, file_plugins: Iterable[str] = ()) 
         save_seconds=args.save_seconds,
         skip_model_save=args.skip_model_save,
         cuda_graphs=args.cuda_graphs,
+        onednn=args.onednn,
     )

@@ -22,6 +22,7 @@ class WorkerSettings:
     shared_dir: Path | None = None
     """Where runs leave their early stages for each other."""
     cuda_graphs: bool = False
+    onednn: bool = False
 
 
 class Outcome(NamedTuple):

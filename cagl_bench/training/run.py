@@ -21,7 +21,7 @@ from ..plugin.registry import get_dataset_class
 from ..results.run_folder import FORMAT_VERSION, RunFolder
 from ..results.spec import RunSpec
 from ..sources.pictures import ImageFormat
-from . import sharing, tensor_files
+from . import onednn, sharing, tensor_files
 from .cuda_graphs import CudaGraphs
 from .evaluation import Diverged
 from .loop import Trainer
@@ -107,8 +107,7 @@ class Runner:
 
     def _resumed(self, spec: RunSpec, folder: RunFolder, device: torch.device) -> Trainer:
         """From the run's own checkpoint, or else from another run's early stages, or else from the start."""
-        recorder = CudaGraphs() if self._replays_on(device) else None
-        trainer = Trainer(spec, self._open_dataset(spec), device, recorder)
+        trainer = self._new_trainer(spec, device)
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         for path, restore in ((folder.checkpoint, Trainer.load_state_dict), (shared, sharing.skip_to_last_stage)):
             if path and path.exists():
@@ -118,8 +117,17 @@ class Runner:
                 except Exception as error:
                     say(f"cannot resume from {path} ({describe(error)[:200]}); starting this run afresh")
                     path.unlink(missing_ok=True)
-                    trainer = Trainer(spec, self._open_dataset(spec), device, recorder)
+                    trainer = self._new_trainer(spec, device)
         return trainer
+
+    def _new_trainer(self, spec: RunSpec, device: torch.device) -> Trainer:
+        trainer = Trainer(spec, self._open_dataset(spec), device, CudaGraphs() if self._replays_on(device) else None)
+        if self._uses_onednn_on(device):
+            onednn.convert(trainer.algorithm)
+        return trainer
+
+    def _uses_onednn_on(self, device: torch.device) -> bool:
+        return self.settings.onednn and device.type == "cpu"
 
     def _replays_on(self, device: torch.device) -> bool:
         return self.settings.cuda_graphs and device.type == "cuda"
@@ -144,6 +152,7 @@ class Runner:
                 "processor": processor,
                 "threads": torch.get_num_threads(),
                 "cuda_graphs": self._replays_on(device),
+                "onednn": self._uses_onednn_on(device),
             },
             "plugins": [plugin.path for plugin in self.settings.plugins],
             "data_dir": str(self.settings.data_dir),

@@ -12,7 +12,7 @@ import torch
 
 from ..hashing import digest
 from ..results.spec import RunSpec
-from . import tensor_files
+from . import onednn, tensor_files
 from .loop import Trainer
 
 
@@ -22,7 +22,8 @@ def shared_file(folder: Path | None, spec: RunSpec, trainer: Trainer) -> Path | 
         return None
     early = {name: value for name, value in spec.hparams.items() if name not in sharing.last_stage_hparams}
     identity = dataclasses.replace(spec, hparams=early, steps=None, checkpoint_freq=None).identity
-    arithmetic = (trainer.device.type, torch.get_num_threads(), str(torch.__version__))
+    kernels = (str(torch.__version__), onednn.is_converted(trainer.algorithm))
+    arithmetic = (trainer.device.type, torch.get_num_threads(), *kernels)
     return folder / f"{digest(identity, [stage.steps for stage in trainer.stages[:-1]], arithmetic)}.pt"
 
 
