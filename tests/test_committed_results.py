@@ -1,6 +1,5 @@
 """The tables in the README, docs/ and results/ are what the committed records give."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -13,7 +12,7 @@ refresh = runpy.run_path(ROOT / "results" / "refresh.py")
 @pytest.mark.parametrize("page", refresh["PAGES"], ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_generated_table_equals_its_records(page):
     text = page.read_text("utf-8")
-    assert text.count("<!-- end -->") == len(re.findall("<!-- (collect_results|context_bias)", text))
+    assert text.count("<!-- end -->") == text.count("<!-- collect_results")
     assert text.count("<!-- end -->") == len(refresh["BLOCK"].findall(text))
     assert text == refresh["refreshed"](text), "run `make tables`"
 
@@ -23,7 +22,7 @@ def test_every_generated_table_equals_its_records(page):
 )
 def test_every_result_has_its_sweep_file_and_its_table(folder):
     text = (folder / "table.md").read_text("utf-8")
-    assert re.search(f"<!-- (collect_results --input_dir|context_bias) results/{folder.name} ", text)
+    assert f"<!-- collect_results --input_dir results/{folder.name} " in text
     assert "sweep launch" in text
 
 
