@@ -9,8 +9,8 @@ first blends each image, and its prior, with a minority example (a ≠ y) of its
 batch has none. The image keeps λ ~ U(1 - 2τ, 1 - τ), and τ = exp(-5(1 - t)²) / 2 as t rises to 1.
 
 Departures: both networks are the data set's, on its recipe. The released code gives the twin a tenth of the rate, which
-at the recipe's rate cost 17 points in a short run on Colored MNIST's development split. At ratio 95 it gains ten
-(results/lc-twin), since a fast twin memorises the minority; lower `biased_lr_factor` for mild biases.
+at the recipe's rate cost 17 points in a short run on Colored MNIST's development split. At ratio 95 the slower twin
+gains ten (results/lc-twin), as a fast one memorises the minority; lower `biased_lr_factor` for mild biases.
 That code's table holds each group's mean p_b(y|x) in place of P(y, a); `prior="confidence"` selects it.
 Not confirmed: only the paper's abstract was at hand, and the code has no Colored MNIST command. The joint prior, its
 momentum and the length of the ramp could not be checked against either.
