@@ -253,3 +253,10 @@ def test_the_listing_shows_plugins_and_their_settings(tmp_path, capsys):
     listing = capsys.readouterr().out
     assert all(word in listing for word in ("IRMCon-IPW", "quick", "loss_decay", "test_ratio"))
     assert sweep.main(["status", "--output_dir", str(tmp_path)]) == 2
+
+
+@pytest.mark.parametrize(("lr", "is_flagged"), [(0, True), (0.01, False)])
+def test_a_run_that_learns_nothing_is_named_where_there_are_no_domains(tmp_path, capsys, lr, is_flagged):
+    flags = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", 1, "--steps", 40]
+    assert launch(tmp_path, *flags, "--hparams", json.dumps({"lr": lr})) == 0
+    assert ("Did not converge: ERM at 95" in capsys.readouterr().out) == is_flagged

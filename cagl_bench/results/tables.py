@@ -159,8 +159,8 @@ def _table(title: str, view: View, rows: list[Row], results: Results) -> Table:
 
 
 def _unconverged(score: Score, cell: Cell) -> int:
-    """How many trials chose a model that hardly fits its own training domains. Their scores still count."""
-    if not (cell.domains and cell.classes):
+    """How many trials chose a model that hardly fits its own training data. Their scores still count."""
+    if not cell.classes:
         return 0
     chance = 1 / len(cell.classes)
     fits = [choice.record["metrics"].get("train") for _, choice in score.chosen.values()]
