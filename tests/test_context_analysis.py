@@ -10,6 +10,7 @@ from torch import nn
 
 from cagl_bench import Composition, Objects, analyze
 from cagl_bench.analysis.background_attack import Posed, attack_background, attacked_accuracy
+from cagl_bench.analysis.context import _attack_figure, _bias_figure
 from cagl_bench.analysis.context_bias import context_bias
 
 
@@ -110,3 +111,16 @@ def test_analyze_context_tells_a_biased_model_from_an_agnostic_one(sweep, capsys
 def test_mistakes_are_named(sweep, capsys, flags, message):
     assert analyze.main(["context", "--input_dir", str(sweep), *flags.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error")
+def test_thirty_models_fit_the_figures_and_look_different():
+    rows = [
+        {"dataset": "D", "algorithm": f"M{k}", "K": k / 20, "risk": k / 25, "epsilon": 0, "accuracy": k}
+        for k in range(30)
+    ]
+    frame = pd.concat(pd.DataFrame(rows).assign(start=start) for start in ("random", "previous"))
+    for figure in (_attack_figure(frame), _bias_figure(frame)):
+        figure.draw_without_rendering()
+        assert len({(line.get_color(), line.get_marker()) for line in figure.axes[-1].lines}) == 30
+        assert figure.bbox.contains(*figure.axes[-1].get_legend().get_window_extent().min)

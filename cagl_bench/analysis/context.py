@@ -7,6 +7,8 @@ from typing import Any, get_args
 
 import pandas as pd
 import torch
+from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tabulate import tabulate
 from tqdm import tqdm
@@ -27,6 +29,7 @@ EPSILONS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
 CHAIN_LENGTH = 4
 """The objects come in this many batches, so that there are previous images."""
 START_TITLES = {"random": "from a random background", "previous": "from the previous image"}
+MARKERS = "os^Dv*"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -148,13 +151,25 @@ def _bias_tables(frame: pd.DataFrame, args: argparse.Namespace) -> str:
     return "\n\n".join([*tables, note])
 
 
+def _figure(frame: pd.DataFrame, width: float) -> Figure:
+    """A row for each data set, tall enough for a legend of its models."""
+    models = frame.groupby("dataset").algorithm.nunique()
+    return Figure(figsize=(width, len(models) * max(3.6, 1 + 0.18 * models.max())), layout="constrained")
+
+
+def _tell_models_apart(axes: Axes) -> None:
+    """The marker changes whenever the ten colours run out."""
+    colours = [colormaps["tab10"](k) for k in range(10)]
+    axes.set_prop_cycle(color=colours * len(MARKERS), marker=[marker for marker in MARKERS for _ in colours])
+
+
 def _attack_figure(frame: pd.DataFrame) -> Figure:
-    datasets = frame.groupby("dataset", sort=False)
-    figure = Figure(figsize=(11, 3.6 * len(datasets)), layout="constrained")
+    datasets, figure = frame.groupby("dataset", sort=False), _figure(frame, 11)
     for row, (dataset, part) in zip(figure.subplots(len(datasets), 2, squeeze=False), datasets, strict=True):
         for axes, (start, title) in zip(row, START_TITLES.items(), strict=True):
             curves = _curves(part[part.start == start])
-            lines = axes.plot(curves.columns, curves.to_numpy().T, marker=".")
+            _tell_models_apart(axes)
+            lines = axes.plot(curves.columns, curves.to_numpy().T, markersize=4)
             axes.set_xscale("symlog", base=2, linthresh=2)
             axes.set_xticks(curves.columns, [f"{epsilon:g}" for epsilon in curves.columns])
             axes.set(title=f"{dataset}, {title}", xlabel="ε (of 255)", ylabel="accuracy (%)", ylim=(-2, 102))
@@ -163,13 +178,13 @@ def _attack_figure(frame: pd.DataFrame) -> Figure:
 
 
 def _bias_figure(frame: pd.DataFrame) -> Figure:
-    datasets = frame.groupby("dataset", sort=False)
-    figure = Figure(figsize=(8, 3.6 * len(datasets)), layout="constrained")
+    datasets, figure = frame.groupby("dataset", sort=False), _figure(frame, 8)
     for axes, (dataset, part) in zip(figure.subplots(len(datasets), squeeze=False)[:, 0], datasets, strict=True):
         reach = max(1.1 * part.K.max(), 0.01)
         axes.fill_between([0, reach], [0, reach / 2], [0, reach], color="0.9", label="K/2 to K: the range if α < 1")
+        _tell_models_apart(axes)
         for algorithm, points in part.groupby("algorithm", sort=False):
-            axes.scatter(points.K, points.risk, label=algorithm)
+            axes.plot(points.K, points.risk, linestyle="none", label=algorithm)
         axes.set(title=dataset, xlabel="context bias K", ylabel="hinge risk")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     return figure
