@@ -14,7 +14,8 @@ the authors pair a small CNN with a ResNet there.
 
 Departures: each stage lasts the recipe's steps (the code: 100 epochs of batch 64). The experts are those of the last
 step, where the code keeps the epoch with the best accuracy on conflicting evaluation images. The shallow
-expert decays as the stage goes on, so a smaller `experts_for` can score far higher (results/denetdm-experts).
+expert decays as the stage goes on, so a smaller `experts_for` can score far higher, the more so with `batch_size=64`
+(results/cmnist-others).
 Not confirmed: only the paper's abstract was at hand, so the equations and settings are those of the code.
 """
 
