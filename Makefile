@@ -16,6 +16,7 @@ lint: .venv/test-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 tables: .venv/installed
 	$(BIN)/python results/refresh.py

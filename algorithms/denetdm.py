@@ -27,8 +27,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Algorithm, Batch, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm, uniform
-from cagl_bench.training.training_set import evaluating
+from cagl_bench import (
+    Algorithm,
+    Batch,
+    Schedule,
+    Sharing,
+    Stage,
+    evaluating,
+    hparam,
+    log_uniform,
+    register_algorithm,
+    uniform,
+)
 
 
 @register_algorithm("DeNetDM", replaceable=True)

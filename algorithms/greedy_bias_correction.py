@@ -15,8 +15,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Composition, Stage, hparam, log_uniform, preset, register_algorithm, uniform
-from cagl_bench.training.training_set import evaluating
+from cagl_bench import (
+    Algorithm,
+    Batch,
+    Composition,
+    Stage,
+    evaluating,
+    hparam,
+    log_uniform,
+    preset,
+    register_algorithm,
+    uniform,
+)
 
 RELEASED = {"refine_steps": 8, "step_rule": "blended", "batches_per_update": 5}
 # The released code resamples when a standard normal draw exceeds 0.8 (digits) or 0.95 (signs).

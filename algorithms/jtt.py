@@ -21,9 +21,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm
-from cagl_bench.hashing import derive_seed
-from cagl_bench.training.sampling import ShuffledSampler
+from cagl_bench import (
+    Algorithm,
+    Batch,
+    Schedule,
+    Sharing,
+    ShuffledSampler,
+    Stage,
+    derive_seed,
+    hparam,
+    log_uniform,
+    register_algorithm,
+)
 
 
 @register_algorithm("JTT", replaceable=True)

@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Stage, register_algorithm
-from cagl_bench.hashing import derive_seed
+from cagl_bench import Algorithm, Batch, Stage, derive_seed, register_algorithm
 
 STEPS_PER_DRAW = 256
 

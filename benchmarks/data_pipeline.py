@@ -19,7 +19,7 @@ from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.sources.folders import default_data_dir
 from cagl_bench.testing import make_trainer
 from cagl_bench.training.process import tune_for_speed
-from cagl_datasets._cifar import BATCH_MD5, cifar10, frost_photos
+from cagl_datasets.biased.cifar import BATCH_MD5, cifar10, frost_photos
 
 CIFAR, BAR = "CorruptedCIFAR10:ratio=95,recipe=paper", "BAR:ratio=95,recipe=paper"
 

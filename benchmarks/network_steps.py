@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from turns import in_turns
 
 from cagl_bench import Data, Dataset, Split
-from cagl_bench.launch.flags import at_least_one
-from cagl_bench.launch.settings import WorkerSettings
+from cagl_bench.commands.flags import at_least_one
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.testing import make_trainer
 from cagl_bench.training.process import prepare_process
-from cagl_datasets._cutouts import draw_character
-from cagl_datasets._digits import CLASSES
+from cagl_bench.training.settings import WorkerSettings
+from cagl_datasets.biased.digits import CLASSES
+from cagl_datasets.rendering.cutouts import draw_character
 
 CIFAR, DIGITS = "CorruptedCIFAR10:ratio=95,recipe=paper", "DigitMNIST:recipe=paper"
 # Long enough that no measurement reaches the only evaluation, at the end.

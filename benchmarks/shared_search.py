@@ -9,7 +9,7 @@ from pathlib import Path
 
 from processes import COLORED_MNIST, LAUNCH, prepare_data, run_all
 
-from cagl_bench.launch.flags import at_least_one
+from cagl_bench.commands.flags import at_least_one
 from cagl_bench.results.frame import load_results
 from cagl_bench.sources.folders import default_data_dir
 

@@ -12,8 +12,8 @@ from turns import in_turns
 
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.testing import make_trainer
-from cagl_bench.training import onednn
 from cagl_bench.training.process import tune_for_speed
+from cagl_bench.training.speed import onednn
 
 STEPS, PRODUCTS, SIDE = 500, 100, 1024
 

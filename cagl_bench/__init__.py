@@ -3,57 +3,70 @@
 Names resolve on first use, so that importing the package loads no torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import aliases
+
 __version__ = "0.1.0"
+
+sys.meta_path.insert(0, aliases.Finder())
 
 if TYPE_CHECKING:
     from .errors import UserError as UserError
+    from .hashing import derive_seed as derive_seed
+    from .pictures.dataset import PictureDataset as PictureDataset
     from .plugin.algorithm import Algorithm as Algorithm
     from .plugin.algorithm import Sharing as Sharing
     from .plugin.algorithm import Stage as Stage
+    from .plugin.algorithm import get_algorithm_class as get_algorithm_class
+    from .plugin.algorithm import register_algorithm as register_algorithm
     from .plugin.composition import Composition as Composition
     from .plugin.composition import Objects as Objects
     from .plugin.data import Data as Data
     from .plugin.data import Split as Split
     from .plugin.dataset import Dataset as Dataset
+    from .plugin.dataset import get_dataset_class as get_dataset_class
+    from .plugin.dataset import register_dataset as register_dataset
     from .plugin.domains import DomainDataset as DomainDataset
     from .plugin.hparams import choice as choice
     from .plugin.hparams import hparam as hparam
     from .plugin.hparams import log_uniform as log_uniform
     from .plugin.hparams import preset as preset
     from .plugin.hparams import uniform as uniform
+    from .plugin.networks import Network as Network
+    from .plugin.networks import register_network as register_network
     from .plugin.recipe import Recipe as Recipe
     from .plugin.recipe import Schedule as Schedule
-    from .plugin.registry import get_algorithm_class as get_algorithm_class
-    from .plugin.registry import get_dataset_class as get_dataset_class
-    from .plugin.registry import register_algorithm as register_algorithm
-    from .plugin.registry import register_dataset as register_dataset
-    from .plugin.registry import register_network as register_network
+    from .plugin.sampling import PerGroupSampler as PerGroupSampler
+    from .plugin.sampling import ShuffledSampler as ShuffledSampler
+    from .plugin.training_set import Batch as Batch
+    from .plugin.training_set import TrainingSet as TrainingSet
+    from .plugin.training_set import evaluating as evaluating
     from .predictor import load_model as load_model
     from .results.frame import load_results as load_results
-    from .training.training_set import Batch as Batch
+    from .sources.download import Source as Source
+    from .sources.pictures import ImageFormat as ImageFormat
 
 _EXPORTS = {
     "errors": ["UserError"],
-    "plugin.algorithm": ["Algorithm", "Sharing", "Stage"],
+    "hashing": ["derive_seed"],
+    "pictures.dataset": ["PictureDataset"],
+    "plugin.algorithm": ["Algorithm", "Sharing", "Stage", "get_algorithm_class", "register_algorithm"],
     "plugin.composition": ["Composition", "Objects"],
     "plugin.data": ["Data", "Split"],
-    "plugin.dataset": ["Dataset"],
+    "plugin.dataset": ["Dataset", "get_dataset_class", "register_dataset"],
     "plugin.domains": ["DomainDataset"],
     "plugin.hparams": ["choice", "hparam", "log_uniform", "preset", "uniform"],
+    "plugin.networks": ["Network", "register_network"],
     "plugin.recipe": ["Recipe", "Schedule"],
-    "plugin.registry": [
-        "get_algorithm_class",
-        "get_dataset_class",
-        "register_algorithm",
-        "register_dataset",
-        "register_network",
-    ],
+    "plugin.sampling": ["PerGroupSampler", "ShuffledSampler"],
+    "plugin.training_set": ["Batch", "TrainingSet", "evaluating"],
     "predictor": ["load_model"],
     "results.frame": ["load_results"],
-    "training.training_set": ["Batch"],
+    "sources.download": ["Source"],
+    "sources.pictures": ["ImageFormat"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
@@ -61,5 +74,5 @@ __all__ = sorted(_MODULE_OF)
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
-        raise AttributeError(f"module 'cagl_bench' has no attribute {name!r}")
+        return aliases.moved_name(__name__, name)
     return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)

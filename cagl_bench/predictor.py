@@ -15,19 +15,19 @@ from torch import Tensor, nn
 from .errors import UserError, describe, unknown_name
 from .plugin.data import Data, Split
 from .plugin.dataset import Dataset
+from .plugin.fields import instantiate
 from .plugin.loading import load_plugin_files
+from .plugin.networks import Network
 from .plugin.recipe import Recipe
 from .plugin.registry import ALGORITHMS, DATASETS, NETWORKS
-from .plugin.resolution import instantiate
-from .results.run_folder import RunFolder
-from .results.selection import RULES
-from .results.spec import RunSpec
+from .plugin.training_set import TrainingSet, inference_batch_size
+from .protocol.selection import RULES
 from .sources.pictures import ImageFormat, as_colour, open_picture
+from .store.run_folder import RunFolder
+from .store.spec import RunSpec
 from .training import tensor_files
 from .training.probe import agree, probe
 from .training.randomness import own_randomness
-from .training.training_set import TrainingSet, inference_batch_size
-from .vision.networks import Network
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray

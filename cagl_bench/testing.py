@@ -11,18 +11,17 @@ import torch
 from torch import Tensor
 
 from .plugin import fields
-from .plugin.algorithm import misfit
+from .plugin.algorithm import get_algorithm_class, misfit
 from .plugin.composition import Composition, Objects
 from .plugin.data import Data, Split
 from .plugin.dataset import Dataset
 from .plugin.loading import load_plugin_files
 from .plugin.recipe import Recipe
-from .plugin.registry import get_algorithm_class
 from .plugin.resolution import default_hparams, draw_values, search_space, with_overrides
-from .results.spec import RunSpec
+from .store.spec import RunSpec
 from .training import sharing
 from .training.loop import Trainer
-from .training.replay import Recorder
+from .training.speed.replay import Recorder
 from .vision.geometry import random_flip
 
 KINDS = ("plain", "context", "domains", "composition")

@@ -15,17 +15,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cagl_bench import Data, Dataset, Recipe, Split, UserError, hparam, register_dataset
+from cagl_bench import Data, Dataset, ImageFormat, Recipe, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.errors import describe
 from cagl_bench.sources.cache import cached
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.download import Source
 from cagl_bench.sources.files import SourceFile, list_files, stamp
-from cagl_bench.sources.pictures import ImageFormat, is_picture
+from cagl_bench.sources.pictures import is_picture
 from cagl_bench.vision.geometry import center_crop, random_resized_crop
 from cagl_bench.vision.rand_augment import rand_augment
 
-from ._bias import DEV_NOTE, generator, withheld_for_development
+from .biased.contexts import DEV_NOTE, generator, withheld_for_development
 
 CLASSES = ["climbing", "diving", "fishing", "pole vaulting", "racing", "throwing"]
 COMMIT = "1364b0a77f64e3d885db3f9c0eb0b1d837cad549"

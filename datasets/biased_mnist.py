@@ -6,8 +6,8 @@ from torch import Tensor
 
 from cagl_bench import Composition, Objects, register_dataset
 
-from ._biased_digits import DIGITS_RECIPE, PaintedDigits
-from ._digits import Digits, bundled_digits
+from .biased.digits import Digits, bundled_digits
+from .biased.painted_digits import DIGITS_RECIPE, PaintedDigits
 
 COLOURS = {
     "red": (255, 0, 0),

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from cagl_bench import Data, Split, hparam, register_dataset
 
-from ._bias import DEV_NOTE
-from ._cutouts import draw_character
-from ._digits import CLASSES, mnist
-from ._synthetic import SyntheticTask, TunableOptions, authors_objects
+from .biased.contexts import DEV_NOTE
+from .biased.digits import CLASSES, mnist
+from .rendering.cutouts import draw_character
+from .rendering.synthetic import SyntheticTask, TunableOptions, authors_objects
 
 
 @register_dataset("DigitMNIST")

@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cagl_bench import Data, Split, UserError, hparam, register_dataset
+from cagl_bench import Data, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.download import Source
 from cagl_bench.sources.files import SourceFile, list_files
 from cagl_bench.sources.pictures import is_picture
 
-from ._bias import generator
-from ._cutouts import draw_character
-from ._synthetic import COPYING_HAND, SyntheticTask, TunableOptions
+from .biased.contexts import generator
+from .rendering.cutouts import draw_character
+from .rendering.synthetic import COPYING_HAND, SyntheticTask, TunableOptions
 
 DRAWINGS = Source(
     "omniglot/images_background.zip",

@@ -13,8 +13,8 @@ from cagl_bench.sources.decode import decode_pictures
 from cagl_bench.sources.files import SourceFile, list_files
 from cagl_bench.sources.pictures import is_picture
 
-from ._cutouts import alpha_of, read_object
-from ._synthetic import SyntheticOptions, SyntheticTask, recipe_for
+from .rendering.cutouts import alpha_of, read_object
+from .rendering.synthetic import SyntheticOptions, SyntheticTask, recipe_for
 
 USAGE = "write Glyphs:objects=DIR,test=DIR"
 

@@ -8,16 +8,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from cagl_bench import Data, Dataset, Split, UserError, hparam, register_dataset
+from cagl_bench import Data, Dataset, ImageFormat, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.download import Source
 from cagl_bench.sources.files import SourceFile, list_files
-from cagl_bench.sources.pictures import ImageFormat, is_picture
+from cagl_bench.sources.pictures import is_picture
 
-from . import _effects as fx
-from ._bias import DEV_NOTE, withheld_for_development
-from ._signs import equalised
-from ._synthetic import SyntheticTask, authors_objects, photograph_format
+from .biased.contexts import DEV_NOTE, withheld_for_development
+from .rendering import effects as fx
+from .rendering.signs import equalised
+from .rendering.synthetic import SyntheticTask, authors_objects, photograph_format
 
 N_CLASSES, N_TRAIN, N_TEST = 43, 39_209, 12_630
 CLASSES = [str(k) for k in range(N_CLASSES)]

@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cagl_bench import Data, DomainDataset, UserError, hparam, register_dataset
+from cagl_bench import Data, DomainDataset, PictureDataset, UserError, hparam, register_dataset
+from cagl_bench.pictures.listing import SPLIT_NAMES, Example, ordered, some
 from cagl_bench.sources.files import SourceFile, list_files
 from cagl_bench.sources.pictures import is_picture
-
-from ._listing import SPLIT_NAMES, Example, ordered, some
-from ._own_pictures import OwnPictures
 
 LAYOUTS = "sort them as DOMAIN/CLASS/picture, or as train/CLASS/picture and test/CLASS/picture"
 
@@ -26,11 +24,11 @@ class Tree:
 
 
 @register_dataset("ImageFolder")
-class ImageFolder(OwnPictures, DomainDataset):
+class ImageFolder(PictureDataset, DomainDataset):
     """Your own pictures, as DOMAIN/CLASS/picture, or as train/CLASS/picture with test/ and perhaps val/."""
 
     @dataclass(frozen=True)
-    class Options(OwnPictures.Options, DomainDataset.Options):
+    class Options(PictureDataset.Options, DomainDataset.Options):
         root: Path | None = hparam(None, help="the folder, or a zip or tar file of it")
 
     @functools.cached_property

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cagl_bench import Data, UserError, hparam, register_dataset
-
-from ._manifest_file import read_manifest
-from ._own_pictures import OwnPictures
+from cagl_bench import Data, PictureDataset, UserError, hparam, register_dataset
+from cagl_bench.pictures.manifest_file import read_manifest
 
 
 @register_dataset("Manifest")
-class Manifest(OwnPictures):
+class Manifest(PictureDataset):
     """Your own pictures, listed in a CSV file with the columns path, label, split and perhaps context."""
 
     @dataclass(frozen=True)
-    class Options(OwnPictures.Options):
+    class Options(PictureDataset.Options):
         file: Path | None = hparam(None, help="the CSV file; its paths are relative to it")
         path: str = hparam("path", help="the column that holds the paths")
         label: str = hparam("label", help="the column that holds the classes")

@@ -9,11 +9,10 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Data, DomainDataset, Recipe, Split, UserError, hparam, register_dataset
+from cagl_bench import Data, DomainDataset, ImageFormat, Recipe, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.download import Source
 from cagl_bench.sources.files import SourceFile, list_files
-from cagl_bench.sources.pictures import ImageFormat, is_picture, open_picture
+from cagl_bench.sources.pictures import is_picture, open_picture
 from cagl_bench.vision.colour import domain_augmentation
 
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")

@@ -7,7 +7,7 @@ import numpy as np
 
 from cagl_bench import register_dataset
 
-from ._biased_digits import PaintedDigits
+from .biased.painted_digits import PaintedDigits
 
 MARGIN = 12
 # The row and column of the digit's top left corner, clockwise from the top of the ring.

@@ -8,7 +8,7 @@ import numpy as np
 
 from cagl_bench import register_dataset
 
-from ._biased_digits import PaintedDigits
+from .biased.painted_digits import PaintedDigits
 
 LEVEL = 128
 _ROW, _COLUMN = np.indices((28, 28))

@@ -6,9 +6,9 @@ import json
 import numpy as np
 
 from cagl_bench import Recipe
-from cagl_bench.results.manifest import Cell, Manifest, PlannedRun
-from cagl_bench.results.run_folder import RunFolder
-from cagl_bench.results.spec import RunSpec
+from cagl_bench.store.plan import Cell, PlannedRun, StoredPlan
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.store.spec import RunSpec
 
 DIGITS = [str(k) for k in range(10)]
 RECIPE = dataclasses.asdict(Recipe())
@@ -36,7 +36,7 @@ def write_sweep(root, levels, settings=("99",), trials=3, draws=1, checkpoints=4
                 _write_run(root / spec.path, spec, records)
                 cell.runs.append(PlannedRun(spec.path, draw, trial))
             cells.append(cell)
-    Manifest("simulated", cells).write(root)
+    StoredPlan("simulated", cells).write(root)
     return root
 
 
@@ -57,6 +57,6 @@ def _write_run(path, spec, records):
 
 
 def fail_run(root, index, cause):
-    folder = RunFolder(root / Manifest.read(root).run_paths()[index])
+    folder = RunFolder(root / StoredPlan.read(root).run_paths()[index])
     (folder.path / "done").unlink()
     folder.mark_failed(cause)

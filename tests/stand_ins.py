@@ -6,7 +6,9 @@ import numpy as np
 from own_pictures import COLOURS, write_picture, write_tree
 from PIL import Image, ImageDraw
 
-from cagl_datasets import _cifar, _digits, bar, font_omniglot, gtsrb, pacs
+from cagl_datasets import bar, font_omniglot, gtsrb, pacs
+from cagl_datasets.biased import cifar as _cifar
+from cagl_datasets.biased import digits as _digits
 
 
 def write_data_dir(root, monkeypatch):

@@ -129,10 +129,10 @@ def test_gradcam_points_at_the_evidence_and_declines_an_mlp():
 
 
 def test_the_selected_checkpoint_is_the_one_reopened(sweep):
-    from cagl_bench.analysis.job import Job
+    from cagl_bench.analysis.job import Inquiry, Job
 
     for rule in ("test_val", "last"):
-        job = Job(analyze._parser().parse_args(["weights", "--input_dir", sweep, "--selection", rule]))
+        job = Job(Inquiry("weights", [sweep], selection=rule))
         for finished in (run for runs in job.finished(all_trials=True) for run in runs):
             model = job.reopen(finished)
             test = model.splits["test"]

@@ -7,7 +7,7 @@ import torch
 from helpers import collect, finish, launch
 
 from cagl_bench import load_model, testing
-from cagl_bench.results.spec import RunSpec
+from cagl_bench.store.spec import RunSpec
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

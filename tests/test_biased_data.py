@@ -16,7 +16,8 @@ from cagl_bench.launch.request import read_sweep
 from cagl_bench.launch.rows import plan_rows
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.resolution import default_hparams
-from cagl_datasets import _cifar, bar
+from cagl_datasets import bar
+from cagl_datasets.biased import cifar as _cifar
 
 
 def pixels(*shape, seed=0):

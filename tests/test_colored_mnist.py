@@ -8,9 +8,9 @@ from helpers import launch
 from cagl_bench import UserError
 from cagl_bench.plugin.data import Data, Split
 from cagl_bench.plugin.dataset import expand_dataset
-from cagl_bench.training.splits import split_for_trial
-from cagl_datasets import _digits
-from cagl_datasets._bias import assign_contexts
+from cagl_bench.protocol.splits import split_for_trial
+from cagl_datasets.biased import digits as _digits
+from cagl_datasets.biased.contexts import assign_contexts
 from cagl_datasets.colored_mnist import COLOURS
 
 MNIST_CLASS_SIZES = [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]

@@ -14,7 +14,7 @@ from cagl_bench import analyze, load_model, load_results, testing
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.registry import DATASETS
 from cagl_bench.sources.download import Source
-from cagl_datasets import _effects
+from cagl_datasets.rendering import effects as _effects
 
 BUILT_IN = {name: cls for name, cls in DATASETS.all().items() if cls.__module__.startswith("cagl_datasets")}
 CASES = [

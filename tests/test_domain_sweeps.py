@@ -8,8 +8,8 @@ from helpers import collect, csv_rows, launch
 from own_pictures import write_tree
 
 from cagl_bench import sweep, train
-from cagl_bench.results.manifest import Manifest
-from cagl_bench.results.run_folder import RunFolder
+from cagl_bench.store.plan import StoredPlan
+from cagl_bench.store.run_folder import RunFolder
 
 DOMAINS = ["day", "dusk", "night"]
 # So slow a rate that checkpoints and draws differ.
@@ -80,7 +80,7 @@ def test_domainbeds_flags(dataset, swept, tmp_path, capsys):
     flags += ["--task", "domain_generalization", "--data_dir", tmp_path, "--seed", 0, *BRIEF]
     assert launch(tmp_path / "one", *flags, "--test_envs", 2) == 0
     ((spec, steps),) = runs_in(tmp_path / "one")
-    assert (spec.setting, spec.draw) == ("night", 1) and spec.path in Manifest.read(swept).run_paths()
+    assert (spec.setting, spec.draw) == ("night", 1) and spec.path in StoredPlan.read(swept).run_paths()
     lines = capsys.readouterr().out.splitlines()
     header, row = (next(line for line in lines if line.startswith(word)).split() for word in ("Algorithm", "ERM"))
     assert header[1:] == ["night", "average"] and len([word for word in row if word[0].isdigit()]) == 1

@@ -12,12 +12,12 @@ from helpers import csv_rows, csv_text, launch
 from cagl_bench import sweep
 from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import Request
-from cagl_bench.launch.settings import WorkerSettings
 from cagl_bench.launch.status import survey
 from cagl_bench.launch.submissions import local_submission
-from cagl_bench.results.run_folder import RunFolder
 from cagl_bench.sources.cache import cached
+from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.run import Runner
+from cagl_bench.training.settings import WorkerSettings
 
 FLAGS = ["--datasets", "ColoredDigits", "--algorithms", "LfF", "--steps", "9", "--checkpoint_freq", "3"]
 

@@ -13,7 +13,7 @@ from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import Request, builtin_sweeps, read_sweep
 from cagl_bench.launch.rows import plan_rows
 from cagl_bench.plugin.dataset import parse_dataset
-from cagl_bench.results.run_folder import RunFolder
+from cagl_bench.store.run_folder import RunFolder
 
 SMALL = ["--datasets", "ColoredDigits", "--steps", "4", "--checkpoint_freq", "2", "--n_trials", "1"]
 ERM = [*SMALL, "--algorithms", "ERM"]

@@ -11,14 +11,14 @@ from PIL import Image
 
 from cagl_bench import UserError, get_dataset_class, load_model, testing
 from cagl_bench.plugin.algorithm import misfit
+from cagl_bench.plugin.networks import Network
 from cagl_bench.plugin.recipe import Recipe
 from cagl_bench.plugin.registry import ALGORITHMS
-from cagl_bench.results.run_folder import RunFolder
-from cagl_bench.results.spec import RunSpec
+from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.sources.pictures import ImageFormat
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.store.spec import RunSpec
 from cagl_bench.training.run import _save_models, open_dataset
-from cagl_bench.training.splits import split_for_trial
-from cagl_bench.vision.networks import Network
 
 PLUGIN = """
 import torch

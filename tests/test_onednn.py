@@ -10,7 +10,7 @@ from helpers import launch
 from torch import nn
 
 from cagl_bench import load_model, testing
-from cagl_bench.training import onednn
+from cagl_bench.training.speed import onednn
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 

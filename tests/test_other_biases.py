@@ -6,7 +6,7 @@ import torch
 
 from cagl_algorithms.stat_swap import with_statistics_of
 from cagl_bench import get_dataset_class
-from cagl_datasets._digits import Digits
+from cagl_datasets.biased.digits import Digits
 from cagl_datasets.position_mnist import PLACES
 
 CONTEXTS = np.arange(10)

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 from simulated_sweep import AWKWARD_NAMES, fail_run, write_sweep
 
-from cagl_bench.results import page as page_module
 from cagl_bench.results.additions import Additions
 from cagl_bench.results.loading import export, load_folders
+from cagl_bench.results.page import build as page_module
 from cagl_bench.results.report import report
 from cagl_bench.results.scores import View
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import Trace, csv_text, start, wait_until
 
 from cagl_bench import sweep
-from cagl_bench.launch import launcher
+from cagl_bench.commands import launch as launcher
 
 FLAGS = [*Trace.FLAGS, "--datasets", "ColoredDigits", "--steps", "60", "--checkpoint_freq", "7", "--device", "cpu"]
 

@@ -12,7 +12,7 @@ import torch
 from helpers import csv_rows, launch
 
 from cagl_bench import load_model, train
-from cagl_bench.results.run_folder import RunFolder
+from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.loop import Trainer
 
 

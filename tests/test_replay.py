@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from cagl_bench import Algorithm, UserError, register_algorithm, testing
 from cagl_bench.plugin.algorithm import misfit
 from cagl_bench.plugin.registry import ALGORITHMS
-from cagl_bench.training import replay
-from cagl_bench.training.cuda_graphs import CudaGraphs
+from cagl_bench.training.speed import replay
+from cagl_bench.training.speed.cuda_graphs import CudaGraphs
 
 BUILT_IN = [name for name, cls in ALGORITHMS.all().items() if cls.__module__.startswith("cagl_algorithms")]
 NEVER_REPLAYED = {"CDANN", "DANN", "Fish", "Mixup", "MLDG"}

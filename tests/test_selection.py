@@ -6,11 +6,11 @@ import torch
 from helpers import finish
 
 from cagl_bench import Data, Split, testing
+from cagl_bench.plugin.sampling import ShuffledSampler
+from cagl_bench.protocol.metrics import metrics
+from cagl_bench.protocol.selection import Draw, select
+from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.results.scores import Score
-from cagl_bench.results.selection import Draw, select
-from cagl_bench.training.evaluation import metrics
-from cagl_bench.training.sampling import ShuffledSampler
-from cagl_bench.training.splits import split_for_trial
 
 
 def record(step, val, train_val, worst=0.0):

@@ -3,7 +3,7 @@ from unittest import mock
 from helpers import csv_text, launch
 
 from cagl_algorithms.irmcon_ipw import IRMConIPW
-from cagl_bench.results.run_folder import RunFolder
+from cagl_bench.store.run_folder import RunFolder
 
 SWEEP = """datasets = ["ColoredDigits"]
 algorithms = ["IRMCon-IPW"]

@@ -9,12 +9,12 @@ from helpers import Trace, csv_text, launch, wait_until
 from slurm_cluster import MAX_ARRAY_SIZE, running_cluster, slurm
 
 from cagl_bench import sweep
-from cagl_bench.launch import scheduler
-from cagl_bench.launch.slurm import pack
-from cagl_bench.launch.slurm_options import SlurmOptions
+from cagl_bench.launch.slurm import scheduler
+from cagl_bench.launch.slurm.arrays import pack
+from cagl_bench.launch.slurm.options import SlurmOptions
 from cagl_bench.launch.status import survey
 from cagl_bench.launch.submissions import Submission, read_submissions
-from cagl_bench.results.manifest import Manifest
+from cagl_bench.store.plan import StoredPlan
 
 ERM = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--steps", "3"]
 SLURM = ["--command_launcher", "slurm", "--runs_per_task", "1"]
@@ -27,7 +27,7 @@ def cluster():
 
 
 def states(root):
-    return [s.state for s in survey(root, Manifest.read(root).run_paths(), tolerate_silence=True).values()]
+    return [s.state for s in survey(root, StoredPlan.read(root).run_paths(), tolerate_silence=True).values()]
 
 
 def command(name, root):
@@ -87,7 +87,7 @@ def test_slurm_mistakes_are_refused(tmp_path, capsys, monkeypatch, flags, messag
 
 def test_a_silent_slurm_never_means_that_jobs_are_gone(tmp_path, monkeypatch):
     launch(tmp_path, *ERM)
-    path = Manifest.read(tmp_path).run_paths()[0]
+    path = StoredPlan.read(tmp_path).run_paths()[0]
     (tmp_path / path / "done").unlink()
     Submission.new(tmp_path, "slurm", [[path]]).write(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))

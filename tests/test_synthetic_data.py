@@ -13,11 +13,14 @@ from PIL import Image, ImageDraw, ImageOps
 
 from cagl_bench import UserError, data, testing
 from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.plugin.images import ImageStore
 from cagl_bench.sources.download import Source
-from cagl_bench.training.images import ImageStore
-from cagl_datasets import _effects, _pen, _signs, font_omniglot
-from cagl_datasets._cutouts import draw_character, fitted, ink_of
-from cagl_datasets._synthetic import authors_objects
+from cagl_datasets import font_omniglot
+from cagl_datasets.rendering import effects as _effects
+from cagl_datasets.rendering import pen as _pen
+from cagl_datasets.rendering import signs as _signs
+from cagl_datasets.rendering.cutouts import draw_character, fitted, ink_of
+from cagl_datasets.rendering.synthetic import authors_objects
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 DEJAVU = FONTS / "DejaVuSans.ttf"

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..plugin.algorithm import Algorithm, misfit
 from ..plugin.dataset import Dataset
+from ..plugin.images import ImageStore
 from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import default_hparams
-from ..training.images import ImageStore
+from ..plugin.training_set import TrainingSet
 from ..training.randomness import own_randomness
-from ..training.training_set import TrainingSet
 
 MAX_CLASSES, ROWS = 16, 4
 CPU = torch.device("cpu")

@@ -1,6 +1,5 @@
 """`analyze context`: how far a finished model ignores the context of rendered objects."""
 
-import argparse
 import math
 from collections.abc import Iterator
 from typing import Any, get_args
@@ -13,9 +12,9 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..cli import say
 from ..errors import UserError
 from ..hashing import derive_seed
+from ..messages import say
 from ..plugin.algorithm import Algorithm
 from ..plugin.composition import Composition
 from ..plugin.dataset import Dataset
@@ -23,20 +22,12 @@ from ..training.randomness import own_randomness
 from .background_attack import Posed, Start, attacked_accuracy
 from .context_bias import context_bias
 from .figures import plain_style, save_figure
-from .job import Job, Summary
+from .job import Inquiry, Job, Summary
 
-EPSILONS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
 CHAIN_LENGTH = 4
 """The objects come in this many batches, so that there are previous images."""
 START_TITLES = {"random": "from a random background", "previous": "from the previous image"}
 MARKERS = "os^Dv*"
-
-
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--epsilons", type=float, nargs="+", default=EPSILONS, metavar="E", help="budgets, of 255")
-    parser.add_argument("--attack_steps", type=int, default=10, metavar="N", help="steps of PGD")
-    parser.add_argument("--n_objects", type=int, default=256, metavar="N", help="posed objects for each run")
-    parser.add_argument("--n_contexts", type=int, default=32, metavar="N", help="contexts for each object, for K")
 
 
 def analyze(job: Job) -> Summary | None:
@@ -88,7 +79,7 @@ def _posed(dataset: Dataset, composition: Composition, count: int, device: torch
 
 
 def _attacks(
-    model: Algorithm, composition: Composition, batches: list[Posed], args: argparse.Namespace
+    model: Algorithm, composition: Composition, batches: list[Posed], args: Inquiry
 ) -> Iterator[dict[str, Any]]:
     seed = int(torch.randint(2**31, ()))
     for start in get_args(Start):
@@ -122,7 +113,7 @@ def _curves(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.pivot_table("accuracy", "algorithm", "epsilon", sort=False)
 
 
-def _attack_tables(frame: pd.DataFrame, args: argparse.Namespace) -> str:
+def _attack_tables(frame: pd.DataFrame, args: Inquiry) -> str:
     tables = []
     for (dataset, start), part in frame.groupby(["dataset", "start"], sort=False):
         curves = _curves(part)
@@ -134,7 +125,7 @@ def _attack_tables(frame: pd.DataFrame, args: argparse.Namespace) -> str:
     return "\n\n".join([*tables, note])
 
 
-def _bias_tables(frame: pd.DataFrame, args: argparse.Namespace) -> str:
+def _bias_tables(frame: pd.DataFrame, args: Inquiry) -> str:
     tables = []
     for dataset, part in frame.groupby("dataset", sort=False):
         rows = []

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ..plugin.data import Split
-from ..training.training_set import inference_batch_size
+from ..plugin.training_set import inference_batch_size
 from .figures import new_figure, shortened
 from .finished import DoesNotApply, FinishedRun, Reopened
 from .job import Job, Summary

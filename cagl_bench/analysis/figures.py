@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..atomic import write_text
-from ..cli import say
+from ..messages import say
 from ..results.formats import as_csv
 
 

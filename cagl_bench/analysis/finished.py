@@ -11,7 +11,7 @@ from ..plugin.algorithm import Algorithm
 from ..plugin.data import Split
 from ..plugin.dataset import Dataset
 from ..results.loading import Run
-from ..results.manifest import Cell
+from ..store.plan import Cell
 from ..training import tensor_files
 from ..training.loop import Trainer
 

@@ -1,27 +1,27 @@
 """What every analysis shares: choosing runs, reopening them, saying why one is skipped, and saving figures."""
 
-import argparse
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
-from ..cli import say
 from ..errors import UserError
 from ..hashing import digest
+from ..messages import say
 from ..plugin.dataset import Dataset
 from ..plugin.loading import load_plugin_files
 from ..plugin.registry import ALGORITHMS, DATASETS
+from ..protocol.selection import RULES
 from ..results.formats import as_plain_text
 from ..results.loading import load_folders
-from ..results.narrowing import narrowed
-from ..results.page import ANALYSIS_FOLDER
+from ..results.narrowing import narrowed_to
+from ..results.page.build import ANALYSIS_FOLDER
 from ..results.scores import View, read_states, score_cell
-from ..results.selection import RULES
 from ..results.sheets import Entry, Sheet
 from ..training.loop import Trainer
 from ..training.process import available_devices
@@ -33,10 +33,32 @@ from .finished import DoesNotApply, FinishedRun, Reopened
 Summary = list[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class Inquiry:
+    """Which runs to analyse, and how."""
+
+    what: str
+    input_dir: Sequence[Path]
+    output_dir: Path | None = None
+    selection: str = "test_val"
+    datasets: Sequence[str] = ()
+    algorithms: Sequence[str] = ()
+    settings: Sequence[str] = ()
+    trials: Sequence[int] = ()
+    device: str = "auto"
+    data_dir: Path | None = None
+    plugin: Sequence[Path] = ()
+    # For `context` alone.
+    epsilons: Sequence[float] = ()
+    attack_steps: int = 0
+    n_objects: int = 0
+    n_contexts: int = 0
+
+
 class Job:
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: Inquiry) -> None:
         self.args, self.device = args, torch.device(available_devices(args.device)[0])
-        self.cells = narrowed(load_folders(args.input_dir), args).cells
+        self.cells = narrowed_to(load_folders(args.input_dir), args.datasets, args.algorithms, args.settings).cells
         self.skipped: list[str] = []
         self._dataset: tuple[Any, Dataset] | None = None
         load_plugin_files(args.plugin)

@@ -13,14 +13,15 @@ from ..hashing import digest
 from ..plugin import fields
 from ..plugin.algorithm import misfit
 from ..plugin.dataset import Dataset, expand_dataset
+from ..plugin.fields import instantiate
 from ..plugin.loading import source_hashes
+from ..plugin.networks import find_backbone
 from ..plugin.recipe import Recipe
 from ..plugin.registry import NETWORKS
-from ..plugin.resolution import default_hparams, draw_values, instantiate, search_space, with_overrides
-from ..results.manifest import Cell, Manifest, PlannedRun, Skipped
-from ..results.spec import RunSpec
-from ..training.splits import split_for_trial
-from ..vision.networks import find_backbone
+from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
+from ..protocol.splits import split_for_trial
+from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
+from ..store.spec import RunSpec
 from .request import Request
 from .rows import RowPlan, plan_rows
 
@@ -30,7 +31,7 @@ MAX_RUNS = 200_000
 
 @dataclass
 class Plan:
-    manifest: Manifest
+    manifest: StoredPlan
     specs: dict[str, RunSpec] = field(default_factory=dict)
     """By path."""
     pixels: dict[str, float] = field(default_factory=dict)
@@ -52,7 +53,7 @@ def make_plan(
             known += [row for row in members if not any(row is other for other in known)]
     if (size := request.n_trials * request.n_hparams * sum(len(rows) for _, rows in wanted.values())) > MAX_RUNS:
         raise UserError(f"this sweep has {size:,} runs, over the limit of {MAX_RUNS:,}; ask for fewer draws or trials")
-    plan = Plan(Manifest(request.name))
+    plan = Plan(StoredPlan(request.name))
     for key in list(wanted):
         dataset, members = wanted.pop(key)  # so that each data set is closed before the next is opened
         _DatasetPlanner(plan, request, dataset, list(trials or range(request.n_trials))).add(members)
@@ -72,7 +73,7 @@ def _grouped(request: Request, rows: list[RowPlan]) -> dict[tuple[str, ...], lis
     return groups
 
 
-def _check_distinct(manifest: Manifest) -> None:
+def _check_distinct(manifest: StoredPlan) -> None:
     """Join the cells that differ only in their trials, and refuse those that only share a name."""
     cells: dict[tuple[str, ...], Cell] = {}
     for cell in manifest.cells:

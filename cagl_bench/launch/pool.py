@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from ..results.run_folder import RunFolder
-from ..results.spec import RunSpec
+from ..store.run_folder import RunFolder
+from ..store.spec import RunSpec
+from ..training.settings import Outcome, WorkerSettings
 from .progress import Progress
-from .settings import Outcome, WorkerSettings
 from .worker import SECONDS_TO_SAVE, serve
 
 MAX_WORKER_DEATHS_PER_RUN = 3

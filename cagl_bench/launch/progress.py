@@ -4,7 +4,7 @@ import sys
 
 from tqdm import tqdm
 
-from .settings import Outcome
+from ..training.settings import Outcome
 
 MAX_RUN_BARS = 8
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UserError, unknown_name
-from ..plugin.algorithm import Algorithm
+from ..plugin.algorithm import Algorithm, get_algorithm_class
 from ..plugin.fields import as_assignments
 from ..plugin.hparams import Distribution
-from ..plugin.registry import ALGORITHMS, get_algorithm_class
+from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import hparam_schemas, with_overrides
 from .request import Request, Variant
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import filelock
 from tabulate import tabulate
 
-from ..cli import say
 from ..errors import unknown_name
+from ..messages import say
 from ..plugin.fields import as_text
 from ..plugin.registry import normal_name
-from ..results.manifest import Cell, Manifest, sweep_lock
-from ..results.run_folder import RunFolder
-from . import scheduler
+from ..store.plan import Cell, StoredPlan, sweep_lock
+from ..store.run_folder import RunFolder
+from .slurm import scheduler
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
 
 STATES = ("done", "running", "queued", "interrupted", "failed", "not launched", "damaged", "unreadable", "unknown")
@@ -80,7 +80,7 @@ def summary(standings: Iterable[Standing]) -> str:
 
 
 def status_report(root: Path) -> str:
-    manifest = Manifest.read(root)
+    manifest = StoredPlan.read(root)
     standings = survey(root, manifest.run_paths(), tolerate_silence=True)
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for cell in manifest.cells:
@@ -100,7 +100,7 @@ def status_report(root: Path) -> str:
 
 
 def cancel(root: Path) -> None:
-    Manifest.read(root)
+    StoredPlan.read(root)
     submissions = read_submissions(root)
     launchers = live_launchers(root, submissions)
     for launcher in launchers:
@@ -114,7 +114,7 @@ def cancel(root: Path) -> None:
 
 def delete_incomplete(root: Path, datasets: list[str] | None = None, algorithms: list[str] | None = None) -> None:
     """Remove the plan's interrupted, failed and damaged runs; if names are given, only theirs."""
-    manifest, deleted = Manifest.read(root), 0
+    manifest, deleted = StoredPlan.read(root), 0
     for kind, names in (("dataset", datasets), ("algorithm", algorithms)):
         for name in names or ():
             if not any(_is_named(cell, kind, name) for cell in manifest.cells):

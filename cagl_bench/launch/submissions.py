@@ -13,8 +13,8 @@ import filelock
 
 from ..atomic import write_json
 from ..errors import UserError
-from ..results.run_folder import is_locked
-from . import scheduler
+from ..store.run_folder import is_locked
+from .slurm import scheduler
 
 FOLDER = "submissions"
 LOG_FOLDER = "slurm"

@@ -9,7 +9,7 @@ import threading
 import time
 from multiprocessing.connection import Connection
 
-from .settings import WorkerSettings
+from ..training.settings import WorkerSettings
 from .stopping import StopFlag, stop_on
 
 SECONDS_TO_SAVE = 30

@@ -4,21 +4,20 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..errors import UserError
-from ..training.training_set import Batch, TrainingSet
-from ..vision.networks import Network
+from .dataset import Dataset
+from .fields import instantiate
 from .hparams import Preset
+from .networks import Network
 from .recipe import Recipe, Schedule
-from .resolution import instantiate
-
-if TYPE_CHECKING:
-    from .dataset import Dataset
+from .registry import ALGORITHMS, T, class_decorator
+from .training_set import Batch, TrainingSet
 
 CONSTANT = Schedule()
 
@@ -96,7 +95,7 @@ class Algorithm(nn.Module):
         return self.network(x)
 
     @classmethod
-    def declines(cls, dataset: "Dataset") -> str | None:
+    def declines(cls, dataset: Dataset) -> str | None:
         """A reason, beyond `needs`, not to run on this data set."""
         return None
 
@@ -199,7 +198,7 @@ class Algorithm(nn.Module):
             self.logged.setdefault(name, []).append(value.detach() if isinstance(value, Tensor) else value)
 
 
-def misfit(algorithm: type[Algorithm], dataset: "Dataset") -> str | None:
+def misfit(algorithm: type[Algorithm], dataset: Dataset) -> str | None:
     """Why the pair can't run, if it can't."""
     wording = {"context": "context labels", "composition": "a data set that composes objects and contexts"}
     if isinstance(algorithm.needs, str) or not set(algorithm.needs) <= wording.keys():
@@ -210,3 +209,11 @@ def misfit(algorithm: type[Algorithm], dataset: "Dataset") -> str | None:
     if "context" in algorithm.needs and len(set(dataset.data.train.contexts.tolist())) < 2:  # type: ignore[union-attr]
         return "it needs two training contexts or more"
     return algorithm.declines(dataset)
+
+
+def register_algorithm(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:
+    return class_decorator(ALGORITHMS, Algorithm, "HParams", name, aliases, replaceable)
+
+
+def get_algorithm_class(name: str) -> type[Algorithm]:
+    return ALGORITHMS.get(name)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,15 +10,16 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from ..errors import UserError
+from ..sources.domainbed import FOLDER_DATASETS
 from ..sources.folders import default_data_dir
 from ..sources.pictures import ImageFormat
 from . import fields
 from .composition import Composition
 from .data import Data
+from .fields import instantiate
 from .hparams import Distribution
 from .recipe import Recipe
-from .registry import get_dataset_class
-from .resolution import instantiate
+from .registry import DATASETS, T, class_decorator, normal_name
 
 
 class Dataset:
@@ -109,6 +110,16 @@ class Dataset:
             name: fields.checked(cls.Options, name, value, kind, from_text=True) for name, value in options.items()
         }
         return {**fields.defaults(cls.Options), **given}
+
+
+def register_dataset(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:
+    return class_decorator(DATASETS, Dataset, "Options", name, aliases, replaceable)
+
+
+def get_dataset_class(name: str) -> type[Dataset]:
+    if not DATASETS.find(name) and normal_name(name) in map(normal_name, FOLDER_DATASETS):
+        raise UserError(f"DomainBed's {name} is a folder of pictures; name it as ImageFolder:root=FOLDER")
+    return DATASETS.get(name)
 
 
 def parse_dataset(text: str) -> tuple[type[Dataset], dict[str, str]]:

@@ -122,3 +122,12 @@ def as_text(value: Any) -> str:
 
 def as_assignments(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={as_text(value)}" for name, value in values.items())
+
+
+def instantiate(schema: type, values: Mapping[str, Any]) -> Any:
+    """The dataclass `schema` filled from `values`; a ValueError from its `__post_init__` is the user's mistake."""
+    names = field_types(schema).keys() & values.keys()
+    try:
+        return schema(**{attribute_name(n): checked(schema, n, values[n], "value") for n in names})
+    except ValueError as error:
+        raise UserError(str(error)) from None

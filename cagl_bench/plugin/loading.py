@@ -64,7 +64,6 @@ def load_plugin_files(paths: Iterable[Path]) -> tuple[PluginFile, ...]:
 
 @functools.cache
 def load_installed_plugins() -> None:
-    importlib.import_module("cagl_bench.vision.backbones")
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         distribution = entry.dist.name if entry.dist else entry.name
         try:

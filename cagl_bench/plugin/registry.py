@@ -3,16 +3,11 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import UserError, unknown_name
-from ..results.domainbed import FOLDER_DATASETS
 from . import fields
 from .loading import load_installed_plugins
-
-if TYPE_CHECKING:
-    from .algorithm import Algorithm
-    from .dataset import Dataset
 
 T = TypeVar("T")
 
@@ -59,29 +54,7 @@ class Registry:
 ALGORITHMS, DATASETS, NETWORKS = Registry("algorithm"), Registry("data set"), Registry("network")
 
 
-def register_algorithm(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:
-    from .algorithm import Algorithm
-
-    return _class_decorator(ALGORITHMS, Algorithm, "HParams", name, aliases, replaceable)
-
-
-def register_dataset(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:
-    from .dataset import Dataset
-
-    return _class_decorator(DATASETS, Dataset, "Options", name, aliases, replaceable)
-
-
-def register_network(name: str) -> Callable[[T], T]:
-    """Register `build(shape) -> nn.Module`: a module from images of shape (C, H, W) to feature vectors."""
-
-    def decorate(build: T) -> T:
-        NETWORKS.add(name, build)
-        return build
-
-    return decorate
-
-
-def _class_decorator(
+def class_decorator(
     registry: Registry, base: type, schema_name: str, name: str, aliases: tuple[str, ...], replaceable: bool
 ) -> Callable[[T], T]:
     if not isinstance(name, str):
@@ -108,13 +81,3 @@ def _check_schema(schema: type, label: str) -> None:
     for field in dataclasses.fields(schema):
         if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:
             raise UserError(f"{label}.{field.name} needs a default value")
-
-
-def get_algorithm_class(name: str) -> "type[Algorithm]":
-    return ALGORITHMS.get(name)
-
-
-def get_dataset_class(name: str) -> "type[Dataset]":
-    if not DATASETS.find(name) and normal_name(name) in map(normal_name, FOLDER_DATASETS):
-        raise UserError(f"DomainBed's {name} is a folder of pictures; name it as ImageFolder:root=FOLDER")
-    return DATASETS.get(name)

@@ -3,35 +3,31 @@
 import math
 import random
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..errors import UserError, unknown_name
+from ..errors import unknown_name
 from ..hashing import derive_seed
 from . import fields
+from .algorithm import Algorithm
+from .dataset import Dataset
 from .hparams import Distribution, preset_values
 from .recipe import Recipe
 from .registry import normal_name
 
-if TYPE_CHECKING:
-    from .algorithm import Algorithm
-    from .dataset import Dataset
 
-
-def hparam_schemas(algorithm: "type[Algorithm]") -> dict[str, type]:
+def hparam_schemas(algorithm: type[Algorithm]) -> dict[str, type]:
     """For each hyper-parameter, the dataclass that declares it."""
     return {name: schema for schema in (Recipe, algorithm.HParams) for name in fields.field_types(schema)}
 
 
-def search_space(algorithm: "type[Algorithm]", dataset: "Dataset") -> dict[str, Distribution]:
+def search_space(algorithm: type[Algorithm], dataset: Dataset) -> dict[str, Distribution]:
     def declared(schema: type) -> dict[str, Distribution]:
         return {name: about["search"] for name, about in fields.field_metadata(schema).items() if about.get("search")}
 
     return {**declared(Recipe), **dataset.search, **declared(algorithm.HParams)}
 
 
-def draw_values(
-    algorithm: "type[Algorithm]", space: Mapping[str, Distribution], draw: int, trial: int
-) -> dict[str, Any]:
+def draw_values(algorithm: type[Algorithm], space: Mapping[str, Distribution], draw: int, trial: int) -> dict[str, Any]:
     """Each value depends on its own name, so that adding a parameter leaves the others as they were."""
     if draw == 0:
         return {}
@@ -45,7 +41,7 @@ def draw_values(
     return values
 
 
-def default_hparams(algorithm: "type[Algorithm]", dataset: "Dataset") -> dict[str, Any]:
+def default_hparams(algorithm: type[Algorithm], dataset: Dataset) -> dict[str, Any]:
     matching = [item for item in algorithm.presets if normal_name(dataset.name) in map(normal_name, item.datasets)]
     values = with_overrides(algorithm, {}, vars(dataset.recipe))
     values = with_overrides(algorithm, values, fields.defaults(algorithm.HParams))
@@ -56,7 +52,7 @@ def default_hparams(algorithm: "type[Algorithm]", dataset: "Dataset") -> dict[st
 
 
 def with_overrides(
-    algorithm: "type[Algorithm]", values: Mapping[str, Any], overrides: Mapping[str, Any]
+    algorithm: type[Algorithm], values: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     schemas, result = hparam_schemas(algorithm), dict(values)
     if "epochs" in overrides:
@@ -66,12 +62,3 @@ def with_overrides(
             raise unknown_name(f"hyper-parameter of {algorithm.name}", name, schemas)
         result[name] = fields.checked(schemas[name], name, value, "hyper-parameter")
     return result
-
-
-def instantiate(schema: type, values: Mapping[str, Any]) -> Any:
-    """The dataclass `schema` filled from `values`; a ValueError from its `__post_init__` is the user's mistake."""
-    names = fields.field_types(schema).keys() & values.keys()
-    try:
-        return schema(**{fields.attribute_name(n): fields.checked(schema, n, values[n], "value") for n in names})
-    except ValueError as error:
-        raise UserError(str(error)) from None

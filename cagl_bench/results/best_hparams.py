@@ -6,9 +6,9 @@ from typing import Any
 import tomli_w
 
 from ..errors import UserError
+from ..store.spec import RunSpec
 from .loading import Results
 from .scores import View
-from .spec import RunSpec
 from .tables import build_tables
 
 PROTOCOL = ("steps", "checkpoint_freq", "seed")

@@ -10,18 +10,12 @@ from typing import Any, NamedTuple
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..plugin.fields import as_assignments
-from .manifest import Cell, PlannedRun
-from .run_folder import Record, RunState
+from ..sources.domainbed import FOLDER_DATASETS
+from ..store.plan import Cell, PlannedRun
+from ..store.run_folder import Record, RunState
 
 VARIANT = "DomainBed"
 """Keeps its tables apart from ours: its ColoredMNIST is another data set, and its PACS has another recipe."""
-FOLDER_DATASETS = {
-    "VLCS": ("C", "L", "S", "V"),
-    "OfficeHome": ("A", "C", "P", "R"),
-    "TerraIncognita": ("L100", "L38", "L43", "L46"),
-    "DomainNet": ("clip", "info", "paint", "quick", "real", "sketch"),
-    "SVIRO": ("aclass", "escape", "hilux", "i3", "lexus", "tesla", "tiguan", "tucson", "x5", "zoe"),
-}
 DOMAINS = {
     **FOLDER_DATASETS,
     "PACS": ("A", "C", "P", "S"),

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from ..errors import unknown_name
+from ..protocol.selection import METRICS, RULES
+from ..store.plan import Cell
+from ..store.run_folder import Record
 from .loading import Run, load_folders
-from .manifest import Cell
-from .run_folder import Record
 from .scores import View, read_states, score_cell
-from .selection import METRICS, RULES
 
 KEYS = ["dataset", "options", "setting", "algorithm", "trial", "draw", "step", "split"]
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..atomic import write_text
 from ..errors import UserError
+from ..store.plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
+from ..store.run_folder import Record, RunFolder, RunState
 from . import domainbed
-from .manifest import FILE_NAME, Cell, Manifest, PlannedRun, Skipped
-from .run_folder import Record, RunFolder, RunState
 
 PACKED_RECORDS = "records.jsonl"
 
@@ -96,7 +96,7 @@ def _with_runs(cells: list[Cell], root: Path, stored: domainbed.Stored) -> list[
 
 
 def _read_sweep(root: Path) -> Results:
-    manifest, stored = Manifest.read(root), {}
+    manifest, stored = StoredPlan.read(root), {}
     if (root / PACKED_RECORDS).exists():
         for line in map(json.loads, (root / PACKED_RECORDS).read_bytes().splitlines()):
             stored[line["path"]] = (RunState(line["state"], line["cause"], tuple(line["records"])), line["hparams"])
@@ -121,7 +121,7 @@ def export(results: Results, folder: Path) -> None:
     write_text(
         folder / PACKED_RECORDS, "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines.values())
     )
-    Manifest(results.name, cells, results.skipped).write(folder)
+    StoredPlan(results.name, cells, results.skipped).write(folder)
 
 
 def _compact(value: Record | Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..plugin.fields import as_assignments, as_text
 from ..plugin.registry import normal_name
-from .manifest import Cell
+from ..store.plan import Cell
 from .sheets import Sheet
 from .tables import Row, Table
 

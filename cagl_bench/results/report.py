@@ -20,7 +20,7 @@ NO_ADDITIONS = Additions()
 
 def report(results: Results, view: View, output_format: str = "text", additions: Additions = NO_ADDITIONS) -> str:
     if output_format == "html":
-        from .page import build_page
+        from .page.build import build_page
 
         return build_page(results, view, additions)
     views = build_views(results, additions.views(view))

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..protocol.selection import Choice, Draw, select
+from ..store.plan import Cell
+from ..store.run_folder import RunState
 from .loading import Run
-from .manifest import Cell
-from .run_folder import RunState
-from .selection import Choice, Draw, select
 
 ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation", "sem": "standard error"}
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..errors import UserError
 from ..plugin.fields import as_assignments, as_text
+from ..protocol.selection import RULES
+from ..store.plan import Cell
 from .loading import Results
-from .manifest import Cell
 from .scores import ERRORS, Score, View, average, read_states, score_cell
-from .selection import RULES
 
 AVERAGE = "average"
 MARKS = {"context": ("†", "uses context labels"), "composition": ("‡", "composes objects and contexts")}

@@ -12,9 +12,9 @@ import numpy as np
 from filelock import FileLock
 
 from ..atomic import write_json
-from ..cli import say
 from ..errors import UserError
 from ..hashing import digest
+from ..messages import say
 from .folders import cache_dir
 
 INDEX = "index.json"

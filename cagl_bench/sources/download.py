@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..cli import say
 from ..errors import UserError, describe
+from ..messages import say
 
 TIMEOUT_SECONDS = 60
 

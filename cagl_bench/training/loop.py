@@ -9,20 +9,19 @@ import torch
 from torch import Tensor
 
 from ..hashing import derive_seed
-from ..plugin.algorithm import Algorithm, Stage
+from ..plugin.algorithm import Algorithm, Stage, get_algorithm_class
 from ..plugin.dataset import Dataset
+from ..plugin.fields import instantiate
 from ..plugin.recipe import Recipe
-from ..plugin.registry import get_algorithm_class
-from ..plugin.resolution import instantiate
-from ..results.spec import RunSpec
+from ..plugin.training_set import TrainingSet
+from ..protocol.splits import split_for_trial
+from ..store.spec import RunSpec
 from . import state
 from .evaluation import Evaluator
 from .log_book import LogBook
 from .probe import probe
 from .randomness import random_state, seed_all, set_random_state
-from .replay import Recorder, Replayer
-from .splits import split_for_trial
-from .training_set import TrainingSet
+from .speed.replay import Recorder, Replayer
 
 STEPS_BETWEEN_READS = 100
 SPLIT_OF_RULE = {"test_val": "val", "train_val": "train_val"}

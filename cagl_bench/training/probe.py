@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from ..plugin.training_set import evaluating
 from .randomness import own_randomness
-from .training_set import evaluating
 
 TOLERANCE = 0.02  # of the largest logit: a GPU's TF32 keeps three digits
 

@@ -8,7 +8,7 @@ import platform
 import torch
 
 from ..errors import UserError
-from ..launch.settings import WorkerSettings
+from .settings import WorkerSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -12,19 +12,19 @@ import filelock
 import torch
 
 from .. import __version__
-from ..cli import say
 from ..errors import UserError, describe
-from ..launch.settings import Outcome, WorkerSettings
+from ..messages import say
 from ..plugin.algorithm import Algorithm
-from ..plugin.dataset import Dataset
-from ..plugin.registry import get_dataset_class
-from ..results.run_folder import FORMAT_VERSION, RunFolder
-from ..results.spec import RunSpec
+from ..plugin.dataset import Dataset, get_dataset_class
 from ..sources.pictures import ImageFormat
-from . import onednn, sharing, tensor_files
-from .cuda_graphs import CudaGraphs
+from ..store.run_folder import FORMAT_VERSION, RunFolder
+from ..store.spec import RunSpec
+from . import sharing, tensor_files
 from .evaluation import Diverged
 from .loop import Trainer
+from .settings import Outcome, WorkerSettings
+from .speed import onednn
+from .speed.cuda_graphs import CudaGraphs
 
 
 class Runner:

@@ -11,9 +11,10 @@ import filelock
 import torch
 
 from ..hashing import digest
-from ..results.spec import RunSpec
-from . import onednn, tensor_files
+from ..store.spec import RunSpec
+from . import tensor_files
 from .loop import Trainer
+from .speed import onednn
 
 
 def shared_file(folder: Path | None, spec: RunSpec, trainer: Trainer) -> Path | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UserError, describe
-from ..plugin.registry import register_network
+from ..plugin.networks import register_network
 
 Shape = tuple[int, int, int]
 

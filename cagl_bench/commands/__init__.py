@@ -1,0 +1,1 @@
+"""The command lines: flags, printing and exit codes. Nothing below this layer sees a Namespace."""

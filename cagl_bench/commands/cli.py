@@ -1,0 +1,73 @@
+"""What all commands share: flag spelling, one-line errors and exit codes."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..errors import UserError
+from ..messages import say
+
+
+class Parser(argparse.ArgumentParser):
+    """Accepts `--data-dir` for `--data_dir`, and reports a mistake in one line."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "allow_abbrev": False})
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words = sys.argv[1:] if args is None else args
+        return super().parse_args([_with_underscores(str(word)) for word in words], namespace)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see `{self.prog} --help`)")
+
+
+def _with_underscores(word: str) -> str:
+    if not word.startswith("--"):
+        return word
+    name, equals, value = word[2:].partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}"
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data_dir",
+        type=user_path,
+        help="where data is found or downloaded to (default: $CAGL_DATA_DIR, or your data folder)",
+    )
+    add_plugin_flag(parser)
+
+
+def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        type=user_path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="Python files that register algorithms, data sets or networks",
+    )
+
+
+def exit_code(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks ± still gets its table
+    try:
+        return command()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (UserError, OSError) as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130

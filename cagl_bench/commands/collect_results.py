@@ -1,0 +1,55 @@
+"""Print the tables of one or more output folders."""
+
+import sys
+from collections.abc import Sequence
+
+from ..messages import say
+from ..protocol.selection import METRICS, RULES
+from ..results.additions import Additions
+from ..results.best_hparams import best_hparams
+from ..results.loading import export, load_folders
+from ..results.report import FORMATS, report
+from ..results.scores import ERRORS, View
+from .cli import Parser, exit_code, user_path
+from .flags import add_unsupported
+from .narrowing import add_narrowing_flags, narrowed
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="collect_results", description=__doc__)
+    parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
+    add_narrowing_flags(parser)
+    parser.add_argument("--selection", choices=RULES, default="test_val", help="how checkpoint and draw are chosen")
+    parser.add_argument("--metric", choices=METRICS, default="acc", help="what is reported")
+    parser.add_argument("--select_by", choices=METRICS, default="acc", help="what the selection rule maximises")
+    parser.add_argument("--error", choices=ERRORS, default="std", help="what follows the ±")
+    parser.add_argument("--format", choices=FORMATS, default="text")
+    parser.add_argument("--latex", dest="format", action="store_const", const="latex", help="--format latex")
+    parser.add_argument("--published", action="store_true", help="put the papers' figures beside ours")
+    parser.add_argument("--compare", metavar="BASELINE", help="test every row against this one, and rank them")
+    parser.add_argument("--selection_effect", action="store_true", help="show what each rule adds to `last`")
+    parser.add_argument(
+        "--test_bias", type=float, nargs="+", default=(), metavar="PERCENT", help="add accuracy at these test biases"
+    )
+    parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
+    parser.add_argument("--best_hparams", action="store_true", help="print the winning settings as a sweep file")
+    add_unsupported(parser, "--auto_lr", "--selection alone chooses among the draws")
+    return parser
+
+
+def _collect(argv: Sequence[str] | None) -> int:
+    args = _parser().parse_args(argv)
+    results = narrowed(load_folders(args.input_dir), args)
+    view = View(args.selection, args.metric, args.select_by, args.error)
+    additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)
+    sys.stdout.write(
+        best_hparams(results, view) if args.best_hparams else report(results, view, args.format, additions)
+    )
+    if args.export:
+        export(results, args.export)
+        say(f"exported the records to {args.export}")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_code(lambda: _collect(argv))

@@ -1,0 +1,94 @@
+"""The flags that `train` and `sweep launch` share."""
+
+import argparse
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+from ..plugin.loading import load_plugin_files
+from ..sources.folders import default_data_dir
+from ..training.settings import WorkerSettings
+from .cli import add_data_flags
+
+PROTOCOL_FLAGS = ("steps", "checkpoint_freq", "holdout_fraction", "seed")
+
+
+def at_least_one(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not '{text}'")
+    return int(text)
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        values = json.loads(text)
+    except ValueError as error:
+        values = error
+    if not isinstance(values, dict):
+        raise argparse.ArgumentTypeError(f"""{text} is not a JSON object; write it as '{{"lr": 0.01}}'""")
+    return values
+
+
+class Unsupported(argparse.Action):
+    """A flag of DomainBed's that we accept only at its default, `const`; `metavar` says why."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if values != self.const:
+            raise UserError(f"DomainBed's {option_string} is not supported: {self.metavar}. Leave it out")
+
+
+def add_unsupported(parser: argparse.ArgumentParser, flag: str, reason: str, **keywords: Any) -> None:
+    keywords = keywords or {"nargs": 0}
+    parser.add_argument(flag, action=Unsupported, metavar=reason, help=argparse.SUPPRESS, **keywords)
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add_data_flags(parser)
+    add = parser.add_argument
+    add("--hparams", type=json_object, default={}, metavar="JSON", help="values for every algorithm that has them")
+    add("--steps", type=at_least_one, help="the length of the last stage; the others scale with it")
+    add("--checkpoint_freq", type=at_least_one, help="steps between evaluations")
+    add("--holdout_fraction", type=float, help="of the training data (default: 0.2 for domain sets, or 0)")
+    add("--seed", type=int, help="another initialisation and batch order on the same splits")
+    add("--test_envs", nargs="+", metavar="ENV", help="the domains to hold out together, by number or name")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--cuda_graphs", action="store_true", help="on a GPU, replay recorded steps: much faster for small networks")
+    add("--onednn", action="store_true", help="on a recent AMD CPU, faster linear layers; changes rounding")
+    add("--threads", type=at_least_one, default=1, help="CPU threads a run; more than one changes rounding")
+    add("--save_seconds", type=float, default=60.0, help="time between saves for resuming (default: 60)")
+    add("--skip_model_save", action="store_true", help="keep no weights")
+    add("--retry_failed", action="store_true", help="run failed runs again, from their last save")
+    adaptation = "no algorithm here sees unlabelled test data"
+    add_unsupported(parser, "--task", adaptation, const="domain_generalization")
+    add_unsupported(parser, "--uda_holdout_fraction", adaptation, const=0.0, type=float)
+    add_unsupported(parser, "--save_model_every_checkpoint", "runs keep the last weights and the best under each rule")
+
+
+def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def with_test_envs(dataset: str, args: argparse.Namespace) -> str:
+    if not args.test_envs:
+        return dataset
+    return f"{dataset}{',' if ':' in dataset else ':'}test_env={'+'.join(args.test_envs)}"
+
+
+def worker_settings(args: argparse.Namespace, file_plugins: Iterable[str] = ()) -> WorkerSettings:
+    """Loads the plugins too."""
+    if args.onednn:
+        from ..training.speed import onednn
+
+        onednn.check_available()
+    return WorkerSettings(
+        data_dir=args.data_dir or default_data_dir(),
+        plugins=load_plugin_files([*map(Path, file_plugins), *args.plugin]),
+        device=args.device,
+        threads=args.threads,
+        save_seconds=args.save_seconds,
+        skip_model_save=args.skip_model_save,
+        cuda_graphs=args.cuda_graphs,
+        onednn=args.onednn,
+    )

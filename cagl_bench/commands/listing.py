@@ -1,0 +1,60 @@
+"""List the algorithms, data sets, networks and sweeps; with a name, show its hyper-parameters or options."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from ..errors import unknown_name
+from ..launch.request import builtin_sweeps, read_sweep
+from ..plugin import fields
+from ..plugin.loading import load_plugin_files
+from ..plugin.recipe import Recipe
+from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS
+from .cli import Parser, add_plugin_flag, exit_code
+
+
+def _first_line(entry: Any) -> str:
+    return (entry.__doc__ or "").strip().partition("\n")[0]
+
+
+def _field_table(schema: type, values: dict[str, Any], heading: str) -> str:
+    rows = []
+    for name, about in fields.field_metadata(schema).items():
+        search = f"{about['search'].kind}{about['search'].values}" if about.get("search") else ""
+        rows.append((name, fields.as_text(values[name]), search, about.get("help", "")))
+    return tabulate(rows, (heading, "default", "search", ""), disable_numparse=True)
+
+
+def _details(name: str) -> list[str]:
+    if algorithm := ALGORITHMS.find(name):
+        return [
+            _first_line(algorithm),
+            _field_table(algorithm.HParams, fields.defaults(algorithm.HParams), "hyper-parameter"),
+        ]
+    if dataset := DATASETS.find(name):
+        options = _field_table(dataset.Options, fields.defaults(dataset.Options), "option")
+        return [_first_line(dataset), options, _field_table(Recipe, vars(dataset().recipe), "recipe")]
+    raise unknown_name("algorithm or data set", name, [*ALGORITHMS.all(), *DATASETS.all()])
+
+
+def _list(argv: Sequence[str] | None) -> int:
+    parser = Parser(prog="python -m cagl_bench", description=__doc__)
+    parser.add_argument("name", nargs="?", help="an algorithm or a data set")
+    add_plugin_flag(parser)
+    args = parser.parse_args(argv)
+    load_plugin_files(args.plugin)
+    if args.name:
+        parts = _details(args.name)
+    else:
+        parts = [
+            tabulate([(name, _first_line(entry)) for name, entry in registry.all().items()], (f"{registry.kind}s", ""))
+            for registry in (ALGORITHMS, DATASETS, NETWORKS)
+        ]
+        parts.append(tabulate([(name, read_sweep(name).description) for name in builtin_sweeps()], ("sweeps", "")))
+    print("\n\n".join(parts))
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_code(lambda: _list(argv))

@@ -1,0 +1,96 @@
+"""The cluster settings of a sweep, checked and turned into submitit's parameters."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...errors import UserError
+from ...plugin import fields
+from ...plugin.hparams import hparam
+
+# Slurm sends the signal up to a minute early, and a job needs time to import torch and to get somewhere.
+SECONDS_NEEDED_BEFORE_SIGNAL = 90
+_OURS = {
+    "time": "give --time",
+    "signal": "give --signal_delay",
+    "array": "see --array_parallelism",
+    **dict.fromkeys(("output", "error", "open-mode"), "logs go to the sweep's slurm folder"),
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node"), "a run is one process"),
+    **dict.fromkeys(("wait", "parsable", "wrap", "test-only", "quiet"), "it would break submission"),
+}
+
+
+@dataclass(frozen=True)
+class SlurmOptions:
+    """The keys of a sweep file's [slurm] table, each also a flag."""
+
+    partition: str | None = None
+    account: str | None = None
+    constraint: str | None = None
+    time: int | str = hparam(240, help="a task's limit, in minutes or as [D-]HH:MM:SS; it requeues itself when near")
+    mem: int | str | None = hparam(None, help="memory a task, as sbatch takes it: 8G")
+    cpus: int = hparam(1, within=(1, None), help="CPUs a task")
+    gpus: int | None = hparam(None, within=(0, None), help="GPUs a task (default: one with --device cuda, or none)")
+    array_parallelism: int | None = hparam(None, within=(1, None), help="the most tasks that run at once")
+    runs_per_task: int | None = hparam(None, within=(1, None), help="default: up to 8 if they are short")
+    signal_delay: int = hparam(90, within=(1, None), help="seconds before the limit at which a task saves")
+    max_requeues: int = hparam(100, within=(0, None), help="how often a task may hit its time limit")
+    setup: tuple[str, ...] = hparam((), help="a shell line to run first; may be repeated")
+    sbatch: dict = field(
+        default_factory=dict, metadata={"help": "any other sbatch option, KEY[=VALUE]; may be repeated"}
+    )
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> "SlurmOptions":
+        values = {**values, "setup": [values["setup"]]} if isinstance(values.get("setup"), str) else dict(values)
+        sbatch = values.pop("sbatch", {})
+        if not isinstance(sbatch, dict):
+            raise UserError('slurm.sbatch must be a table, such as sbatch = {qos = "long"}')
+        checked = {name: fields.checked(cls, name, value, "Slurm option") for name, value in values.items()}
+        options = cls(**checked, sbatch={key.lstrip("-").replace("_", "-"): value for key, value in sbatch.items()})
+        options._check()
+        return options
+
+    def _check(self) -> None:
+        for key, value in self.sbatch.items():
+            if key in _OURS:
+                raise UserError(f"the sbatch option '{key}' cannot be set this way; {_OURS[key]}")
+            if not re.fullmatch(r"[a-z][a-z0-9-]+", key) or not isinstance(value, str | int | float):
+                raise UserError(f"'{key}' is not a long sbatch option with one value; write it as in qos=long")
+        for key, value in {**vars(self), **self.sbatch}.items():
+            if isinstance(value, str) and re.search(r"[\x00-\x1f]", value):
+                raise UserError(f"the Slurm option '{key}' holds a line break or control character; remove it")
+        if self.minutes * 60 < self.signal_delay + SECONDS_NEEDED_BEFORE_SIGNAL:
+            needed = math.ceil((self.signal_delay + SECONDS_NEEDED_BEFORE_SIGNAL) / 60)
+            raise UserError(
+                f"a time limit of {self.minutes} min is too short for the signal delay of {self.signal_delay} s: the "
+                f"job would be stopped before it trains. Give --time {needed} or more, or a shorter --signal_delay"
+            )
+
+    @property
+    def minutes(self) -> int:
+        """From any of sbatch's spellings: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+        if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(self.time))):
+            raise UserError(f"cannot read the time limit '{self.time}'; give minutes, or [D-]HH:MM:SS")
+        parts = [int(part) for part in match[2].split(":")]
+        hours, minutes, seconds = ([*parts, 0, 0] if match[1] or len(parts) == 3 else [0, *parts, 0])[:3]
+        return (int(match[1] or 0) * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
+
+    @property
+    def name_prefix(self) -> str:
+        return re.sub(r"[^\w.-]", "_", str(self.sbatch.get("job-name", "cagl")))
+
+    def submitit_parameters(self, device: str) -> dict[str, Any]:
+        asks_itself = any(key.startswith(("gres", "gpus")) for key in self.sbatch)
+        gpus = int(device == "cuda" and not asks_itself) if self.gpus is None else self.gpus
+        others = {key: value for key, value in self.sbatch.items() if key != "job-name" and value is not False}
+        return {
+            **{"partition": self.partition, "account": self.account, "constraint": self.constraint},
+            **{"time": self.minutes, "mem": self.mem, "cpus_per_task": self.cpus, "gpus_per_node": gpus or None},
+            **{"array_parallelism": self.array_parallelism or 1_000_000, "signal_delay_s": self.signal_delay},
+            # Since Slurm 22.05, srun no longer inherits the CPU count from sbatch.
+            **{"srun_args": [f"--cpus-per-task={self.cpus}"], "setup": list(self.setup) or None},
+            **{"stderr_to_stdout": True, "additional_parameters": others},
+        }

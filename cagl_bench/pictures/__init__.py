@@ -1,0 +1,1 @@
+"""Folders and manifests of pictures as data sets."""

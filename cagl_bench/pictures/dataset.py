@@ -1,0 +1,111 @@
+"""What ImageFolder and Manifest share: a recipe, augmentation, and the way from examples to arrays."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import UserError
+from ..plugin.data import Data, Split
+from ..plugin.dataset import Dataset
+from ..plugin.hparams import hparam
+from ..plugin.recipe import Recipe
+from ..sources.decode import decode_pictures
+from ..sources.pictures import ImageFormat
+from ..vision.colour import domain_augmentation
+from ..vision.geometry import random_resized_crop
+from .listing import Example, check_spellings, ordered, some
+
+
+class PictureDataset(Dataset):
+    @dataclass(frozen=True)
+    class Options:
+        image_size: int = hparam(64, within=(8, 1024), help="the side of the square that pictures become")
+        fit: Literal["squash", "crop"] = hparam("squash", help="keep the whole picture, or its central square")
+        # A flip or a change of colour can change a label, so the user must ask for them.
+        augment: Literal["crop", "flip", "domainbed", "none"] = hparam("crop", help="flip and domainbed crop too")
+        skip_corrupt: bool = hparam(False, help="leave out pictures that cannot be read")
+
+    recipe = Recipe(network="cnn", normalize="imagenet", weight_decay=5e-5, batch_size=32, epochs=20, cosine=True)
+
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self.options.image_size, self.options.fit)
+
+    def augment(self, x: Tensor) -> Tensor:
+        kind, size = self.options.augment, self.options.image_size
+        if kind == "domainbed":
+            return domain_augmentation(x, size)
+        return x if kind == "none" else random_resized_crop(x, 0.7, size, flip=kind == "flip")
+
+    def decoded(self, examples: Sequence[Example], held_out: Collection[str], contexts: Sequence[str]) -> Data:
+        """All readable examples as one split, both `train` and `test`. `held_out` names the parts not trained on."""
+        notes = check_spellings("classes", ((example.label, example.part) for example in examples))
+        files = [example.file for example in examples]
+        decoded = decode_pictures(files, self.image_format(), skip_corrupt=self.options.skip_corrupt)
+        kept = [examples[row] for row in decoded.readable]
+        if lost := {example.part for example in examples} - {example.part for example in kept}:
+            raise UserError(f"no picture of {', '.join(sorted(lost))} can be read; replace them")
+        if len(kept) < len(files):
+            skipped = [files[row].name for row in np.delete(np.arange(len(files)), decoded.readable)]
+            notes.append(f"Corrupt pictures skipped: {len(skipped)} of {len(files):,} ({some(skipped)}).")
+        # From every part, corrupt pictures included, so that nothing missing ever shifts a label.
+        classes = ordered(example.label for example in examples)
+        trained = {example.label for example in kept if example.part not in held_out}
+        if trained.isdisjoint(example.label for example in kept if example.part in held_out):
+            raise UserError(
+                f"no class of {' or '.join(held_out)} is among those trained on ({some(ordered(trained))}); name "
+                "the classes alike everywhere"
+            )
+        if untrained := ordered(set(classes) - trained):
+            notes.append(f"Classes with no training picture: {some(untrained)}.")
+        notes += _leaks(kept, decoded.content[decoded.readable], held_out)
+        labels = _numbers([example.label for example in kept], classes)
+        numbered = _numbers([example.context for example in kept], contexts) if contexts else None
+        everything = Split(decoded.images, labels, numbered, rows=decoded.readable)
+        return Data(everything, everything, classes, contexts, notes=notes)
+
+    def load_splits(self, examples: Sequence[Example]) -> Data:
+        """For examples whose parts are train, test and perhaps val."""
+        parts = np.array([example.part for example in examples])
+        if absent := [name for name in ("train", "test") if name not in parts]:
+            hint = (
+                "; to test on the validation pictures, call them test" if absent == ["test"] and "val" in parts else ""
+            )
+            raise UserError(f"{self.name} found no {' or '.join(absent)} pictures; add some{hint}")
+        labelled = {example.part for example in examples if example.context}
+        if bare := [example.file.name for example in examples if example.part in labelled and not example.context]:
+            raise UserError(f"no context is given for {some(bare)}; give one to every picture of a split, or to none")
+        uses = {(example.context, example.part) for example in examples if example.context}
+        notes = check_spellings("contexts", uses)
+        data = self.decoded(examples, ("val", "test"), ordered(context for context, _ in uses))
+        splits = {name: data.train.subset(parts[data.train.rows] == name) for name in map(str, np.unique(parts))}
+        for name in splits.keys() - labelled:
+            splits[name].contexts = None
+        return data.replace(**splits, notes=[*data.notes, *notes])
+
+
+def _numbers(values: Sequence[str], names: Sequence[str]) -> list[int]:
+    number_of = {"": 0, **{name: number for number, name in enumerate(names)}}  # a blank context is dropped later
+    return [number_of[value] for value in values]
+
+
+def _leaks(examples: Sequence[Example], content: np.ndarray, held_out: Collection[str]) -> list[str]:
+    """A note for each evaluated part that shares pictures with the training set, and for test if it does with val."""
+    members = {name: np.array([example.part == name for example in examples]) for name in held_out}
+    training = ~np.any(list(members.values()), axis=0)
+    comparisons = [("train", training, name) for name in members]
+    if {"val", "test"} <= members.keys():
+        comparisons.append(("val", members["val"], "test"))
+    notes = []
+    for seen_name, seen, name in comparisons:
+        if len(copies := np.flatnonzero(members[name] & np.isin(content, content[seen]))):
+            twins = [(row, int(np.argmax(seen & (content == content[row])))) for row in copies[:3]]
+            pairs = "; ".join(f"{examples[row].file.name} = {examples[twin].file.name}" for row, twin in twins)
+            more = "; ..." if len(copies) > len(twins) else ""
+            notes.append(
+                f"Duplicate pictures in both {seen_name} and {name}, which inflate scores: {len(copies):,} "
+                f"({pairs}{more})."
+            )
+    return notes

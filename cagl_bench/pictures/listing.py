@@ -1,0 +1,56 @@
+"""The user's pictures as a list of examples, and the checks that folders and manifests share."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..errors import UserError
+from ..sources.files import SourceFile
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Example(NamedTuple):
+    file: SourceFile
+    part: str
+    """Its split or its domain."""
+    label: str
+    context: str = ""
+
+
+def some(items: Sequence[str], limit: int = 3) -> str:
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
+
+
+def ordered(names: Iterable[str]) -> list[str]:
+    """Alphabetical, as in torchvision and DomainBed, but by value if all are whole numbers."""
+    distinct = sorted(set(names))
+    return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
+
+
+def plain_name(name: str) -> str:
+    """What is left of a name without its case, spacing, final stop or number format."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+    if re.fullmatch(r"\d+([.,]\d+)?(e[+-]\d+)?", plain):
+        return str(float(plain.replace(",", "."))).removesuffix(".0")
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain)
+
+
+def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
+    """Refuse one name spelt in two ways. `uses` are (name, part) pairs; the result is notes for the table."""
+    spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for name, part in set(uses):
+        spellings[plain_name(name)][name].add(part)
+    notes = []
+    for parts_of in (spellings[key] for key in sorted(spellings) if len(spellings[key]) > 1):
+        names = " and ".join(f"'{name}' (in {', '.join(sorted(parts_of[name]))})" for name in sorted(parts_of))
+        if len({frozenset(parts) for parts in parts_of.values()}) > 1:
+            raise UserError(f"the {kind} {names} look like one name; spell them alike, or make them clearly differ")
+        notes.append(f"The {kind} {names} are kept apart.")  # side by side everywhere, like the letters A and a
+    return notes

@@ -1,0 +1,151 @@
+"""All that an algorithm may see of a data set."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..hashing import derive_seed
+from .clock import Clock
+from .composition import Composition, Objects
+from .data import Split
+from .dataset import Dataset
+from .images import ImageStore
+from .recipe import Recipe
+from .sampling import PerGroupSampler, ShuffledSampler
+
+Augment = bool | Callable[[Tensor], Tensor]
+PIXELS_PER_INFERENCE_BATCH = 256 * 32 * 32
+
+
+@dataclass(slots=True)
+class Batch:
+    views: tuple[Tensor, ...]
+    """Separately augmented copies of the images."""
+    y: Tensor
+    index: Tensor
+    """Positions in the training set, for per-example state."""
+    context: Tensor | None
+    """From 0 to `n_contexts - 1`; None unless the algorithm needs "context"."""
+
+    @property
+    def x(self) -> Tensor:
+        return self.views[0]
+
+    def by_context(self) -> dict[int, Tensor]:
+        """For each context that the batch holds, the positions of its examples in the batch."""
+        if self.context is None:
+            raise RuntimeError('this batch has no context labels; declare needs = {"context"}')
+        contexts = self.context.cpu()
+        return {k: (contexts == k).nonzero()[:, 0].to(self.y.device) for k in contexts.unique().tolist()}
+
+
+class TrainingSet:
+    def __init__(
+        self, dataset: Dataset, split: Split, recipe: Recipe, needs: Iterable[str], device: torch.device, seed: int
+    ) -> None:
+        self.device, self.seed, self.clock = device, seed, Clock()
+        self._recipe, self._images = recipe, ImageStore(split, device)
+        self._augment, self._preprocess = dataset.augment, dataset.preprocess
+        self._rows = torch.from_numpy(split.rows).to(device)
+        composition = dataset.composition()
+        composition = None if composition is None else composition.to(device)
+        self._renderer = composition if composition is not None and composition.renders else None
+
+        self.labels = torch.from_numpy(split.labels).to(device)
+        self.n_classes = len(dataset.data.classes)
+        # Training contexts are numbered without gaps, whichever domain is held out.
+        present, contexts = np.unique(
+            split.labels * 0 if split.contexts is None else split.contexts, return_inverse=True
+        )
+        self._context_of = contexts
+        self.contexts = torch.from_numpy(contexts).to(device) if "context" in needs else None
+        self.n_contexts = len(present) if "context" in needs else 0
+        self.contexts_are_domains = dataset.data.domains
+        self.composition: Composition | None = composition if "composition" in needs else None
+        self.is_augmented = self._renderer is not None or type(dataset).augment is not Dataset.augment
+        self.recipe_steps = recipe.length(len(split), len(present))
+        _, channels, height, width = self.images(torch.zeros(1, dtype=torch.long, device=device), augment=False).shape
+        self.shape = (channels, height, width)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def progress(self) -> float:
+        self.clock.was_read = True
+        return self.clock.data_progress
+
+    @progress.setter
+    def progress(self, fraction: float) -> None:
+        self.clock.data_progress = fraction
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "TrainingSet":
+        return self  # an algorithm that copies itself must not copy the data
+
+    def images(self, index: Tensor, augment: Augment = True) -> Tensor:
+        if callable(augment):
+            return augment(self.images(index, augment=False))
+        if self._renderer is not None:
+            return self._renderer.render(self._rows[index], self._ramp(self._renderer) if augment else None)
+        return (self._augment if augment else self._preprocess)(self._images[index])
+
+    def fetch(self, index: Tensor, *, augment: Augment = True, views: int = 1) -> Batch:
+        """The examples at these positions."""
+        images = tuple(self.images(index, augment) for _ in range(views))
+        contexts = None if self.contexts is None else self.contexts.index_select(0, index)
+        return Batch(images, self.labels.index_select(0, index), index, contexts)
+
+    def objects(self, index: Tensor) -> Objects:
+        """The objects of these examples in random poses, for algorithms that need "composition"."""
+        if self.composition is None:
+            raise RuntimeError('this algorithm gets no objects; declare needs = {"composition"}')
+        return self.composition.sample_objects(self._rows[index], self._ramp(self.composition))
+
+    def _ramp(self, composition: Composition) -> float:
+        return self.progress if composition.ramps else 1.0
+
+    def batches(self) -> Iterator[Batch]:
+        """One unaugmented pass, in order."""
+        for index in torch.arange(len(self), device=self.device).split(inference_batch_size(self.shape)):
+            yield self.fetch(index, augment=False)
+
+    def outputs(self, module: nn.Module) -> Tensor:
+        """The module's output for every unaugmented example, in evaluation mode."""
+        with evaluating(module):
+            return torch.cat([module(batch.x) for batch in self.batches()])
+
+    @functools.cached_property
+    def batch_length(self) -> int:
+        """How many examples the recipe's batches hold: several times its `batch_size` if it draws from each domain."""
+        return len(self.sampler()(0))
+
+    def sampler(self, batch_size: int | None = None, name: str = "") -> Callable[[int], Tensor]:
+        """The recipe's sampler, or a pooled one with another batch size. `name` gives it its own order."""
+        seed = derive_seed(self.seed, "sampler", name)
+        if batch_size is None and self._recipe.batches == "per_domain":
+            groups = [np.flatnonzero(self._context_of == k) for k in np.unique(self._context_of)]
+            return PerGroupSampler([torch.from_numpy(g).to(self.device) for g in groups], self._recipe.batch_size, seed)
+        positions = torch.arange(len(self), device=self.device)
+        return ShuffledSampler(positions, min(batch_size or self._recipe.batch_size, len(self)), seed)
+
+
+def inference_batch_size(shape: tuple[int, ...]) -> int:
+    return min(max(PIXELS_PER_INFERENCE_BATCH // (shape[-2] * shape[-1]), 32), 1024)
+
+
+@contextmanager
+def evaluating(module: nn.Module, *, gradients: bool = False) -> Iterator[None]:
+    """Evaluation mode, after which every submodule is back in the mode that it had."""
+    modes = [(child, child.training) for child in module.modules()]
+    module.eval()
+    try:
+        with torch.set_grad_enabled(gradients):
+            yield
+    finally:
+        for child, mode in modes:
+            child.training = mode

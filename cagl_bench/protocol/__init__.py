@@ -1,0 +1,1 @@
+"""Splits, metrics and selection rules. Nothing here loads torch."""

@@ -1,0 +1,139 @@
+"""`sweep.json`: the cells of a sweep's tables and the runs that each one expects."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from ..atomic import write_json
+from ..errors import UserError, describe
+from .run_folder import FORMAT_VERSION
+
+FILE_NAME = "sweep.json"
+
+
+class PlannedRun(NamedTuple):
+    path: str
+    draw: int
+    trial: int
+    also_held_out: str = ""
+    """Set for a run that only serves the leave-one-out rule."""
+
+    @property
+    def slot(self) -> tuple[int, int, str]:
+        return self.trial, self.draw, self.also_held_out
+
+
+@dataclass
+class Cell:
+    """One row's runs on one data set setting. They share all but draw and trial, which `signature` attests."""
+
+    dataset: str
+    setting: str
+    row: str
+    algorithm: str
+    signature: str
+    runs: list[PlannedRun]
+    variant: str = ""
+    """The data set's other options, where they are not the defaults. Each variant gets its own table."""
+    options: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+    official: bool = True
+    data_notes: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    contexts: list[str] = field(default_factory=list)
+    domains: bool = False
+    given_validation: bool = False
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """The data set's own recipe."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Where this row departs from that recipe or from the usual protocol."""
+    tuned: dict[str, Any] = field(default_factory=dict)
+    """The method's own hyper-parameters that the user set."""
+    searched: list[str] = field(default_factory=list)
+    supervision: list[str] = field(default_factory=list)
+    caveat: str = ""
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    """For the algorithm and the data set, the hashes of the user's files that define them."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.dataset, self.variant, self.setting, self.row
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset} ({self.variant})" if self.variant else self.dataset
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.row, "on", self.title, self.setting)))
+
+    def extended(self, other: "Cell") -> "Cell":
+        """This cell with the runs of `other` too."""
+        runs = {run.slot: run for run in (*other.runs, *self.runs)}
+        return dataclasses.replace(self, runs=[runs[slot] for slot in sorted(runs)])
+
+
+class Skipped(NamedTuple):
+    table: str
+    row: str
+    reason: str
+
+
+@dataclass
+class StoredPlan:
+    name: str
+    cells: list[Cell] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def run_paths(self) -> list[str]:
+        return list(dict.fromkeys(run.path for cell in self.cells for run in cell.runs))
+
+    def merged(self, newer: "StoredPlan") -> tuple["StoredPlan", list[Cell]]:
+        """This plan extended by a newer one, and the cells whose runs the newer one supersedes."""
+        cells, superseded = {cell.key: cell for cell in self.cells}, []
+        for cell in newer.cells:
+            old = cells.get(cell.key)
+            if old and old.signature != cell.signature and {r.path for r in old.runs} - {r.path for r in cell.runs}:
+                superseded.append(old)
+            cells[cell.key] = cell.extended(old) if old and old.signature == cell.signature else cell
+        new_keys = {cell.key for cell in newer.cells}
+        # The same runs under a new table name, as after renaming a data folder, are not shown twice.
+        renamed = {(cell.signature, cell.row) for cell in newer.cells}
+        sources = {name: source for cell in newer.cells for name, source in cell.sources.items()}
+        kept = []
+        for cell in cells.values():
+            if any(sources.get(name, source) != source for name, source in cell.sources.items()):
+                superseded.append(cell)  # an edited plugin outdates its cells in every table, relaunched or not
+            elif cell.key in new_keys or (cell.signature, cell.row) not in renamed:
+                kept.append(cell)
+        planned = {(cell.title, cell.row) for cell in newer.cells}
+        still_skipped = [item for item in self.skipped if (item.table, item.row) not in planned]
+        return StoredPlan(newer.name, kept, list(dict.fromkeys([*still_skipped, *newer.skipped]))), superseded
+
+    def write(self, folder: Path) -> None:
+        content = {"name": self.name, "cells": [vars(cell) for cell in self.cells], "skipped": self.skipped}
+        write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **content}, indent=None)
+
+    @classmethod
+    def read(cls, folder: Path) -> "StoredPlan":
+        path = folder / FILE_NAME
+        if not path.is_file():
+            raise UserError(f"{folder} holds no sweep (no {FILE_NAME}); give the folder that `launch` wrote to")
+        try:
+            content = json.loads(path.read_bytes())
+            if (version := content["format_version"]) > FORMAT_VERSION:
+                raise UserError(f"{path} is in the newer format {version}; upgrade cagl-bench")
+            cells = [Cell(**{**cell, "runs": [PlannedRun(*run) for run in cell["runs"]]}) for cell in content["cells"]]
+            return cls(content["name"], cells, [Skipped(*item) for item in content["skipped"]])
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{path} is damaged ({describe(error)}). Delete it and launch again; finished runs are kept"
+            ) from None
+
+
+def sweep_lock(folder: Path) -> filelock.BaseFileLock:
+    """Held while the plan changes, jobs are submitted or runs are deleted."""
+    return filelock.FileLock(folder / ".sweep.lock")

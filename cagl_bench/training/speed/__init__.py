@@ -1,0 +1,1 @@
+"""Optional ways to take the same steps faster: CUDA graphs and oneDNN."""

@@ -1,0 +1,1 @@
+"""What the biased data sets share: their source images, and the giving of contexts to classes."""

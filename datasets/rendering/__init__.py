@@ -1,0 +1,1 @@
+"""Making synthetic training images from one drawing of each class."""
