@@ -101,6 +101,10 @@ def _options(dataset: Dataset) -> dict[str, Any]:
     return options
 
 
+def _added(*schemas: type) -> list[tuple[str, Any]]:
+    return [item for schema in schemas for item in fields.added_fields(schema).items()]
+
+
 def _prepared(dataset: Dataset) -> Dataset:
     try:
         _ = dataset.fingerprint
@@ -172,6 +176,7 @@ class _DatasetPlanner:
             self._template(partner, trial if self.dataset.episodic else 0),
             algorithm=row.algorithm.name,
             hparams=fields.as_json(values),
+            added_hparams=_added(Recipe, row.algorithm.HParams),
             draw=draw,
             trial=trial,
             sources=source_hashes(
@@ -185,7 +190,13 @@ class _DatasetPlanner:
             dataset = self.partners[partner]
             dataset = _prepared(type(dataset)(vars(dataset.options), dataset.data_dir, episode) if episode else dataset)
             self._templates[partner, episode] = RunSpec(
-                *(dataset.name, _options(dataset), dataset.setting, dataset.fingerprint, "", {}),
+                dataset=dataset.name,
+                options=_options(dataset),
+                added_options=_added(dataset.Options),
+                setting=dataset.setting,
+                fingerprint=dataset.fingerprint,
+                algorithm="",
+                hparams={},
                 seed=self.request.seed,
                 steps=self.request.steps,
                 checkpoint_freq=self.request.checkpoint_freq,

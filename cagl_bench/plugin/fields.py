@@ -42,6 +42,13 @@ def defaults(schema: type) -> dict[str, Any]:
     return {name: checked(schema, name, value, "default") for name, value in values.items()}
 
 
+@functools.cache
+def added_fields(schema: type) -> dict[str, Any]:
+    """Those declared with `added`, each with the value that means the old behaviour."""
+    about = field_metadata(schema)
+    return as_json({name: value for name, value in defaults(schema).items() if about[name].get("added")})
+
+
 def checked(schema: type, name: str, value: Any, kind: str, *, from_text: bool = False) -> Any:
     """`value` in its canonical form (99 becomes 99.0 for a float), or an error that names the field."""
     if name not in field_types(schema):

@@ -52,9 +52,15 @@ def hparam(
     search: Distribution | None = None,
     within: tuple[float | None, float | None] = (None, None),
     help: str = "",
+    added: bool = False,
 ) -> T:
-    """A dataclass field with a search range for random draws and the closed range of values that are allowed."""
-    return dataclasses.field(default=default, metadata={"search": search, "within": within, "help": help})
+    """A dataclass field with a search range for random draws and the closed range of values that are allowed.
+
+    `added` marks a field that came after runs were stored. Its default must mean the old behaviour, and while it has
+    that value, it is no part of a run's identity.
+    """
+    metadata = {"search": search, "within": within, "help": help, "added": added}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)

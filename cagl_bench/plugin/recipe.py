@@ -47,7 +47,9 @@ class Recipe:
     cosine: bool = False
     evaluations: int = hparam(10, within=(1, None), help="evenly spaced checkpoints, the last at the end")
     evaluate_after: float = hparam(0.0, within=(0, 1), help="fraction of the run that has no checkpoint")
-    bf16_backbone: bool = hparam(False, help="train it in bfloat16; weights, losses and evaluation stay float32")
+    bf16_backbone: bool = hparam(
+        False, help="train it in bfloat16; weights, losses and evaluation stay float32", added=True
+    )
 
     @property
     def schedule(self) -> Schedule:

@@ -24,6 +24,11 @@ class RunState(NamedTuple):
     name: Literal["done", "failed", "unfinished", "not launched", "damaged", "unreadable"]
     cause: str = ""
     records: tuple[Record, ...] = ()
+    provenance: tuple[dict[str, Any], ...] = ()
+    """What made a finished run: `commit`, `code` (a hash for each plugin), `versions` and `hardware`.
+
+    One entry, or several if it was resumed with other code or elsewhere. Format 1 has no `commit` and no `code`.
+    """
 
 
 class RunFolder:
@@ -64,15 +69,16 @@ class RunFolder:
             files = os.listdir(self.path)
         except (FileNotFoundError, NotADirectoryError):
             files = []
+        description = {}
         if "run.json" in files:
             try:
-                version = self.description()["format_version"]
-                if version > FORMAT_VERSION:
+                description = self.description()
+                if (version := description["format_version"]) > FORMAT_VERSION:
                     return RunState("unreadable", f"written in the newer format {version}; upgrade cagl-bench")
             except (ValueError, KeyError, TypeError, OSError):
                 return RunState("damaged", "run.json cannot be read")
         if "done" in files:
-            return self._finished_state(records, groups)
+            return self._finished_state(records, groups)._replace(provenance=_provenance(description))
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
         return RunState("unfinished" if "run.json" in files else "not launched")
@@ -135,3 +141,8 @@ def is_locked(path: Path) -> bool:
 
 def _line(record: Record) -> str:
     return json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def _provenance(description: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+    latest = {key: description[key] for key in ("commit", "code", "versions", "hardware") if key in description}
+    return (*description.get("earlier", ()), latest)

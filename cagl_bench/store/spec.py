@@ -2,10 +2,14 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..hashing import digest
+
+ADDED_IN_FORMAT_1 = (("bf16_backbone", False),)
+"""Its specs do not list their added fields, and had this one."""
 
 
 @dataclass(frozen=True)
@@ -23,25 +27,33 @@ class RunSpec:
     checkpoint_freq: int | None = None
     holdout_fraction: float = 0.0
     sources: list[str] = field(default_factory=list)
-    """Hashes of the user's plugin files."""
+    """Hashes of the code that is not a release's own, and the versions above 1 of what is."""
     path_options: list[str] = field(default_factory=list)
     """The options that are paths. The fingerprint stands for them, so moving data changes no identity."""
+    added_hparams: Sequence[tuple[str, Any]] = ADDED_IN_FORMAT_1
+    added_options: Sequence[tuple[str, Any]] = ()
+    """Fields that came after runs were stored, each with the value that means the old behaviour."""
 
     @functools.cached_property
     def identity(self) -> str:
-        # An unset option does not count, so that a data set can gain one without superseding its runs.
-        options = {n: value for n, value in self.options.items() if value is not None and n not in self.path_options}
+        unset = {name for name, value in self.options.items() if value is None}.union(self.path_options)
+        options = _without({n: v for n, v in self.options.items() if n not in unset}, self.added_options)
         data = (self.dataset, options, self.fingerprint, self.holdout_fraction)
-        # Runs that were stored without `bf16_backbone` are the runs that have it off.
-        hparams = {name: value for name, value in self.hparams.items() if name != "bf16_backbone" or value}
-        training = (self.algorithm, hparams, self.trial, self.seed, self.steps, self.checkpoint_freq)
-        return digest(data, training, self.sources)
+        hparams = _without(self.hparams, self.added_hparams)
+        return digest(
+            data, (self.algorithm, hparams, self.trial, self.seed, self.steps, self.checkpoint_freq), self.sources
+        )
 
     @property
     def path(self) -> str:
         """The run's folder, relative to the sweep's."""
         data = _file_name(f"{self.dataset}-{self.setting}" if self.setting else self.dataset)
         return f"{data}/{_file_name(self.algorithm)}/draw{self.draw}-trial{self.trial}-{self.identity[:10]}"
+
+
+def _without(values: dict[str, Any], added: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    as_before = {name for name, old in added if values.get(name) == old}
+    return {name: value for name, value in values.items() if name not in as_before}
 
 
 def _file_name(text: str) -> str:
