@@ -17,9 +17,19 @@ class Split:
 
     `images` is N×C×H×W, uint8 or float. `rows` picks examples from it without a copy; `labels`, `contexts` and
     `units` then have one entry per row. Examples that share a unit stay on one side of every random split.
+    Frozen features are N×D×1×1 floats, and their `views`, if any, are N×K×D×1×1 and indexed like `images`.
     """
 
-    def __init__(self, images: Any, labels: Any, contexts: Any = None, *, rows: Any = None, units: Any = None) -> None:
+    def __init__(
+        self,
+        images: Any,
+        labels: Any,
+        contexts: Any = None,
+        *,
+        rows: Any = None,
+        units: Any = None,
+        views: np.ndarray | None = None,
+    ) -> None:
         self.images: np.ndarray = images if isinstance(images, np.ndarray) else np.asarray(images)
         if self.images.ndim != 4 or not (self.images.dtype == np.uint8 or self.images.dtype.kind == "f"):
             raise UserError(
@@ -31,6 +41,9 @@ class Split:
         self.labels = self._column("labels", labels)
         self.contexts = None if contexts is None else self._column("contexts", contexts)
         self.units = None if units is None else self._column("units", units)
+        if views is not None and (views.shape[0], *views.shape[2:]) != self.images.shape:
+            raise UserError(f"views must be N×K×C×H×W for images of shape {self.images.shape}, not {views.shape}")
+        self.views = views
 
     def _column(self, name: str, values: Any) -> np.ndarray:
         column = np.asarray(values)
@@ -47,10 +60,17 @@ class Split:
     def subset(self, index: np.ndarray) -> "Split":
         """The examples picked by positions or by a mask."""
         contexts, units = (None if column is None else column[index] for column in (self.contexts, self.units))
-        return Split(self.images, self.labels[index], contexts, rows=self.rows[index], units=units)
+        return Split(self.images, self.labels[index], contexts, rows=self.rows[index], units=units, views=self.views)
 
     def digest(self) -> str:
-        arrays = (self.images, self.rows, self.labels, self.contexts, self.units)
+        arrays = (
+            self.images,
+            self.rows,
+            self.labels,
+            self.contexts,
+            self.units,
+            *([] if self.views is None else [self.views]),
+        )
         return digest([None if array is None else array_digest(array) for array in arrays])
 
 
@@ -73,6 +93,8 @@ class Data:
     """Printed under every table of this data."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     """Other arrays that training depends on, such as masks. They count towards the fingerprint."""
+    features: str | None = None
+    """If the images are a frozen backbone's features, which backbone's, in words."""
 
     def __post_init__(self) -> None:
         splits = self.splits()

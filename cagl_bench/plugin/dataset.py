@@ -38,6 +38,10 @@ class Dataset:
     """Whether `load` depends on `self.trial`."""
     search: ClassVar[Mapping[str, Distribution]] = {}
     """Search ranges for the recipe, in place of the usual ones."""
+    metric: ClassVar[str] = "acc"
+    """What its tables show, unless the user names another metric."""
+    select_by: ClassVar[str] = "acc"
+    """The validation metric that picks checkpoints and draws, unless the user names another."""
     recipe: Recipe = Recipe()
 
     def __init__(self, options: Mapping[str, Any] | None = None, data_dir: Path | None = None, trial: int = 0) -> None:

@@ -87,11 +87,11 @@ def find_backbone(name: str, pretrained: bool) -> Callable[[Shape], nn.Module]:
     return functools.partial(build, **{key: value for key, value in keywords.items() if key in accepted})
 
 
-def register_network(name: str) -> Callable[[T], T]:
+def register_network(name: str, *, replaceable: bool = False) -> Callable[[T], T]:
     """Register `build(shape) -> nn.Module`: a module from images of shape (C, H, W) to feature vectors."""
 
     def decorate(build: T) -> T:
-        NETWORKS.add(name, build)
+        NETWORKS.add(name, build, replaceable=replaceable)
         return build
 
     return decorate

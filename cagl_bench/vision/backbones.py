@@ -41,6 +41,12 @@ def conv_net(channels: int, widths: Sequence[int], strides: Sequence[int]) -> nn
     return ChannelsLast(*layers, nn.AdaptiveAvgPool2d(1))
 
 
+@register_network("linear", replaceable=True)
+def linear(shape: Shape) -> nn.Module:
+    """No backbone: the head sees the input itself, such as frozen features."""
+    return nn.Identity()
+
+
 @register_network("mlp")
 def mlp(shape: Shape) -> nn.Module:
     """Three hidden layers of 100 units (Qi et al., 2022)."""
