@@ -1,6 +1,7 @@
 """Sheets as text, markdown and LaTeX, and tables as CSV. Users' names stay text in each."""
 
 import csv
+import html
 import io
 import re
 import unicodedata
@@ -93,6 +94,23 @@ def as_latex(sheet: Sheet) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines)
+
+
+def _html_entry(entry: Entry) -> str:
+    text = f"<b>{html.escape(entry.text)}</b>" if entry.bold else html.escape(entry.text)
+    return "<br>".join([text, *(f"<small>{html.escape(detail)}</small>" for detail in entry.details)])
+
+
+def as_html(sheet: Sheet) -> str:
+    """A fragment with no style or script, for a notebook. Its classes keep MathJax from reading a name's dollars."""
+    parts = [f"<p><b>{html.escape(sheet.title)}</b>. {html.escape(sheet.caption)}</p>"]
+    if sheet.rows:
+        header = "".join(f"<th>{html.escape(name)}</th>" for name in sheet.header)
+        rows = ["<tr>" + "".join(f"<td>{_html_entry(entry)}</td>" for entry in row) + "</tr>" for row in sheet.rows]
+        parts += [f"<table><thead><tr>{header}</tr></thead><tbody>", *rows, "</tbody></table>"]
+    if notes := sheet.notes_with_bold:
+        parts += ["<ul>", *(f"<li>{html.escape(note)}</li>" for note in notes), "</ul>"]
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
 
 def as_csv(rows: Iterable[Mapping[str, Any]], columns: Iterable[str]) -> str:

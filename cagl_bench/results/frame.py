@@ -11,7 +11,7 @@ from ..errors import unknown_name
 from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
 from ..store.run_folder import Record
-from .loading import Run, load_folders
+from .loading import Results, Run, load_folders
 from .scores import View, read_states, score_cell
 
 KEYS = ["dataset", "options", "setting", "algorithm", "trial", "draw", "step", "split"]
@@ -26,12 +26,17 @@ def load_results(
     """
     if not folders:
         raise TypeError("load_results needs an output folder")
+    return results_frame(load_folders([Path(folder).expanduser() for folder in folders]), selection, select_by)
+
+
+def results_frame(results: Results, selection: str | None = "test_val", select_by: str = "acc") -> pd.DataFrame:
+    """What `load_results` gives, for results that are loaded already."""
     if selection is not None and selection not in RULES:
         raise unknown_name("selection rule", selection, RULES)
     if select_by not in METRICS:
         raise unknown_name("metric", select_by, METRICS)
     rows = []
-    for cell, runs in load_folders([Path(folder).expanduser() for folder in folders]).cells:
+    for cell, runs in results.cells:
         for run, records in _kept_records(cell, runs, selection, select_by):
             about = {"run": str(run.folder.path), **{f"hparams.{k}": v for k, v in run.hparams().items()}}
             for record in records:

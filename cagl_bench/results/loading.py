@@ -10,11 +10,10 @@ from typing import Any
 
 from ..atomic import write_text
 from ..errors import UserError
+from ..store.exports import PACKED_RECORDS
 from ..store.plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
 from ..store.run_folder import Record, RunFolder, RunState
 from . import domainbed
-
-PACKED_RECORDS = "records.jsonl"
 
 
 @dataclass
