@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from ..errors import UserError, describe
 from .run_folder import FORMAT_VERSION
 
 FILE_NAME = "sweep.json"
+_NAMED = re.compile(r"/draw\d+-trial-?\d+-[0-9a-f]{10}$")
 
 
 class PlannedRun(NamedTuple):
@@ -58,6 +60,8 @@ class Cell:
     caveat: str = ""
     sources: dict[str, list[str]] = field(default_factory=dict)
     """For the algorithm and the data set, the hashes of the user's files that define them."""
+    defaults: str = ""
+    """The identity of draw 0 in trial 0, which no search range has a part in. Format 1 lacks it."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -70,10 +74,30 @@ class Cell:
     def __str__(self) -> str:
         return " ".join(filter(None, (self.row, "on", self.title, self.setting)))
 
+    @property
+    def has_draws(self) -> bool:
+        return any(run.draw for run in self.runs)
+
+    def matches(self, other: "Cell") -> bool:
+        """Whether the two are one experiment. Search ranges that a cell never drew from don't count."""
+        if self.signature == other.signature:
+            return True
+        if self.has_draws and other.has_draws:
+            return False
+        if self.defaults and other.defaults:
+            return self.defaults == other.defaults
+        # A sweep's run folders end in their identities; a single run's is ".".
+        ours, theirs = ({run.slot: run.path for run in c.runs if _NAMED.search(run.path)} for c in (self, other))
+        shared = ours.keys() & theirs.keys()
+        return bool(shared) and all(ours[slot] == theirs[slot] for slot in shared)
+
     def extended(self, other: "Cell") -> "Cell":
         """This cell with the runs of `other` too."""
         runs = {run.slot: run for run in (*other.runs, *self.runs)}
-        return dataclasses.replace(self, runs=[runs[slot] for slot in sorted(runs)])
+        searcher = other if other.has_draws and not self.has_draws else self
+        return dataclasses.replace(
+            self, runs=[runs[slot] for slot in sorted(runs)], signature=searcher.signature, searched=searcher.searched
+        )
 
 
 class Skipped(NamedTuple):

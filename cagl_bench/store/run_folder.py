@@ -144,5 +144,7 @@ def _line(record: Record) -> str:
 
 
 def _provenance(description: dict[str, Any]) -> tuple[dict[str, Any], ...]:
-    latest = {key: description[key] for key in ("commit", "code", "versions", "hardware") if key in description}
+    latest: dict[str, Any] = {
+        key: description[key] for key in ("commit", "code", "versions", "hardware") if key in description
+    }
     return (*description.get("earlier", ()), latest)

@@ -14,14 +14,13 @@ import torch
 from .. import __version__
 from ..errors import UserError, describe
 from ..messages import say
-from ..plugin.algorithm import Algorithm
 from ..plugin.dataset import Dataset, get_dataset_class
-from ..sources.pictures import ImageFormat
-from ..store.run_folder import FORMAT_VERSION, RunFolder
+from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
 from . import sharing, tensor_files
 from .evaluation import Diverged
 from .loop import Trainer
+from .model_files import save_models
 from .settings import Outcome, WorkerSettings
 from .speed import onednn
 from .speed.cuda_graphs import CudaGraphs
@@ -101,7 +100,7 @@ class Runner:
         if trainer.replayer and trainer.replayer.obstacle:
             say(f"{spec.algorithm} ran without a CUDA graph: {trainer.replayer.obstacle}")
         if not self.settings.skip_model_save:
-            _save_models(trainer, folder)
+            save_models(trainer, folder)
         folder.mark_done(trainer.records)
         return Outcome("done")
 
@@ -168,22 +167,3 @@ def open_dataset(spec: RunSpec, data_dir: Path | None) -> Dataset:
             "again if the data changed; a data set that draws random numbers must seed them"
         )
     return dataset
-
-
-def _save_models(trainer: Trainer, folder: RunFolder) -> None:
-    data, image_format = trainer.evaluate.dataset.data, trainer.evaluate.dataset.image_format()
-    about = {
-        "format_version": FORMAT_VERSION,
-        "classes": list(data.classes),
-        "stored_shape": tuple(data.test.images.shape[1:]),
-        "input_shape": trainer.algorithm.train_set.shape,
-        "n_examples": len(trainer.algorithm.train_set),
-        "n_contexts": trainer.algorithm.train_set.n_contexts,
-        "domains": data.domains,
-        # A subclass is code, which only the data set can supply.
-        "image_format": vars(image_format) if type(image_format) is ImageFormat else image_format and "own",
-        "predicts_with_network": type(trainer.algorithm).predict is Algorithm.predict,
-    }
-    last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
-    for rule, model in {**trainer.best, "last": last}.items():
-        tensor_files.save({**about, **model}, folder.model(rule))

@@ -1,0 +1,26 @@
+"""Writing the models that a finished run keeps."""
+
+from ..plugin.algorithm import Algorithm
+from ..sources.pictures import ImageFormat
+from ..store.run_folder import FORMAT_VERSION, RunFolder
+from . import tensor_files
+from .loop import Trainer
+
+
+def save_models(trainer: Trainer, folder: RunFolder) -> None:
+    data, image_format = trainer.evaluate.dataset.data, trainer.evaluate.dataset.image_format()
+    about = {
+        "format_version": FORMAT_VERSION,  # first: a file is known as ours by how it begins
+        "classes": list(data.classes),
+        "stored_shape": tuple(data.test.images.shape[1:]),
+        "input_shape": trainer.algorithm.train_set.shape,
+        "n_examples": len(trainer.algorithm.train_set),
+        "n_contexts": trainer.algorithm.train_set.n_contexts,
+        "domains": data.domains,
+        # A subclass is code, which only the data set can supply.
+        "image_format": vars(image_format) if type(image_format) is ImageFormat else image_format and "own",
+        "predicts_with_network": type(trainer.algorithm).predict is Algorithm.predict,
+    }
+    last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
+    for rule, model in {**trainer.best, "last": last}.items():
+        tensor_files.save({**about, **model}, folder.model(rule))
