@@ -1,7 +1,6 @@
 """The contract for data sets."""
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from ..errors import UserError
+from ..sources.dataset_text import split_dataset
 from ..sources.domainbed import FOLDER_DATASETS
 from ..sources.folders import default_data_dir
 from ..sources.pictures import ImageFormat
@@ -127,19 +127,9 @@ def get_dataset_class(name: str) -> type[Dataset]:
 
 
 def parse_dataset(text: str) -> tuple[type[Dataset], dict[str, str]]:
-    """Split `Name:key=value,key=value`. A comma that no `key=` follows belongs to the value, as in a path."""
-    name, _, rest = text.partition(":")
-    dataset_class, options = get_dataset_class(name), {}
-    for item in re.split(r",(?=\s*[\w-]+\s*=)", rest.strip().rstrip(",")) if rest.strip() else []:
-        key, equals, value = (part.strip() for part in item.partition("="))
-        key = key.replace("-", "_").lower()
-        if not equals:
-            example = f"{dataset_class.name}:{dataset_class.setting_option or 'option'}={item}"
-            raise UserError(f"cannot read '{text}': options are key=value pairs, as in {example}")
-        if key in options:
-            raise UserError(f"'{text}' gives {key} twice; name the data set once for each value")
-        options[key] = value
-    return dataset_class, options
+    """The class and the options that `Name:key=value,key=value` names."""
+    dataset_class = get_dataset_class(text.partition(":")[0])
+    return dataset_class, split_dataset(text, dataset_class.setting_option or "option")[1]
 
 
 def expand_dataset(text: str, data_dir: Path | None = None) -> list[Dataset]:
