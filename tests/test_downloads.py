@@ -6,12 +6,13 @@ import io
 import socket
 import tarfile
 import threading
+import urllib.request
 import zipfile
 
 import pytest
 
 from cagl_bench import UserError
-from cagl_bench.sources.download import Source
+from cagl_bench.sources.download import Source, _NoDowngrade
 from cagl_bench.sources.files import list_files
 
 
@@ -28,13 +29,13 @@ BODIES = {"/good": ARCHIVE, "/cut": ARCHIVE, "/other": zipped("c.txt"), "/page":
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
+        self.server.served.append(self.path)
         self.send_response(200 if self.path in BODIES else 404)
         self.send_header("Content-Length", str(len(BODIES.get(self.path, b""))))
         self.end_headers()
 
     def do_GET(self):
         self.do_HEAD()
-        self.server.served.append(self.path)
         self.wfile.write(BODIES.get(self.path, b"")[: 3000 if self.path == "/cut" else None])
 
     def log_message(self, *_):
@@ -75,6 +76,39 @@ def test_a_failure_says_what_was_tried_and_where_the_file_goes(server, tmp_path,
         Source("set/data.zip", [server.url(mirror)], md5).get(tmp_path)
     assert server.url(mirror) in str(failure.value) and str(tmp_path / "set/data.zip") in str(failure.value)
     assert [path for path in (tmp_path / "set").iterdir() if path.suffix != ".lock"] == []
+
+
+def test_one_request_fetches_a_file_and_sha256_checks_it(server, tmp_path):
+    source = Source("data.zip", [server.url("other"), server.url("good")], sha256=hashlib.sha256(ARCHIVE).hexdigest())
+    assert source.get(tmp_path).read_bytes() == ARCHIVE and server.served == ["/other", "/good"]
+    source.verify(tmp_path / "data.zip")
+    (tmp_path / "data.zip").write_bytes(BODIES["/other"])
+    with pytest.raises(UserError, match="data.zip is corrupt.*SHA-256"):
+        source.verify(tmp_path / "data.zip")
+
+
+def test_a_cut_file_of_any_kind_is_not_kept(server, tmp_path):
+    with pytest.raises(UserError, match="cut file, 3,000 of"):
+        Source("0.png", [server.url("cut")]).get(tmp_path)
+    assert Source("0.png", [server.url("good")]).get(tmp_path).read_bytes() == ARCHIVE
+
+
+def test_https_never_gives_way_to_http(server, tmp_path):
+    secure = server.url("good").replace("http:", "https:")
+    with pytest.raises(UserError, match="SSL"):
+        Source("data.zip", [secure]).get(tmp_path)
+    assert server.served == []
+    redirect = (urllib.request.Request(secure), None, 302, "Found", {})
+    assert _NoDowngrade().redirect_request(*redirect, secure + "2").full_url == secure + "2"
+    with pytest.raises(OSError, match="not encrypted"):
+        _NoDowngrade().redirect_request(*redirect, server.url("good"))
+
+
+def test_a_link_to_a_disk_that_is_not_mounted_stays(server, tmp_path):
+    (tmp_path / "data.zip").symlink_to(tmp_path / "disk/data.zip")
+    with pytest.raises(UserError, match="link to .*disk"):
+        Source("data.zip", [server.url("good")]).get(tmp_path)
+    assert (tmp_path / "data.zip").is_symlink()
 
 
 def test_a_copy_that_the_user_has_is_not_downloaded(server, tmp_path):

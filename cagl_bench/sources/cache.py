@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
-from ..atomic import write_json
+from ..atomic import file_lock, write_json
 from ..errors import UserError
 from ..hashing import digest
 from ..messages import say
@@ -31,7 +30,7 @@ def cached(name: str, key: Any, build: Callable[[Path], Mapping[str, Any]]) -> d
         return values
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
+        with file_lock(f"{folder}.lock"):
             if _open(folder) is None:
                 _build(folder, build)
     except OSError as error:
