@@ -8,11 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..errors import UserError
 from ..plugin.algorithm import Algorithm, Stage
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 _ENGINE_OWNED = frozenset({"train_set", "hparams", "recipe", "logged"})
 _UNSAVED = ("unsaved", None)
+
+
+class UnsavableState(UserError):
+    """The run holds something that a resumed run would lack."""
 
 
 def capture(algorithm: Algorithm, stages: Sequence[Stage]) -> dict[str, Any]:
