@@ -23,7 +23,7 @@ def cached(name: str, key: Any, build: Callable[[Path], Mapping[str, Any]]) -> d
     """The values that `build` gives for this `key`, which must be JSON data holding all that they depend on.
 
     Arrays come back memory-mapped; other values must be JSON data. An array too large for memory can be written
-    as NAME.npy into the folder that `build` is given.
+    as NAME.npy into the folder that `build` is given. An entry that has lost any file is built again.
     """
     folder = cache_dir() / f"{name}-{digest(key)}"
     if (values := _open(folder)) is not None:
@@ -34,7 +34,10 @@ def cached(name: str, key: Any, build: Callable[[Path], Mapping[str, Any]]) -> d
             if _open(folder) is None:
                 _build(folder, build)
     except OSError as error:
-        raise UserError(f"cannot build the cache {folder}: {error}. Free some space, or set CAGL_CACHE_DIR") from None
+        raise UserError(
+            f"cannot build the cache {folder}: {error}. Free some space, or set CAGL_CACHE_DIR to a folder "
+            "that you can write to"
+        ) from None
     values = _open(folder)
     assert values is not None
     return values
@@ -54,12 +57,14 @@ def _build(folder: Path, build: Callable[[Path], Mapping[str, Any]]) -> None:
                 values[name] = value
         arrays = {}
         for path in folder.glob("*.npy"):
-            with path.open("rb") as file:
+            with path.open("r+b") as file:  # Windows refuses fsync on a read-only handle
                 os.fsync(file.fileno())
                 arrays[path.stem] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        write_json(folder / INDEX, {"arrays": arrays, "values": values})  # last: it marks the entry as whole
+        paths = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+        sizes = {path.relative_to(folder).as_posix(): path.lstat().st_size for path in paths}
+        write_json(folder / INDEX, {"arrays": arrays, "values": values, "sizes": sizes})  # last: it marks it as whole
     except BaseException:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
         raise
 
 
@@ -67,10 +72,14 @@ def _open(folder: Path) -> dict[str, Any] | None:
     try:
         index = json.loads((folder / INDEX).read_bytes())
         values = index["values"]
+        # Entries of release 0.1.0 list only their arrays, so one without any cannot be checked.
+        sizes = index.get("sizes", {}) if index["arrays"] else index["sizes"]
+        if any(os.lstat(os.path.join(folder, name)).st_size != size for name, size in sizes.items()):
+            return None
         for name, content_digest in index["arrays"].items():
             values[name] = np.load(folder / f"{name}.npy", mmap_mode="r")
             values[name].content_digest = content_digest
-    except (OSError, ValueError, EOFError):
+    except (OSError, ValueError, EOFError, LookupError, TypeError):
         return None
     return values
 

@@ -1,25 +1,25 @@
 """Decoding many pictures, on all cores and in constant memory, into one cached array."""
 
-import dataclasses
 import hashlib
 import itertools
 import math
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
-from ..errors import UserError
+from ..errors import UserError, describe
 from ..hashing import digest
 from .cache import cached
-from .files import SourceFile, stamp
-from .pictures import ImageFormat, open_picture
+from .files import DamagedMember, SourceFile, stamp
+from .format_key import format_key
+from .pictures import MAX_PIXELS, ImageFormat, open_picture
 
 CHUNK = 250
+MAX_PICTURE_BYTES = 8 * MAX_PIXELS + 1_000_000  # four uncompressed channels of 16 bits, and a header
 
 
 class Decoded(NamedTuple):
@@ -31,10 +31,26 @@ class Decoded(NamedTuple):
     """A hash of each row's pixels, to find copies."""
 
 
+def read_picture(file: SourceFile) -> Image.Image:
+    """Raises ValueError, with the cause, if the file is at fault, and UserError if a later try may succeed."""
+    try:
+        if (size := file.size()) > MAX_PICTURE_BYTES:
+            raise ValueError(f"{size:,} bytes, which is too large for a picture")
+        return open_picture(file.read())
+    except DamagedMember as error:
+        raise ValueError(describe(error.__cause__ or error)) from None
+    except PermissionError as error:
+        raise ValueError(str(error)) from None
+    except OSError as error:
+        raise UserError(f"cannot read {file} ({error.strerror}); check the disk, and try again") from None
+    except MemoryError:
+        raise UserError(f"{file} does not fit in memory; shrink or remove it") from None
+
+
 def decode_pictures(files: Sequence[SourceFile], image_format: ImageFormat, *, skip_corrupt: bool = False) -> Decoded:
     try:
         chunks = [files[start : start + CHUNK] for start in range(0, len(files), CHUNK)]
-        key = [[digest(chunk, stamp(*chunk)) for chunk in chunks], dataclasses.asdict(image_format)]
+        key = [[digest(chunk, stamp(*chunk)) for chunk in chunks], format_key(image_format)]
     except OSError as error:
         raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
     values = cached("pictures", key, lambda folder: _decode_all(chunks, image_format, folder))
@@ -80,8 +96,8 @@ def _decode_chunk(
         output.seek(offset)
         for position, file in enumerate(files):
             try:
-                pixels = image_format.apply(open_picture(file.read())).tobytes()
-            except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+                pixels = image_format.apply(read_picture(file)).tobytes()
+            except (ValueError, OSError) as error:
                 pixels, causes[position] = bytes(image_format.channels * image_format.size**2), str(error)
             hashes[position] = int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest())
             output.write(pixels)

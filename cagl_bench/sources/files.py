@@ -1,16 +1,27 @@
 """One view of the files in a folder or an archive."""
 
 import functools
+import gzip
+import lzma
 import os
+import shutil
 import tarfile
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ..errors import UserError, describe
 from .cache import cached
+from .folders import cache_dir
+
+_BAD_COMPRESSION = (EOFError, zlib.error, lzma.LZMAError)
+
+
+class DamagedMember(UserError, zipfile.BadZipFile):
+    """One file of a zip file cannot be unpacked; the others may be whole."""
 
 
 class SourceFile(NamedTuple):
@@ -23,10 +34,32 @@ class SourceFile(NamedTuple):
     def path(self) -> PurePosixPath:
         return PurePosixPath(self.name)
 
+    def size(self) -> int:
+        """In bytes, once unpacked."""
+        return os.stat(self.location).st_size if self.member is None else self._zip().getinfo(self.member).file_size
+
     def read(self) -> bytes:
-        if self.member is None:
-            return Path(self.location).read_bytes()
-        return _zip(self.location, os.getpid(), os.stat(self.location).st_mtime_ns).read(self.member)
+        try:
+            return Path(self.location).read_bytes() if self.member is None else self._unpack(self.member)
+        except MemoryError:
+            raise UserError(f"{self} does not fit in memory ({self.size():,} bytes); shrink or remove it") from None
+
+    def _zip(self) -> zipfile.ZipFile:
+        return _zip(self.location, os.getpid(), os.stat(self.location).st_mtime_ns)
+
+    def _unpack(self, member: str) -> bytes:
+        archive = self._zip()
+        about = archive.getinfo(member)
+        try:
+            with archive.open(about) as file:
+                return file.read(about.file_size + 1)  # without a bound, it would inflate far beyond a false size
+        except RuntimeError:  # which NotImplementedError is too
+            cause = "a password" if about.flag_bits & 1 else "a compression that Python lacks, such as Deflate64"
+            raise UserError(f"{self.location} was packed with {cause}; unpack it, and give the folder") from None
+        except (zipfile.BadZipFile, ValueError, OSError, *_BAD_COMPRESSION) as error:
+            if getattr(error, "errno", None):  # the disk's fault; bzip2's OSError has no number
+                raise
+            raise DamagedMember(f"{self} is damaged ({describe(error)}); get the zip file again") from error
 
     def __str__(self) -> str:
         return self.location if self.member is None else f"{self.location}: {self.member}"
@@ -88,7 +121,7 @@ def _zip(location: str, process: int, modified: int) -> zipfile.ZipFile:
     """Keyed by process as well, since forked readers would share one file position."""
     try:
         return zipfile.ZipFile(location)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise UserError(f"{location} is a damaged zip file ({error}); delete it and get it again") from None
 
 
@@ -106,13 +139,37 @@ def _unpacked_tar(archive: Path) -> Path:
         try:
             with tarfile.open(archive) as tar:
                 _refuse_escapes(archive, tar.getnames())
+                _refuse_cut(tar)
+                _refuse_too_large(archive, tar, folder)
                 tar.extractall(folder / "files", filter="data")
+        except tarfile.SpecialFileError as error:
+            raise UserError(f"{archive} holds a pipe or a device ({error}); pack it again without that") from None
         except tarfile.FilterError as error:
             raise UserError(f"{archive} would unpack outside its folder ({error}); get a clean copy") from None
-        except (tarfile.TarError, EOFError) as error:
+        except (tarfile.TarError, gzip.BadGzipFile, KeyError, *_BAD_COMPRESSION) as error:
             raise UserError(
                 f"{archive} is not a whole zip or tar file ({describe(error)}); delete it and get it again"
             ) from None
-        return {"folder": str(folder / "files")}
+        (folder / "files").mkdir(exist_ok=True)
+        return {"entry": folder.name}
 
-    return Path(cached("unpacked", stamp(archive), unpack)["folder"])
+    return cache_dir() / cached("unpacked", stamp(archive), unpack)["entry"] / "files"
+
+
+def _refuse_cut(tar: tarfile.TarFile) -> None:
+    """`tarfile` takes a cut or damaged header for the end, and stops before a compressed file's checksum."""
+    assert tar.fileobj is not None
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError(f"it breaks off after {len(tar.getmembers()):,} files")
+    while tar.fileobj.read(1 << 20):
+        pass
+
+
+def _refuse_too_large(archive: Path, tar: tarfile.TarFile, folder: Path) -> None:
+    needed, free = sum(member.size for member in tar.getmembers()), shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"{archive} unpacks to {needed:,} bytes, and {folder.parent} has {free:,} free. Free some space, or set "
+            "CAGL_CACHE_DIR"
+        )

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from cagl_bench import ImageFormat, UserError
+from cagl_bench.sources.decode import read_picture
 from cagl_bench.sources.files import SourceFile
-from cagl_bench.sources.pictures import open_picture
 
 MIN_CONTRAST = 0.08
 BICUBIC, BILINEAR = Image.Resampling.BICUBIC, Image.Resampling.BILINEAR
@@ -16,7 +16,7 @@ BICUBIC, BILINEAR = Image.Resampling.BICUBIC, Image.Resampling.BILINEAR
 
 def read_object(file: SourceFile, name: str) -> Image.Image:
     try:
-        picture = open_picture(file.read())
+        picture = read_picture(file)
     except ValueError as error:
         raise UserError(f"the picture of class '{name}', {file}, cannot be read ({error}); replace it") from None
     picture.thumbnail((256, 256))
@@ -30,7 +30,7 @@ def draw_character(character: str, font_file: Path) -> Image.Image:
     from matplotlib.ft2font import FT2Font
 
     try:
-        font, present = ImageFont.truetype(font_file, 80), FT2Font(str(font_file)).get_char_index(ord(character))
+        font, present = ImageFont.truetype(str(font_file), 80), FT2Font(str(font_file)).get_char_index(ord(character))
     except (OSError, RuntimeError):
         raise UserError(f"cannot read the font {font_file}; give a TrueType or OpenType file") from None
     picture = Image.new("RGB", (200, 200))
