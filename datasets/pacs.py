@@ -20,7 +20,11 @@ CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
 OFFICIAL_COUNT, OFFICIAL_SIDE = 9991, 227
 SOURCE = Source(
     "pacs/PACS.zip",
-    ["https://drive.usercontent.google.com/download?id=1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd&export=download&confirm=t"],
+    [
+        "https://drive.usercontent.google.com/download?id=1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd&export=download&confirm=t",
+        # Drive often refuses. GitHub's archives have no stable checksum, but this one is of a fixed commit.
+        "https://github.com/MachineLearning2020/Homework3-PACS/archive/d586a6cf3db84896fb6cc465c7bf51bdaf6d65d8.zip",
+    ],
     alternatives=("pacs/PACS", "pacs/kfold", "PACS/kfold", "PACS.zip", "PACS", "kfold"),
 )
 

@@ -143,3 +143,13 @@ def test_a_damaged_archive_on_disk_is_named(tmp_path, content):
     (tmp_path / "data.zip").write_bytes(content)
     with pytest.raises(UserError, match="data.zip.*get it again"):
         list_files(tmp_path / "data.zip")
+
+
+def test_a_glyph_is_checked_and_the_message_names_the_folder_to_copy(server, tmp_path, monkeypatch):
+    from cagl_datasets.rendering import synthetic
+
+    monkeypatch.setattr(synthetic, "AUTHORS", server.url("authors"))
+    monkeypatch.setitem(BODIES, "/authors/mnist/data/font/0.png", b"another picture")
+    with pytest.raises(UserError, match="wrong checksum.*Copy the folder mnist/data/font .*synthetic.font by hand"):
+        synthetic.authors_objects(tmp_path, "digit_font.zip", "mnist/data/font", 10, ".png")
+    assert not list(tmp_path.rglob("*.png"))

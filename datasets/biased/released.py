@@ -3,14 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
 from cagl_bench import Data, ImageFormat, Split, UserError, hparam
-from cagl_bench.errors import describe
-from cagl_bench.plugin.fields import defaults
 from cagl_bench.sources.cache import cached
 from cagl_bench.sources.decode import decode_pictures
 from cagl_bench.sources.files import list_files, stamp
@@ -29,9 +27,9 @@ class ReleasedOptions(BiasOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, default in defaults(type(self)).items() if self.root else ():
-            if name not in ("root", "ratio", "recipe") and getattr(self, name) != default:
-                raise ValueError(f"{name} applies to generated data only; leave out either it or root")
+        for option in fields(self) if self.root else ():
+            if option.name not in ("root", "ratio", "recipe") and getattr(self, option.name) != option.default:
+                raise ValueError(f"{option.name} applies to generated data only; leave out either it or root")
 
 
 def released_ratios(root: Path, side: int) -> list[float]:
@@ -89,7 +87,7 @@ def _arrays(folder: Path, side: int) -> Split:
     try:
         images, attributes = (np.load(path, mmap_mode="r", allow_pickle=False) for path in paths)
     except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"cannot read images.npy and attrs.npy in {folder} ({describe(error)}); restore them") from None
+        raise UserError(f"cannot read images.npy and attrs.npy in {folder} ({error}); restore them") from None
     if images.dtype != np.uint8 or images.shape[1:] != (side, side, 3):
         raise UserError(
             f"{paths[0]} holds {images.shape} of {images.dtype}, not N×{side}×{side}×3 of uint8; "

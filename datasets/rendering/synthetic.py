@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image
 from torch import Tensor
 
 from cagl_bench import Composition, Data, Dataset, ImageFormat, Recipe, Source, Split, UserError, hparam
+from cagl_bench.atomic import file_lock
 from cagl_bench.sources.cache import array_digest, cached
 from cagl_bench.sources.files import list_files
 from cagl_bench.sources.pictures import is_picture
 
 from . import signs, strokes
+from .checksums import SHA256
 from .cutouts import InkFormat, as_bytes, fitted, ink_of, read_object
 from .pen import Habits, distance_maps
 from .strokes import Hand
@@ -138,13 +139,27 @@ def authors_objects(data_dir: Path, archive: str, folder: str, count: int, suffi
     unpacked = data_dir / "synthetic" / Path(folder).name
     source = unpacked.with_name(archive) if unpacked.with_name(archive).exists() else unpacked
     if not source.exists():
-        partial = unpacked.with_name(f"{unpacked.name}.part")
-        for name in (f"{k}{suffix}" for k in range(count)):
-            Source(f"synthetic/{partial.name}/{name}", [f"{AUTHORS}/{folder}/{name}"]).get(data_dir)
-        with FileLock(unpacked.with_name(f".{unpacked.name}.lock")):
-            if not unpacked.exists():
-                partial.rename(unpacked)
+        _download(data_dir, folder, [f"{k}{suffix}" for k in range(count)], unpacked)
     files = {file.path.stem: file for file in list_files(source) if is_picture(file.name)}
     if missing := [str(k) for k in range(count) if str(k) not in files]:
         raise UserError(f"{source} has no picture of class {', '.join(missing)}; delete it to download it again")
     return [read_object(files[str(k)], str(k)) for k in range(count)]
+
+
+def _download(data_dir: Path, folder: str, names: Sequence[str], target: Path) -> None:
+    """The folder gets its name once it is whole."""
+    partial = target.with_name(f"{target.name}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with file_lock(target.with_name(f".{target.name}.lock")):
+            if not target.exists():
+                for name in names:
+                    url, checksum = f"{AUTHORS}/{folder}/{name}", SHA256.get(f"{folder}/{name}")
+                    Source(f"synthetic/{partial.name}/{name}", [url], sha256=checksum).get(data_dir)
+                partial.rename(target)
+    except (UserError, OSError) as error:
+        cause = str(error).partition(". Put it")[0]
+        raise UserError(
+            f"{cause}. Copy the folder {folder} of github.com/charlesjin/synthetic_data to {target} by hand, or give "
+            "another --data_dir"
+        ) from None
