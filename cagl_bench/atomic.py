@@ -50,7 +50,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))  # it may quote a file name that is not UTF-8
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:

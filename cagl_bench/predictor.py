@@ -26,8 +26,8 @@ from .sources.pictures import ImageFormat, as_colour, open_picture
 from .store.run_folder import RunFolder
 from .store.spec import RunSpec
 from .training import tensor_files
-from .training.probe import agree, probe
 from .training.randomness import own_randomness
+from .training.saved_models import load_weights, predicts_as_saved
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
@@ -107,7 +107,7 @@ def load_model(
         try:
             with own_randomness(0, CPU):
                 model = build(spec, hparams, saved)
-            if agree(probe(model, dataset.preprocess, saved["stored_shape"], CPU), saved["probe"]):
+            if predicts_as_saved(model, dataset.preprocess, saved, CPU):
                 return Predictor(model, dataset, saved).to(device).eval()
             cause = "it does not predict as it did in training"
         except (UserError, RuntimeError) as error:
@@ -160,10 +160,7 @@ def _algorithm(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) ->
     blank.data = Data(split, split, saved["classes"], domains=saved["domains"])
     train_set = TrainingSet(blank, split, instantiate(Recipe, hparams), algorithm_class.needs, CPU, 0)
     algorithm = algorithm_class(train_set, hparams)
-    for key in dict(algorithm.named_buffers()).keys() & saved["weights"].keys():  # training may have resized them
-        owner, _, name = key.rpartition(".")
-        setattr(algorithm.get_submodule(owner), name, saved["weights"][key])
-    algorithm.load_state_dict(saved["weights"])
+    load_weights(algorithm, saved["weights"], CPU)
     return algorithm
 
 

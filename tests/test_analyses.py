@@ -1,6 +1,8 @@
 """analyze embedding, weights, bias-head and gradcam, on a plugin whose right answers are known."""
 
+import errno
 import json
+import os
 import shutil
 
 import numpy as np
@@ -17,7 +19,7 @@ import numpy as np
 import torch
 from cagl_bench import Algorithm, Data, Dataset, Recipe, Split, register_algorithm, register_dataset
 
-NAMES = ["$\\\\oops$", "=1+1", "_<b>"]
+NAMES = ["$\\\\oops$", "=1+1", "_<b>caf\\udce9"]
 
 @register_dataset("Tinted")
 class Tinted(Dataset):
@@ -45,6 +47,28 @@ class ReadsTint(Algorithm):
     def example_weights(self):
         contexts = self.context_features(self.train_set.images(torch.arange(180), False)).argmax(1)
         return 1 + 8.0 * (contexts != self.train_set.labels)
+
+@register_algorithm("Grows")
+class Grows(ReadsTint):
+    def setup(self):
+        super().setup()
+        self.register_buffer("seen", torch.zeros(0))
+        self.register_buffer("latest", None)
+
+    def loss(self, batch):
+        self.seen, self.latest = torch.cat([self.seen, torch.ones(1)]), batch.y
+        return super().loss(batch)
+
+@register_algorithm("Forgets")
+class Forgets(ReadsTint):
+    shift = 0
+
+    def loss(self, batch):
+        self.shift = 10
+        return super().loss(batch)
+
+    def predict(self, x):
+        return self.network(x) + self.shift
 """
 
 
@@ -153,3 +177,33 @@ def test_what_does_not_apply_says_why(sweep, tmp_path, capsys):
     assert refused("--skip_model_save", "embedding", copy)
     (next(copy.glob("*/LfF/draw0-trial0-*")) / "model-last.pt").write_bytes(b"torn")
     assert refused("cannot be read", "embedding", copy)
+
+
+def test_a_model_is_rebuilt_as_load_model_does(sweep, tmp_path, capsys):
+    from cagl_bench.analysis.job import Inquiry, Job
+
+    flags = ["--plugin", sweep / "tint.py", "--datasets", "Tinted", "--n_trials", 1]
+    assert launch(tmp_path, *flags, "--algorithms", "Grows", "Forgets") == 0
+    job = Job(Inquiry("weights", [tmp_path], selection="last", algorithms=["Grows"], device="cpu"))
+    grown = job.reopen(next(job.finished())[0]).algorithm
+    assert grown.seen.tolist() == [1] * 4 and grown.latest.shape == (16,)
+    assert run("weights", tmp_path, "--algorithms", "Forgets") == 2
+    assert "does not predict as it did in training" in capsys.readouterr().err
+
+
+def test_an_edited_table_stays(sweep, tmp_path):
+    edited = tmp_path / "bias-head-Tinted-test_val.csv"
+    assert run("bias-head", sweep, "--output_dir", tmp_path) == 0
+    table = edited.read_text()
+    edited.write_text("mine")
+    assert run("bias-head", sweep, "--output_dir", tmp_path) == 0
+    assert edited.read_text() == "mine" and edited.with_suffix(".2.csv").read_text() == table
+
+
+def test_a_read_only_folder_is_refused_with_the_fix(sweep, monkeypatch, capsys):
+    def mkdir(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(os, "mkdir", mkdir)
+    assert run("bias-head", sweep, "--output_dir", sweep / "new") == 2
+    assert "(Read-only file system); give another --output_dir" in capsys.readouterr().err

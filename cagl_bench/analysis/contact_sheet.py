@@ -14,12 +14,17 @@ from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import default_hparams
 from ..plugin.training_set import TrainingSet
 from ..training.randomness import own_randomness
+from .figures import legible
 
 MAX_CLASSES, ROWS = 16, 4
 CPU = torch.device("cpu")
 
 
 def draw_contact_sheet(dataset: Dataset, path: Path) -> None:
+    contact_sheet(dataset).savefig(path)
+
+
+def contact_sheet(dataset: Dataset) -> Figure:
     data = dataset.data
     classes = np.linspace(0, len(data.classes) - 1, min(len(data.classes), MAX_CLASSES)).round().astype(int)
     with own_randomness(0, CPU):
@@ -32,7 +37,7 @@ def draw_contact_sheet(dataset: Dataset, path: Path) -> None:
             * _present(test_index),
         }
         panels.update(_chains(dataset, train_index[: len(classes)].clamp(min=0)))
-    _draw(panels, [data.classes[k] for k in classes], f"{dataset.name} {dataset.setting}", path)
+    return _draw(panels, [legible(data.classes[k]) for k in classes], legible(f"{dataset.name} {dataset.setting}"))
 
 
 def _chains(dataset: Dataset, index: Tensor) -> dict[str, Tensor]:
@@ -62,21 +67,21 @@ def _present(index: Tensor) -> Tensor:
     return (index >= 0).view(-1, 1, 1, 1)
 
 
-def _draw(panels: dict[str, Tensor], classes: list[str], title: str, path: Path) -> None:
+def _draw(panels: dict[str, Tensor], classes: list[str], title: str) -> Figure:
     """Each panel holds whole rows of images, with one column for each class."""
     from torchvision.utils import make_grid
 
     heights = [len(images) / len(classes) + 1 for images in panels.values()]
-    figure = Figure(figsize=(max(0.8 * len(classes), 4), 0.8 * sum(heights)), layout="constrained")
+    figure = Figure(figsize=(max(0.8 * len(classes), 4), 0.8 * sum(heights)), dpi=130, layout="constrained")
     figure.suptitle(title, parse_math=False)
     all_axes = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, images) in zip(all_axes, panels.items(), strict=True):
         if images.min() < -0.01 or images.max() > 1.01:
             images = (images - images.min()) / (images.max() - images.min())
         grid = make_grid(images[:, :3] if images.shape[1] >= 3 else images[:, :1], len(classes), 1, pad_value=1)
-        axes.imshow(grid.clamp(0, 1).permute(1, 2, 0), interpolation="nearest")
+        axes.imshow(grid.clamp(0, 1).permute(1, 2, 0).numpy(), interpolation="nearest")
         centres = (np.arange(len(classes)) + 0.5) * (images.shape[3] + 1)
         axes.set_xticks(centres, classes, fontsize=7, parse_math=False)
         axes.set_yticks([])
         axes.set_title(name, fontsize=9, parse_math=False)
-    figure.savefig(path, dpi=130)
+    return figure

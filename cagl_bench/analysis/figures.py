@@ -1,5 +1,6 @@
 """Drawing and saving figures in one way for all analyses."""
 
+import io
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,11 +10,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from torch import Tensor
 
-from ..atomic import write_text
 from ..messages import say
 from ..results.formats import as_csv
+from .outputs import write_outputs
 
 
 def plain_style() -> AbstractContextManager[None]:
@@ -30,11 +32,24 @@ def new_figure(title: str, width: float, height: float) -> Figure:
 
 def save_figure(figure: Figure, rows: Sequence[Mapping[str, Any]], folder: Path, stem: str) -> None:
     """Writes STEM.png, STEM.pdf and the numbers as STEM.csv."""
-    folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / f"{stem}.csv", as_csv(rows, dict.fromkeys(name for row in rows for name in row)))
-    figure.savefig(folder / f"{stem}.pdf", metadata={"CreationDate": None})
-    figure.savefig(folder / f"{stem}.png", dpi=110)
-    say(f"wrote {folder / stem}.png, .pdf and .csv")
+    contents = {
+        ".csv": legible(as_csv(rows, dict.fromkeys(name for row in rows for name in row))).encode(),
+        ".pdf": rendered(figure, format="pdf", metadata={"CreationDate": None}),
+        ".png": rendered(figure, format="png", dpi=110),
+    }
+    say(f"wrote {folder / write_outputs(folder, stem, contents)}.png, .pdf and .csv")
+
+
+def rendered(figure: Figure, **options: Any) -> bytes:
+    for text in figure.findobj(Text):
+        text.set_text(legible(text.get_text()))
+    figure.savefig(file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def legible(name: str) -> str:
+    """With escapes for the bytes of a file name that are not UTF-8. Tick labels need it before they are set."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def as_picture(image: Tensor) -> np.ndarray:
@@ -52,7 +67,7 @@ def show_picture(axes: Axes, picture: np.ndarray) -> None:
 
 
 def shortened(name: str, length: int = 14) -> str:
-    return name if len(name) <= length else name[: length - 1] + "…"
+    return legible(name if len(name) <= length else name[: length - 1] + "…")
 
 
 def spread_over(n: int, at_most: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A finished run at the checkpoint that a rule picked, and the way back to its model and data."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from ..results.loading import Run
 from ..store.plan import Cell
 from ..training import tensor_files
 from ..training.loop import Trainer
+from ..training.saved_models import load_weights, predicts_as_saved
 
 
 class DoesNotApply(UserError):
@@ -34,6 +36,10 @@ class FinishedRun:
         return f"{self.cell}, trial {self.trial}"
 
     def weights(self) -> dict[str, Tensor]:
+        return self.saved()["weights"]
+
+    def saved(self) -> dict[str, Any]:
+        """The content of its model file."""
         paths = sorted(self.run.folder.path.glob("model-*.pt"))
         if not paths:
             raise DoesNotApply("it has no saved model; exports and runs with --skip_model_save keep none")
@@ -43,22 +49,29 @@ class FinishedRun:
             except Exception as error:
                 raise DoesNotApply(f"{path} cannot be read ({describe(error)[:80]}); train the run again") from None
             if saved["step"] == self.step:
-                return saved["weights"]
+                return saved
         raise DoesNotApply(f"the model of step {self.step} was not kept; use --selection test_val, train_val or last")
 
 
 class Reopened:
     """The run's algorithm, in evaluation mode with its saved weights, and its trial's splits."""
 
-    def __init__(self, trainer: Trainer, weights: dict[str, Tensor]) -> None:
+    def __init__(self, trainer: Trainer, weights: dict[str, Tensor], saved: dict[str, Any] | None = None) -> None:
+        """With `saved`, the content of the model file, it checks that the model predicts as it did in training."""
         self.algorithm: Algorithm = trainer.algorithm
         self.dataset: Dataset = trainer.evaluate.dataset
         self.splits: dict[str, Split] = trainer.splits
         self.device, self._stores = trainer.device, trainer.evaluate.stores
         try:
-            self.algorithm.load_state_dict(weights)
+            load_weights(self.algorithm, weights, self.device)
+            same = saved is None or predicts_as_saved(self.algorithm, self.dataset.preprocess, saved, self.device)
         except RuntimeError:
             raise DoesNotApply("its saved model does not fit the algorithm's present code; train it again") from None
+        if not same:
+            raise DoesNotApply(
+                "its saved model does not predict as it did in training. Use the code that trained it, and keep all "
+                "that `predict` reads in parameters and buffers"
+            )
         self.algorithm.eval()
 
     def images(self, split: str, positions: np.ndarray) -> Tensor:

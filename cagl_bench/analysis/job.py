@@ -29,6 +29,7 @@ from ..training.randomness import own_randomness
 from ..training.run import open_dataset
 from .figures import plain_style, save_figure
 from .finished import DoesNotApply, FinishedRun, Reopened
+from .outputs import check_writable
 
 Summary = list[dict[str, Any]]
 
@@ -95,11 +96,12 @@ class Job:
         return summary
 
     def reopen(self, run: FinishedRun) -> Reopened:
-        weights, spec = run.weights(), run.run.folder.spec()
+        saved, spec = run.saved(), run.run.folder.spec()
+        check_writable(self.folder(run))
         for registry, name in ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset)):
             if registry.find(name) is None:
                 raise DoesNotApply(f"{name} is not installed; give its file with --plugin")
-        return Reopened(Trainer(spec, self.dataset(run), self.device), weights)
+        return Reopened(Trainer(spec, self.dataset(run), self.device), saved["weights"], saved)
 
     def dataset(self, run: FinishedRun) -> Dataset:
         """From `--data_dir`, or else from where the run found it."""

@@ -2,9 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..plugin.loading import load_plugin_files
 from .cli import Parser, add_data_flags, exit_code, user_path
+
+if TYPE_CHECKING:
+    from ..plugin.dataset import Dataset
 
 
 def _data(argv: Sequence[str] | None) -> int:
@@ -25,13 +30,18 @@ def _data(argv: Sequence[str] | None) -> int:
             for note in [*([] if data.official else ["Not the official release."]), *data.notes]:
                 print(f"  {note}")
             if args.command == "show":
-                from ..analysis.contact_sheet import draw_contact_sheet
-
-                args.output_dir.mkdir(parents=True, exist_ok=True)
-                path = args.output_dir / (re.sub(r"[^\w.+-]", "-", title) + ".png")
-                draw_contact_sheet(dataset, path)
-                print(f"wrote {path}")
+                print(f"wrote {_show(dataset, title, args.output_dir)}")
     return 0
+
+
+def _show(dataset: "Dataset", title: str, folder: Path) -> Path:
+    from ..analysis.contact_sheet import contact_sheet
+    from ..analysis.figures import rendered
+    from ..analysis.outputs import write_outputs
+
+    stem = re.sub(r"[^\w.+-]", "-", title).encode()[:200].decode(errors="ignore")
+    picture = rendered(contact_sheet(dataset), format="png")
+    return folder / f"{write_outputs(folder, stem, {'.png': picture})}.png"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
