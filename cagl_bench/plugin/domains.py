@@ -1,6 +1,7 @@
 """A base for data sets that hold out one domain at a time."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,14 +37,14 @@ class DomainDataset(Dataset):
         names, text = list(self.domain_names()), self.options.test_env
         if text is None:
             raise UserError(f"name the held-out domain, as in {self.name}:test_env={names[0]}")
-        wanted = {_domain(word.strip(), names) for word in ([text] if text in names else text.split("+"))}
+        wanted = _named(text, names)
         if len(wanted) == len(names):
             raise UserError(f"test_env={text} leaves no domain of {self.name} to train on; hold out fewer")
         return [name for name in names if name in wanted]
 
     @property
     def setting(self) -> str:
-        return "+".join(self.held_out) if self.options.test_env is not None else ""
+        return _as_text(self.held_out, list(self.domain_names())) if self.options.test_env is not None else ""
 
     def load(self) -> Data:
         names = list(self.domain_names())
@@ -57,10 +58,38 @@ class DomainDataset(Dataset):
         )
 
     def leave_one_out(self) -> dict[str, Dataset]:
-        others = [name for name in self.domain_names() if name not in self.held_out] if self.setting else []
+        names = list(self.domain_names())
+        others = [name for name in names if name not in self.held_out] if self.setting else []
         if len(others) < 2:
             return {}
-        return {other: self.with_options(test_env=f"{self.setting}+{other}") for other in others}
+        return {other: self.with_options(test_env=_as_text([*self.held_out, other], names)) for other in others}
+
+
+def _named(text: str, names: list[str]) -> set[str]:
+    """One name, or several joined by `+`. Among several, one that holds a `+` is quoted: `"rgb+ir"+sketch`."""
+    if text in names:
+        return {text}
+    try:
+        return {_domain(word.strip(), names) for word in text.split("+")}
+    except UserError:
+        if '"' in text:
+            return {_domain(word, names) for word in _quoted_words(text)}
+        if whole := next((name for name in names if "+" in name and name in text), None):
+            raise UserError(f'the + in the domain {whole} also joins domains; write "{whole}" in quotes') from None
+        raise
+
+
+def _quoted_words(text: str) -> list[str]:
+    words = re.findall(r'\s*"((?:[^"]|"")*)"\s*(?=\+|\Z)|([^+]+)', text)
+    return [quoted.replace('""', '"') or bare.strip() for quoted, bare in words]
+
+
+def _as_text(chosen: list[str], names: list[str]) -> str:
+    """Text that names exactly these domains."""
+    plain = "+".join(chosen)
+    if len(chosen) == 1 or (plain not in names and all("+" not in name and name == name.strip() for name in chosen)):
+        return plain
+    return "+".join('"' + name.replace('"', '""') + '"' for name in chosen)
 
 
 def _domain(word: str, names: list[str]) -> str:
