@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast lint tables
+.PHONY: demo test test-fast test-floors lint tables
 
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
@@ -11,6 +11,10 @@ test: lint
 
 test-fast: lint
 	$(BIN)/python -m pytest -m "not slow"
+
+# The fast tests, with exactly the lowest version of each library that setup.cfg allows.
+test-floors: .venv-floors/installed
+	.venv-floors/bin/python -m pytest -m "not slow"
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -28,4 +32,10 @@ tables: .venv/installed
 
 .venv/test-installed: .venv/installed
 	$(BIN)/python -m pip install --quiet -e ".[test]"
+	touch $@
+
+.venv-floors/installed: setup.cfg
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -En '/^ +setuptools/d; s/^ +([A-Za-z][A-Za-z0-9_-]*)>=/\1==/p' setup.cfg > .venv-floors/floors.txt
+	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt -e ".[test]"
 	touch $@
