@@ -47,8 +47,14 @@ class Counterweight(Algorithm):
     sharing = Sharing(
         modules=["biased"],
         last_stage_hparams=(
-            *("ruled_out", "harmless_share", "correction", "decay"),
-            *("drop_odds", "noise", "smoothing", "average_over"),
+            "ruled_out",
+            "harmless_share",
+            "correction",
+            "decay",
+            "drop_odds",
+            "noise",
+            "smoothing",
+            "average_over",
         ),
     )
     inferred: Tensor

@@ -75,8 +75,21 @@ class IRMConIPW(Algorithm):
     sharing = Sharing(
         modules=("scorer", "encoder", "aux_head"),
         last_stage_hparams=(
-            *("head_width", "head_slope", "head_xavier", "head_lr", "head_warmup", "head_decay_at", "head_decay_by"),
-            *("weights_from", "weight_base", "lr", "batch_size", "epochs", "steps", "decay_at", "decay_by"),
+            "head_width",
+            "head_slope",
+            "head_xavier",
+            "head_lr",
+            "head_warmup",
+            "head_decay_at",
+            "head_decay_by",
+            "weights_from",
+            "weight_base",
+            "lr",
+            "batch_size",
+            "epochs",
+            "steps",
+            "decay_at",
+            "decay_by",
         ),
     )
     scores: Tensor

@@ -1,15 +1,17 @@
 """The contract test, for the built-in algorithms and for yours."""
 
+import contextlib
 import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .errors import UserError
 from .plugin import fields
 from .plugin.algorithm import get_algorithm_class, misfit
 from .plugin.composition import Composition, Objects
@@ -17,11 +19,12 @@ from .plugin.data import Data, Split
 from .plugin.dataset import Dataset
 from .plugin.loading import load_plugin_files
 from .plugin.recipe import Recipe
-from .plugin.resolution import default_hparams, draw_values, search_space, with_overrides
+from .plugin.resolution import default_hparams, draw_values, hparam_schemas, search_space, with_overrides
 from .store.spec import RunSpec
 from .training import sharing
 from .training.loop import Trainer
 from .training.speed.replay import Recorder
+from .training.state import UnsavableState
 from .vision.geometry import random_flip
 
 KINDS = ("plain", "context", "domains", "composition")
@@ -114,8 +117,7 @@ def check_algorithm(
     drawn = draw_values(algorithm, search_space(algorithm, datasets[0]), draw=1, trial=0)
     _finish(_short_run(name, datasets[0], {**drawn, **(hparams or {})}, device))
     if algorithm.sharing and device == "cpu":
-        late = {key: value for key, value in drawn.items() if key in algorithm.sharing.last_stage_hparams}
-        _check_sharing(name, datasets[-1], hparams or {}, late)
+        _check_sharing(name, datasets[-1], hparams or {}, drawn)
     return [dataset.options.kind for dataset in datasets]
 
 
@@ -141,22 +143,55 @@ def _check_on(name: str, dataset: Dataset, hparams: Mapping[str, Any], device: s
     while not resumed.finished:
         resumed.advance()
         if resumed.step in (0, 4) and not resumed.finished:  # between stages, and inside each one
-            file = io.BytesIO()
-            torch.save(resumed.state_dict(), file)
-            resumed = _short_run(name, dataset, hparams, device)
-            resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True))
+            try:
+                torch.save(resumed.state_dict(), file := io.BytesIO())
+                resumed = _short_run(name, dataset, hparams, device)
+                resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True))
+            except UnsavableState as error:
+                raise AssertionError(f"the state differs after resuming {where}: {error}") from None
     if device == "cpu":
-        _assert_equal(straight, resumed, f"after resuming {where}; keep all state in buffers or plain attributes")
+        _assert_equal(
+            straight,
+            resumed,
+            f"after resuming {where}; keep all state in attributes, not in a module's or class's variables",
+        )
 
 
-def _check_sharing(name: str, dataset: Dataset, hparams: Mapping[str, Any], late: Mapping[str, Any]) -> None:
-    donor = _short_run(name, dataset, hparams, "cpu")
+def _check_sharing(name: str, dataset: Dataset, hparams: Mapping[str, Any], drawn: Mapping[str, Any]) -> None:
+    algorithm, donor = get_algorithm_class(name), _short_run(name, dataset, hparams, "cpu")
+    assert algorithm.sharing is not None
+    values, late = with_overrides(algorithm, default_hparams(algorithm, dataset), hparams), dict[str, Any]()
+    for key in algorithm.sharing.last_stage_hparams:
+        assert key in values, f"the `sharing` of {name} names '{key}', which is none of its hyper-parameters"
+        for other in _other_values(hparam_schemas(algorithm)[key], key, values[key], drawn.get(key)):
+            with contextlib.suppress(UserError):  # out of range
+                _short_run(name, dataset, {**hparams, **late, key: other}, "cpu")
+                late[key] = other
+                break
     while not sharing.at_last_stage(donor):
         donor.advance()
     alone = _finish(_short_run(name, dataset, {**hparams, **late}, "cpu"))
     helped = _short_run(name, dataset, {**hparams, **late}, "cpu")
     sharing.skip_to_last_stage(helped, sharing.early_results(donor))
     _assert_equal(alone, _finish(helped), f"after sharing the early stages of {name}; mend its `sharing`")
+
+
+def _other_values(schema: type, name: str, value: Any, drawn: Any) -> list[Any]:
+    """Values that this hyper-parameter might take instead. Free text has none."""
+    others = [] if drawn is None else [drawn]
+    if get_origin(kind := fields.field_types(schema)[name]) is Literal:
+        others += get_args(kind)
+    elif isinstance(value, bool):
+        others.append(not value)
+    elif isinstance(value, int):
+        others += [value + 1, value - 1]
+    elif isinstance(value, float):
+        others += [value / 2, value * 2, 0.25]
+    elif isinstance(value, tuple):
+        others += [(0.25,), (2,), value[1:]]
+    elif value is None:
+        others += [0.01, 2]
+    return [other for other in others if other != value]
 
 
 def _assert_equal(expected: Trainer, actual: Trainer, when: str) -> None:

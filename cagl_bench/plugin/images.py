@@ -19,9 +19,10 @@ class ImageStore:
             images = torch.from_numpy(split.images)
         rows = torch.from_numpy(split.rows)
         size = len(rows) * images[0].nbytes
-        if device.type == "meta" or (
-            device.type == "cuda" and size < MAX_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
-        ):
+        is_too_large = (
+            device.type == "cuda" and size >= MAX_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
+        )
+        if device.type != "cpu" and not is_too_large:
             images, rows = images[rows].to(device), torch.arange(len(rows), device=device)
         self.images, self.rows, self.device = images, rows, device
 

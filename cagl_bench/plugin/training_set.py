@@ -50,13 +50,15 @@ class TrainingSet:
     ) -> None:
         self.device, self.seed, self.clock = device, seed, Clock()
         self._recipe, self._images = recipe, ImageStore(split, device)
-        self._augment, self._preprocess = dataset.augment, dataset.preprocess
         self._rows = torch.from_numpy(split.rows).to(device)
         composition = dataset.composition()
         composition = None if composition is None else composition.to(device)
         self._renderer = composition if composition is not None and composition.renders else None
+        # A process takes run after run on one data set, and what `augment` counts must not pass from one to the next.
+        self._dataset = object.__new__(type(dataset))
+        vars(self._dataset).update(vars(dataset), data=dataset.data)
 
-        self.labels = torch.from_numpy(split.labels).to(device)
+        self.labels = torch.tensor(split.labels, device=device)
         self.n_classes = len(dataset.data.classes)
         # Training contexts are numbered without gaps, whichever domain is held out.
         present, contexts = np.unique(
@@ -92,7 +94,7 @@ class TrainingSet:
             return augment(self.images(index, augment=False))
         if self._renderer is not None:
             return self._renderer.render(self._rows[index], self._ramp(self._renderer) if augment else None)
-        return (self._augment if augment else self._preprocess)(self._images[index])
+        return (self._dataset.augment if augment else self._dataset.preprocess)(self._images[index])
 
     def fetch(self, index: Tensor, *, augment: Augment = True, views: int = 1) -> Batch:
         """The examples at these positions."""

@@ -16,7 +16,7 @@ from ..plugin.recipe import Recipe
 from ..plugin.training_set import TrainingSet
 from ..protocol.splits import split_for_trial
 from ..store.spec import RunSpec
-from . import state
+from . import rates, state
 from .evaluation import Evaluator
 from .log_book import LogBook
 from .probe import probe
@@ -34,6 +34,7 @@ class Trainer:
         algorithm_class, recipe = get_algorithm_class(spec.algorithm), instantiate(Recipe, spec.hparams)
         seed_all(self.seed, device)
         train_set = TrainingSet(dataset, self.splits["train"], recipe, algorithm_class.needs, device, self.seed)
+        state.separate_generators(train_set._dataset)
         with device:
             self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
             self.stages = _checked(list(self.algorithm.stages()))
@@ -49,6 +50,7 @@ class Trainer:
         self.log_book = LogBook()
         self.records: list[dict[str, Any]] = []
         self.best: dict[str, dict[str, Any]] = {}
+        self._origin = state.Origin(self.algorithm, self.stages)
         self._started = time.monotonic()
 
     def set_lengths(self, lengths: list[int]) -> None:
@@ -84,11 +86,11 @@ class Trainer:
         if self.step == 0:
             self.replayer = None
             seed_all(derive_seed(self.seed, stage.name), self.device)
+            rates.unscale(algorithm)
             if stage.start:
                 stage.start()
-        for optimizer, lr, schedule in algorithm.scheduled:
-            for group in optimizer.param_groups:
-                group["lr"] = lr * schedule.factor(self.step, stage.steps)
+                self._origin.note_hook()
+        rates.apply_schedules(algorithm, self.step, stage.steps)
         index = self.samplers[self.stage_index](self.step)
         if self._recorder and not self.replayer:
             self.replayer = Replayer(algorithm, self.stages, self._train_on, self._recorder)
@@ -113,12 +115,13 @@ class Trainer:
         return {"weights": self.weights(), "probe": answer}
 
     def state_dict(self) -> dict[str, Any]:
+        """Raises `UnsavableState` if a run that resumed from it would go otherwise."""
         self._read_log()
         if self.replayer and self.step:  # between stages, the last step has just checked
             self.replayer.check()
         return {
             "position": (self.stage_index, self.step),
-            "algorithm": state.capture(self.algorithm, self.stages),
+            "algorithm": state.capture(self.algorithm, self.stages, self._origin),
             "random": random_state(self.device),
             "log": self.log_book.totals,
             "records": self.records,
@@ -127,7 +130,7 @@ class Trainer:
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        state.restore(self.algorithm, self.stages, saved["algorithm"])
+        state.restore(self.algorithm, self.stages, saved["algorithm"], self._origin)
         set_random_state(saved["random"], self.device)
         (self.stage_index, self.step), self.replayer = saved["position"], None
         self.log_book.totals, self.records, self.best = saved["log"], saved["records"], saved["best"]

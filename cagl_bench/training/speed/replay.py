@@ -14,11 +14,12 @@ from torch import Tensor
 
 from ...errors import UserError
 from ...plugin.algorithm import Algorithm, Stage
-from .. import state
+from .. import rates, state
 from ..randomness import random_state
 
 STEPS_BETWEEN_CHECKS = 500
 LONGEST_PAUSE = 1024
+OWN_RATES = "it sets its own learning rates"
 
 
 class Recorder(Protocol):
@@ -38,8 +39,8 @@ class Replayer:
         self.algorithm, self.stages, self.work, self.recorder = algorithm, stages, work, recorder
         self.clock, self.device = algorithm.train_set.clock, algorithm.train_set.device
         self.replayed, self.obstacle = 0, ""
-        self._groups = [group for optimizer, _, _ in algorithm.scheduled for group in optimizer.param_groups]
-        self._rates = [torch.zeros((), dtype=recorder.lr_type, device=self.device) for _ in self._groups]
+        self._groups: list[dict[str, Any]] = []
+        self._rates: list[Tensor] = []
         self._pause, self._pause_left = 1, 0
         self._index: Tensor | None = None
         """Where a step that can be recorded takes its positions from."""
@@ -72,16 +73,22 @@ class Replayer:
             )
 
     def _watch(self, index: Tensor) -> None:
+        self._groups = list(rates.scheduled_groups(self.algorithm))
+        if any(map(rates.is_taken_over, self._groups)):
+            self.obstacle, self._pause_left = OWN_RATES, LONGEST_PAUSE
+            return self.work(index)
+        self._rates = [torch.zeros((), dtype=self.recorder.lr_type, device=self.device) for _ in self._groups]
         self._send_rates()
         self.clock.forget()
         with self._rates_on_device():
-            self._state = _frozen(state.capture(self.algorithm, self.stages), self.device)
+            self._state = _frozen(state.outline(self.algorithm, self.stages), self.device)
             draws = self._host_randomness()
             waits = self.recorder.waits(lambda: self.work(index))
         obstacles = {
             "it reads values back from the device": waits,
             "it draws random numbers on the host": not _same(draws, self._host_randomness(), None),
             "it reads its step or progress": self.clock.was_read,
+            OWN_RATES: any(map(rates.is_taken_over, self._groups)),
             "it changes its attributes": not self._is_unchanged(),
         }
         self.obstacle = " and ".join(text for text, found in obstacles.items() if found)
@@ -132,18 +139,21 @@ class Replayer:
     @contextlib.contextmanager
     def _rates_on_device(self, **settings: bool) -> Iterator[None]:
         """A number would be fixed in the recording, so the schedule's rate is a tensor meanwhile."""
-        usual = [{key: group.get(key) for key in ("lr", *settings)} for group in self._groups]
+        usual = [{key: group.get(key) for key in ("lr", rates.LAST_SET, *settings)} for group in self._groups]
+        versions = [rate._version for rate in self._rates]
         for group, rate in zip(self._groups, self._rates, strict=True):
-            group.update(lr=rate, **settings)
+            group.update({rates.LAST_SET: None}, lr=rate, **settings)
         try:
             yield
         finally:
-            for group, values in zip(self._groups, usual, strict=True):
+            for group, values, rate, version in zip(self._groups, usual, self._rates, versions, strict=True):
+                if group["lr"] is not rate or rate._version != version:  # the step has set it
+                    values["lr"] = float(group["lr"])
                 group.update(values)
 
     def _is_unchanged(self) -> bool:
         with self._rates_on_device():
-            return _same(self._state, state.capture(self.algorithm, self.stages), self.device)
+            return _same(self._state, state.outline(self.algorithm, self.stages), self.device)
 
     def _host_randomness(self) -> dict[str, Any]:
         generators = random_state(self.device)
@@ -172,4 +182,4 @@ def _same(first: Any, second: Any, device: torch.device | None) -> bool:
         return first.keys() == second.keys() and all(_same(value, second[key], device) for key, value in first.items())
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(_same(*pair, device) for pair in zip(first, second, strict=True))
-    return type(first) is type(second) and bool(first == second)
+    return type(first) is type(second) and bool(first == second or (first != first and second != second))

@@ -1,0 +1,62 @@
+"""The objects that a run starts with. A new process makes the same ones, so a checkpoint can refer to them."""
+
+import contextlib
+import copy
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from ...plugin.algorithm import Algorithm, Stage
+from ...plugin.dataset import Dataset
+from .catalogue import Catalogue
+from .kinds import GENERATORS, reaches, state_attributes
+from .packing import Packer
+
+_STAGE_PARTS = ("loss", "update", "optimizers", "sampler", "augment", "start")
+
+
+def roots(algorithm: Algorithm, stages: Sequence[Stage], catalogue: Catalogue | None = None) -> dict[str, Any]:
+    """All state is reached from these. Their names begin the paths that errors give."""
+    parts = {f"stages()[{k}].{part}": getattr(stage, part) for k, stage in enumerate(stages) for part in _STAGE_PARTS}
+    shared = catalogue.global_values(GENERATORS) if catalogue else {}
+    tensors = (*algorithm.parameters(), *algorithm.buffers())  # a scripted module keeps its own out of sight
+    return {"dataset": algorithm.train_set._dataset, "self": algorithm, **parts, **shared, "tensors": tensors}
+
+
+def separate_generators(dataset: Dataset) -> None:
+    """Give a run's copy of a data set generators of its own, so that no run goes on where another left off."""
+    memo: dict[int, Any] = {id(dataset.data): dataset.data}
+    for name, value in state_attributes(dataset).items():
+        if reaches(value, lambda part: isinstance(part, GENERATORS)):
+            with contextlib.suppress(TypeError):  # it also holds a file or an iterator
+                vars(dataset)[name] = copy.deepcopy(value, memo)
+
+
+class Origin:
+    def __init__(self, algorithm: Algorithm, stages: Sequence[Stage]) -> None:
+        self._algorithm, self._stages = algorithm, stages
+        plugins = [type(algorithm), type(algorithm.train_set._dataset)]
+        packer = Packer(algorithm.train_set.device, catalogue=Catalogue(plugins))
+        packer.pack_roots(roots(algorithm, stages, packer.catalogue))
+        # The objects are kept, so that no other can take their ids.
+        self.objects = {node["path"]: value for node, value in zip(packer.nodes, packer.objects, strict=True)}
+        self._nodes = {
+            id(value): {key: node.get(key) for key in ("path", "class", "attribute_names", "digest", "hooks")}
+            for node, value in zip(packer.nodes, packer.objects, strict=True)
+        }
+        self.catalogue: Catalogue = Catalogue(plugins)
+        self.catalogue.further = [
+            value if isinstance(value, type | types.FunctionType) else type(value) for value in packer.objects
+        ]
+        self.catalogue.name_of(Origin)  # read now, before training can change what the plugin's closures hold
+        self.opened_by_hooks: list[Any] = []
+
+    def node_of(self, identity: int) -> dict[str, Any] | None:
+        return self._nodes.get(identity)
+
+    def note_hook(self) -> None:
+        """Call it after a stage's `start`. A file that a step opens will be opened again, but not one that it did."""
+        packer = Packer(self._algorithm.train_set.device, catalogue=self.catalogue)
+        packer.pack_roots(roots(self._algorithm, self._stages))
+        kinds = (node["kind"] for node in packer.nodes)
+        self.opened_by_hooks += [value for value, kind in zip(packer.objects, kinds, strict=True) if kind == "outlet"]
