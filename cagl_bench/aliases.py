@@ -71,6 +71,9 @@ MOVED = {
     "cagl_bench.results.page:ANALYSIS_FOLDER": "cagl_bench.results.page.build:ANALYSIS_FOLDER",
     "cagl_bench.results.page:MAX_FIGURE_BYTES": "cagl_bench.results.page.build:MAX_FIGURE_BYTES",
     "cagl_bench.results.page:build_page": "cagl_bench.results.page.build:build_page",
+    "cagl_bench.results.tables:LEAST_PROGRESS": "cagl_bench.results.warnings:LEAST_PROGRESS",
+    "cagl_bench.results.tables:MAX_NAMED_RUNS": "cagl_bench.results.warnings:MAX_NAMED_RUNS",
+    "cagl_bench.results.tables:NEAR_CHANCE": "cagl_bench.results.warnings:NEAR_CHANCE",
     "cagl_bench.store.plan:Manifest": "cagl_bench.store.plan:StoredPlan",
 }
 _HAVE_MOVED_NAMES = {old.partition(":")[0] if ":" in old else old.rpartition(".")[0] for old in MOVED}

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from helpers import collect, csv_rows
 from cagl_bench.results.loading import load_folders
 from cagl_bench.results.report import report
 from cagl_bench.results.scores import View
+from cagl_bench.results.tables import build_tables
 
 
 def test_a_real_sweep_gives_every_figure_that_domainbed_prints(shared_data, tmp_path, capsys):
@@ -81,3 +83,28 @@ def test_what_cannot_be_done_says_so(tmp_path, capsys, test_envs, flags, message
     write_run(tmp_path / "a", test_envs, [0.5])
     assert collect(tmp_path, *flags) == 2
     assert message in capsys.readouterr().err
+
+
+def test_pooled_sweeps_of_other_settings_keep_each_score_in_its_cell(tmp_path):
+    expected = {}
+    for name, steps, tag in (("short", 5, ""), ("long", 50, " [long]")):
+        (tmp_path / name).mkdir()
+        for algorithm, env in itertools.product(("ERM", "IRM"), range(2)):
+            score = expected[algorithm + tag, f"env{env}"] = 10 + len(expected)
+            write_run(tmp_path / name / f"{algorithm}{env}", [env], [score / 100], algorithm=algorithm, steps=steps)
+    (table,) = build_tables(load_folders([tmp_path / "short", tmp_path / "long"]), View())
+    assert {(row.label, env): round(row.scores[env].mean) for row in table.rows for env in row.cells} == expected
+
+
+def test_repeats_that_disagree_are_both_named(tmp_path):
+    write_run(tmp_path / "first", [0], [0.5])
+    write_run(tmp_path / "second", [0], [0.9])
+    (row,) = csv_rows(tmp_path)
+    assert row["mean"] == "50.0" and re.search("disagree: first .* second ", row["warnings"])
+
+
+def test_a_draw_without_its_leave_one_out_runs_is_incomplete(tmp_path):
+    for name, envs, draw in (("a", [0], 0), ("b", [0, 1], 0), ("c", [0, 2], 0), ("d", [0], 1)):
+        write_run(tmp_path / name, envs, [0.5], hparams_seed=draw)
+    (row,) = csv_rows(tmp_path, selection="leave_one_out")
+    assert (row["mean"], row["n_runs"], row["n_runs_expected"]) == ("50.0", "4", "6")

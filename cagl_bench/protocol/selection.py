@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..errors import UserError
 from ..store.run_folder import Record
 
 METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicting_acc")
@@ -39,7 +40,7 @@ def _last(draw: Draw, metric: str) -> Candidates:
 
 
 def _leave_one_out(draw: Draw, metric: str) -> Candidates:
-    for position, record in enumerate(draw.records):
+    for position, record in enumerate(draw.records if metric == "acc" else ()):
         scores = []
         for domain, others in draw.leave_one_out.items():
             # A recipe that counts epochs gives these runs other step numbers but the same checkpoints.
@@ -57,25 +58,59 @@ class Rule(NamedTuple):
     candidates: Callable[[Draw, str], Candidates]
     description: str
     requirement: str = ""
+    of_one_draw: str = ""
+    """The description where there is no draw to choose."""
+    metrics: tuple[str, ...] = METRICS
+    """What it can maximise; none if it looks at no score."""
+    chooses_checkpoint: bool = True
+    uses_every_draw: bool = True
+
+    def refusal(self, name: str, select_by: str) -> str:
+        if not self.metrics or select_by in self.metrics:
+            return ""
+        can = " or ".join(self.metrics)
+        return f"--selection {name} can only select by {can}, not by {select_by}; drop --select_by, or use another rule"
 
 
 RULES = {
-    "test_val": Rule(_validated_on("val"), "checkpoint and draw chosen on a validation split of the test distribution"),
+    "test_val": Rule(
+        _validated_on("val"),
+        "checkpoint and draw chosen on a validation split of the test distribution",
+        of_one_draw="checkpoint chosen on a validation split of the test distribution",
+    ),
     "train_val": Rule(
         _validated_on("train_val"),
         "checkpoint and draw chosen on held-out training data",
-        "runs launched with --holdout_fraction above 0",
+        requirement="runs launched with --holdout_fraction above 0",
+        of_one_draw="checkpoint chosen on held-out training data",
     ),
-    "last": Rule(_last, "the last checkpoint of the default hyper-parameters", "draw 0"),
+    "last": Rule(
+        _last,
+        "the last checkpoint of the default hyper-parameters",
+        requirement="draw 0",
+        metrics=(),
+        chooses_checkpoint=False,
+        uses_every_draw=False,
+    ),
     "oracle": Rule(
-        _validated_on("val", last_only=True), "the last checkpoint of the draw that is best on the test distribution"
+        _validated_on("val", last_only=True),
+        "the last checkpoint of the draw that is best on the test distribution",
+        of_one_draw="the last checkpoint",
+        chooses_checkpoint=False,
     ),
     "leave_one_out": Rule(
         _leave_one_out,
         "checkpoint and draw chosen by leaving each training domain out in turn",
-        "a domain data set launched with --leave_one_out",
+        requirement="a domain data set launched with --leave_one_out",
+        of_one_draw="checkpoint chosen by leaving each training domain out in turn",
+        metrics=("acc",),  # the only one that is recorded for each held-out domain
     ),
 }
+
+
+def check_rule(rule: str, select_by: str) -> None:
+    if refusal := RULES[rule].refusal(rule, select_by):
+        raise UserError(refusal)
 
 
 def select(rule: str, draws: Sequence[Draw], select_by: str = "acc") -> Choice | None:

@@ -6,6 +6,8 @@ from typing import Any
 import tomli_w
 
 from ..errors import UserError
+from ..protocol.selection import RULES
+from ..sources.dataset_text import format_dataset
 from ..store.spec import RunSpec
 from .loading import Results
 from .scores import View
@@ -47,14 +49,15 @@ def best_hparams(results: Results, view: View) -> str:
         head["leave_one_out"] = True
     if plugins:
         head["plugins"] = list(dict.fromkeys(plugins))
-    title = _comment(f"The settings that {view.selection} chose by {view.select_by} in each trial.")
+    by = f" by {view.select_by}" if RULES[view.selection].metrics else ""
+    title = _comment(f"The settings that {view.selection} chose{by} in each trial.")
     return "\n".join([title + tomli_w.dumps(head), *blocks])
 
 
 def _variant(spec: RunSpec, label: str) -> str:
-    options = ",".join(f"{name}={value}" for name, value in spec.options.items() if value is not None)
+    options = {name: value for name, value in spec.options.items() if value is not None}
     keys = {"algorithm": spec.algorithm, "name": label, "trials": [spec.trial]}
-    keys["datasets"] = [f"{spec.dataset}:{options}" if options else spec.dataset]
+    keys["datasets"] = [format_dataset(spec.dataset, options)]
     hparams = {name: value for name, value in spec.hparams.items() if value is not None}  # TOML has no null
     return f"[[variants]]\n{tomli_w.dumps(keys)}[variants.hparams]\n{tomli_w.dumps(hparams)}"
 

@@ -7,7 +7,7 @@ from ..errors import unknown_name
 from ..plugin.registry import normal_name
 from .sheets import Entry, Sheet, grid
 from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_difference
-from .tables import AVERAGE, Row, Table
+from .tables import Row, Table
 
 COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
 
@@ -66,6 +66,8 @@ class Comparison:
         if (p := difference.p_holm) is not None:
             shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
             details = [f"[{difference.low:.1f}, {difference.high:.1f}]", shown, *details]
+        if any(side.scores[column].is_incomplete for side in (row, self.baseline or row)):
+            details.append("(incomplete)")
         return Entry(f"{difference.mean:+.1f}", value=difference.mean, details=details)
 
     def _notes(self) -> list[str]:
@@ -79,14 +81,20 @@ class Comparison:
         if self.ranks:
             settings = ", ".join(filter(None, self.ranked_settings)) or "the one setting"
             notes.append(f"Mean rank (1 is best, whatever the supervision) over: {settings}.")
+        if unranked := [row.label for row in self.table.rows if _is_incomplete(row)]:
+            notes.append(f"Not ranked, as runs are missing: {'; '.join(unranked)}.")
         return notes + self.table.mark_notes()
 
 
 def _difference(row: Row, baseline: Row, column: str) -> Difference:
-    for setting in row.cells.keys() & baseline.cells.keys() if column == AVERAGE else {column}:
+    for setting in row.cells.keys() & baseline.cells.keys() if column not in row.cells else {column}:
         if row.cells[setting].fingerprint != baseline.cells[setting].fingerprint:
             return Difference(0, untested_because="different data")
     return paired_difference(row.scores[column].values, baseline.scores[column].values)
+
+
+def _is_incomplete(row: Row) -> bool:
+    return any(row.scores[setting].is_incomplete for setting in row.cells)
 
 
 def _ranks(table: Table) -> tuple[dict[str, float], list[str]]:
@@ -94,7 +102,7 @@ def _ranks(table: Table) -> tuple[dict[str, float], list[str]]:
     means = {
         row.label: {setting: mean for setting in row.cells if (mean := row.scores[setting].mean) is not None}
         for row in table.rows
-        if not row.about.caveat
+        if not row.about.caveat and not _is_incomplete(row)
     }
     means = {label: scores for label, scores in means.items() if scores}
     settings = [column for column in table.columns if all(column in scores for scores in means.values())]

@@ -24,8 +24,12 @@ DOMAINS = {
 }
 # Runs that differ in these are different experiments, though DomainBed would pool them.
 USUAL_ARGS = {
-    **dict.fromkeys(("hparams", "steps", "checkpoint_freq")),
-    **{"holdout_fraction": 0.2, "task": "domain_generalization", "uda_holdout_fraction": 0},
+    "hparams": None,
+    "steps": None,
+    "checkpoint_freq": None,
+    "holdout_fraction": 0.2,
+    "task": "domain_generalization",
+    "uda_holdout_fraction": 0,
 }
 NOT_LAUNCHED = "(no folder)"
 Stored = dict[str, tuple[RunState, dict[str, Any]]]
@@ -48,8 +52,8 @@ def is_run_folder(files: Sequence[str]) -> bool:
     return "run.json" not in files and ("results.jsonl" in files or {"out.txt", "err.txt"} <= set(files))
 
 
-def read_runs(root: Path, folders: Iterable[Path]) -> tuple[list[Cell], Stored]:
-    """The cells, and each run's state and hyper-parameters by path."""
+def read_runs(root: Path, folders: Iterable[Path], copies: bool = False) -> tuple[list[Cell], Stored]:
+    """The cells, and each run's state and hyper-parameters by path. With `copies`, a slot may have several runs."""
     found = {folder.relative_to(root).as_posix(): _read_run(root, folder) for folder in folders}
     runs = [run for run in found.values() if run]
     experiments: dict[tuple[str, str, str], list[_Run]] = {}
@@ -59,7 +63,7 @@ def read_runs(root: Path, folders: Iterable[Path]) -> tuple[list[Cell], Stored]:
     for dataset, algorithm, settings in sorted(experiments, key=lambda key: (key[0], key[1] != "ERM", key)):
         has_siblings = sum(key[:2] == (dataset, algorithm) for key in experiments) > 1
         row = f"{algorithm} ({settings})" if has_siblings and settings else algorithm
-        cells += _cells(row, experiments[dataset, algorithm, settings])
+        cells += _cells(row, experiments[dataset, algorithm, settings], copies)
     if runs and not cells:
         raise UserError(f"no DomainBed run in {root} holds out a single domain, which a table needs; launch those too")
     if blank := [path for path, run in found.items() if run is None]:
@@ -68,7 +72,7 @@ def read_runs(root: Path, folders: Iterable[Path]) -> tuple[list[Cell], Stored]:
     return cells, {run.path: (run.state, run.hparams) for run in runs}
 
 
-def _cells(row: str, runs: list[_Run]) -> Iterable[Cell]:
+def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
     first = runs[0]
     slots: dict[tuple[Any, ...], _Run] = {}
     for run in sorted(runs, key=lambda run: run.state.name != "done"):
@@ -80,13 +84,18 @@ def _cells(row: str, runs: list[_Run]) -> Iterable[Cell]:
     for domain in first.domains:
         planned = [
             PlannedRun(run.path, run.draw, run.trial, *(name for name in run.held_out if name != domain))
-            for run in slots.values()
+            for run in (runs if copies else slots.values())
             if domain in run.held_out and len(run.held_out) <= 2
         ]
         if present := {(run.trial, run.draw) for run in planned if not run.also_held_out}:
             planned += [PlannedRun(NOT_LAUNCHED, draw, trial) for trial, draw in expected - present]
             yield Cell(
-                *(first.dataset, domain, row, first.algorithm, digest(VARIANT, first.settings)),
+                dataset=first.dataset,
+                setting=domain,
+                row=row,
+                algorithm=first.algorithm,
+                # Exports hold this value. Pooling compares the data set, the algorithm and the domain besides.
+                signature=digest(VARIANT, first.settings),
                 runs=sorted(planned, key=lambda run: run.slot),
                 variant=VARIANT,
                 data_notes=notes,

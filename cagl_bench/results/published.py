@@ -100,8 +100,8 @@ class Published:
             found += _cell_differences(cell, paper)
         if (n := len(row.scores[column].values)) and n != paper.get("trials", n):
             found.append(f"the budget is {n} trial{'s' * (n > 1)}, not {paper['trials']}")
-        if (view.selection, view.select_by) != (paper["selection"], "acc"):
-            by = f" by {view.select_by}" if view.select_by != "acc" else ""
+        by = f" by {view.select_by}" if self.table.chosen_by not in ("acc", None) else ""
+        if by or view.selection != paper["selection"]:
             found.append(f"selection is {view.selection}{by}, not {paper['selection']}")
         if view.metric != "acc":
             found.append(f"the metric is {view.metric}, not acc")
@@ -129,3 +129,5 @@ def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
         yield f"set by hand to {as_assignments(cell.tuned)}"
     if (draws := len({run.draw for run in cell.runs})) > 1:
         yield f"the budget is {draws} hyper-parameter draws, not one setting"
+    elif cell.runs and cell.runs[0].draw:
+        yield f"the hyper-parameters are those of random draw {cell.runs[0].draw}"

@@ -12,9 +12,26 @@ from .tables import build_views, check_scores
 
 FORMATS = (*RENDERERS, "csv", "html")
 CSV_COLUMNS = [
-    *("dataset", "setting", "algorithm", "selection", "metric", "mean", "std", "n", "n_expected"),
-    *("published_mean", "published_std", "error", "select_by", "options", "supervision", "overrides", "official_data"),
+    "dataset",
+    "setting",
+    "algorithm",
+    "selection",
+    "metric",
+    "mean",
+    "std",
+    "n",
+    "n_expected",
+    "published_mean",
+    "published_std",
+    "error",
+    "select_by",
+    "options",
+    "supervision",
+    "overrides",
+    "official_data",
 ]
+LAST_CSV_COLUMNS = ["n_runs", "n_runs_expected", "warnings"]
+"""After those that flags add, which so keep their positions."""
 NO_ADDITIONS = Additions()
 
 
@@ -27,7 +44,8 @@ def report(results: Results, view: View, output_format: str = "text", additions:
     check_scores(views[view], view)
     parts = sections(views, view, additions)
     if output_format == "csv":
-        return as_csv((row for part in parts for row in _csv_rows(part)), CSV_COLUMNS + additions.csv_columns())
+        columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
+        return as_csv((row for part in parts for row in _csv_rows(part)), columns)
     return "\n\n".join(RENDERERS[output_format](sheet) for part in parts for sheet in part.sheets()) + "\n"
 
 
@@ -37,10 +55,20 @@ def _csv_rows(section: Section) -> Iterator[dict[str, Any]]:
         for setting in filter(row.scores.__contains__, table.columns):
             score, cell = row.scores[setting], row.cells.get(setting, row.about)
             yield {
-                **{"dataset": cell.dataset, "setting": setting, "algorithm": row.label, **vars(table.view)},
-                **{"mean": score.mean, "std": score.spread(table.view.error)},
-                **{"n": len(score.values), "n_expected": score.n_expected, "options": cell.variant},
-                **{"supervision": " ".join(cell.supervision), "overrides": as_assignments(cell.overrides)},
+                "dataset": cell.dataset,
+                "setting": setting,
+                "algorithm": row.label,
+                "mean": score.mean,
+                "std": score.spread(table.view.error),
+                "n": len(score.values),
+                "n_expected": score.n_expected,
+                "options": cell.variant,
+                "supervision": " ".join(cell.supervision),
+                "overrides": as_assignments(cell.overrides),
                 "official_data": str(cell.official).lower(),
+                "n_runs": score.n_runs,
+                "n_runs_expected": score.n_runs_expected,
+                "warnings": " ".join(table.warnings_about(row.label, setting)),
+                **vars(table.view),
                 **section.columns(row, setting),
             }

@@ -1,14 +1,17 @@
 """From a cell's runs to its scores, one a trial."""
 
+import dataclasses
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..protocol.selection import Choice, Draw, select
+from ..protocol.selection import RULES, Choice, Draw, select
 from ..store.plan import Cell
 from ..store.run_folder import RunState
-from .loading import Run
+from .domainbed import NOT_LAUNCHED
+from .runs import Run
 
 ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation", "sem": "standard error"}
 
@@ -37,6 +40,15 @@ class Score:
     n_expected: int
     problems: list[Problem] = field(default_factory=list)
     chosen: dict[int, tuple[Run, Choice]] = field(default_factory=dict)
+    n_runs: int = 0
+    n_runs_expected: int = 0
+    """The runs that the rule looks at: one for each draw of each trial, and more for leave-one-out."""
+    provenance: dict[int, tuple[dict[str, Any], ...]] = field(default_factory=dict)
+    """Of each trial's chosen run."""
+
+    @property
+    def is_incomplete(self) -> bool:
+        return self.n_runs < self.n_runs_expected or 0 < len(self.values) < self.n_expected
 
     @property
     def mean(self) -> float | None:
@@ -56,10 +68,16 @@ class Score:
         spread = self.spread(error)
         return f"{self.mean:.1f}" if spread is None else f"{self.mean:.1f} ± {spread:.1f}"
 
+    def count(self) -> str:
+        """The mark of an incomplete cell: its trials if some are missing, or else its runs."""
+        if not (self.values and self.is_incomplete):
+            return ""
+        if len(self.values) < self.n_expected:
+            return f" ({len(self.values)}/{self.n_expected})"
+        return f" ({self.n_runs}/{self.n_runs_expected} runs)"
+
     def counted_text(self, error: str) -> str:
-        """With the number of trials where some are missing."""
-        count = f" ({len(self.values)}/{self.n_expected})" if 0 < len(self.values) < self.n_expected else ""
-        return self.text(error) + count
+        return self.text(error) + self.count()
 
 
 def read_states(runs: list[Run], *, groups: bool = False) -> list[tuple[Run, RunState]]:
@@ -67,31 +85,72 @@ def read_states(runs: list[Run], *, groups: bool = False) -> list[tuple[Run, Run
 
 
 def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: View) -> Score:
+    return score_views(cell, states, [view])[view]
+
+
+def score_views(cell: Cell, states: list[tuple[Run, RunState]], views: Iterable[View]) -> dict[View, Score]:
+    """Views that differ only in what they report share one selection."""
+    selected: dict[tuple[str, str], Score] = {}
+    scores = {}
+    for view in views:
+        if (key := (view.selection, view.select_by)) not in selected:
+            selected[key] = _select(cell, states, *key)
+        tests = {trial: choice.record["metrics"]["test"] for trial, (_, choice) in selected[key].chosen.items()}
+        values = {trial: 100 * test[view.metric] for trial, test in tests.items() if test.get(view.metric) is not None}
+        scores[view] = dataclasses.replace(selected[key], values=values)
+    return scores
+
+
+def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str) -> Score:
+    """A score with its choices, and no values yet."""
     trials = sorted({run.plan.trial for run, _ in states})
-    score = Score({}, len(trials))
+    if selection == "leave_one_out":
+        states = states + _unplanned_partners(cell, [run for run, _ in states])
+    else:
+        states = [(run, state) for run, state in states if not run.plan.also_held_out]
+    if not RULES[selection].uses_every_draw:
+        states = [(run, state) for run, state in states if not run.plan.draw]
+    score = Score({}, len(trials), n_runs_expected=len(states))
     finished: dict[int, dict[int, dict[str, tuple[Run, RunState]]]] = defaultdict(lambda: defaultdict(dict))
     for run, state in states:
         if state.name == "done":
             finished[run.plan.trial][run.plan.draw][run.plan.also_held_out] = (run, state)
-        elif view.selection == "leave_one_out" or not run.plan.also_held_out:
+        else:
             score.problems.append(Problem(run, state.name, state.cause))
+    score.n_runs = len(states) - len(score.problems)
     for trial in trials:
         draws = []
         for number, members in finished[trial].items():
-            others = {domain: state.records for domain, (_, state) in members.items() if domain}
             if "" in members:
-                draws.append(
-                    Draw(number, members[""][1].records, others if len(others) == len(cell.contexts) - 1 else {})
-                )
-        if choice := select(view.selection, draws, view.select_by):
-            score.chosen[trial] = (finished[trial][choice.draw][""][0], choice)
-            if (value := choice.record["metrics"]["test"].get(view.metric)) is not None:
-                score.values[trial] = 100 * value
+                others = {domain: state.records for domain, (_, state) in members.items() if domain}
+                has_all = len(others) == len(cell.contexts) - 1
+                draws.append(Draw(number, members[""][1].records, others if has_all else {}))
+        if choice := select(selection, draws, select_by):
+            run, state = finished[trial][choice.draw][""]
+            score.chosen[trial], score.provenance[trial] = (run, choice), state.provenance
     return score
+
+
+def _unplanned_partners(cell: Cell, runs: list[Run]) -> list[tuple[Run, RunState]]:
+    """Where only some draws were launched for leave-one-out, the others are missing runs, not a smaller search."""
+    if not any(run.plan.also_held_out for run in runs):
+        return []
+    planned = {run.plan.slot for run in runs}
+    return [
+        (Run(run.plan._replace(path=NOT_LAUNCHED, also_held_out=domain), run.root), RunState("not launched"))
+        for run in runs
+        if not run.plan.also_held_out
+        for domain in cell.contexts
+        if domain != cell.setting and (run.plan.trial, run.plan.draw, domain) not in planned
+    ]
 
 
 def average(scores: list[Score]) -> Score:
     """The mean over domains within each trial, over the trials that every domain has."""
     trials = set.intersection(*(set(score.values) for score in scores))
-    values = {trial: statistics.fmean(score.values[trial] for score in scores) for trial in sorted(trials)}
-    return Score(values, max(score.n_expected for score in scores))
+    return Score(
+        values={trial: statistics.fmean(score.values[trial] for score in scores) for trial in sorted(trials)},
+        n_expected=max(score.n_expected for score in scores),
+        n_runs=sum(score.n_runs for score in scores),
+        n_runs_expected=sum(score.n_runs_expected for score in scores),
+    )

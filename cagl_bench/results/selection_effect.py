@@ -7,6 +7,7 @@ from typing import Any
 from .scores import Score
 from .sheets import Entry, Sheet, grid
 from .tables import Row, Table
+from .warnings import texts
 
 SELECTING_RULES = ("test_val", "train_val")
 NEEDED_RULES = ("last", *SELECTING_RULES)
@@ -16,6 +17,7 @@ COLUMNS = ("last_mean", *(f"{rule}_{what}" for rule in SELECTING_RULES for what 
 class SelectionEffect:
     def __init__(self, by_rule: Mapping[str, Table]) -> None:
         self.table = by_rule["last"]
+        self._selecting = [by_rule[rule] for rule in SELECTING_RULES if not by_rule[rule].is_empty]
         self.scores = {rule: {row.label: row.scores for row in by_rule[rule].rows} for rule in NEEDED_RULES}
 
     def columns(self, row: Row, column: str) -> dict[str, Any]:
@@ -29,19 +31,21 @@ class SelectionEffect:
             "over last. The gain comes from choosing the checkpoint, and the draw where there are several."
         )
         sheet = grid(self.table, f"{self.table.title}: what selection adds", caption, self._entry)
-        sheet.notes = self.table.mark_notes()
+        warnings = texts(warning for table in self._selecting for warning in table.warnings)
+        sheet.notes = list(dict.fromkeys([*self.table.mark_notes(), *warnings]))
         return sheet
 
     def _entry(self, row: Row, column: str) -> Entry:
         values = self.columns(row, column) if column in row.scores else {}
         if values.get("last_mean") is None:
             return Entry("")
+        counts = {rule: self.scores[rule][row.label][column].count() for rule in NEEDED_RULES}
         details = [
-            f"{rule} {values[f'{rule}_mean']:.1f} ({gain:+.1f})"
+            f"{rule} {values[f'{rule}_mean']:.1f} ({gain:+.1f}){counts[rule]}"
             for rule in SELECTING_RULES
             if (gain := values[f"{rule}_gain"]) is not None
         ]
-        return Entry(f"last {values['last_mean']:.1f}", value=values["last_mean"], details=details)
+        return Entry(f"last {values['last_mean']:.1f}{counts['last']}", value=values["last_mean"], details=details)
 
 
 def _gain(selected: Score, last: Score) -> float | None:

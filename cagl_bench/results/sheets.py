@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .scores import Score
-from .tables import AVERAGE, Row, Table
+from .tables import Row, Table
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Sheet:
     def notes_with_bold(self) -> list[str]:
         """For the formats that can show bold type."""
         has_bold = any(entry.bold for row in self.rows for entry in row)
-        return ["Bold: the best mean among methods with the same supervision."] * has_bold + self.notes
+        return ["Bold: the best mean among complete cells with the same supervision."] * has_bold + self.notes
 
 
 def grid(table: Table, title: str, caption: str, entry: Callable[[Row, str], Entry]) -> Sheet:
@@ -47,7 +47,7 @@ def score_sheet(table: Table) -> Sheet:
     def entry(row: Row, column: str) -> Entry:
         score = row.scores.get(column)
         if score is None or score.mean is None:
-            return Entry("" if column == AVERAGE else _why_empty(score))
+            return Entry("" if column == table.average else _why_empty(score))
         return Entry(score.counted_text(table.view.error), row.label in best[column], score.mean)
 
     sheet = grid(table, table.title, table.protocol(), entry)

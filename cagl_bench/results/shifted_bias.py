@@ -27,7 +27,7 @@ def score_at_bias(score: Score, bias: float) -> Score:
         for trial, test in tests.items()
         if "aligned_acc" in test and "conflicting_acc" in test
     }
-    return Score(values, score.n_expected)
+    return Score(values, score.n_expected, n_runs=score.n_runs, n_runs_expected=score.n_runs_expected)
 
 
 class ShiftedBias:

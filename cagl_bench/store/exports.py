@@ -1,9 +1,196 @@
-"""An export: a sweep's plan and its runs' records, in two files."""
+"""An export: a sweep's plan, and `records.jsonl` with one line a run. The plan names each line by its `path`."""
 
+import dataclasses
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..atomic import write_text
+from ..errors import UserError
+from ..hashing import digest
+from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
+from .run_folder import Record, RunState
 
 PACKED_RECORDS = "records.jsonl"
 
 
+class PackedRun(NamedTuple):
+    state: RunState
+    hparams: dict[str, Any]
+    disagreeing: tuple[str, ...] = ()
+    """If copies of this run disagreed: the one that was kept, then the others."""
+
+
 def is_export(folder: Path) -> bool:
     return (folder / PACKED_RECORDS).is_file()
+
+
+def lacks_its_plan(folder: Path) -> bool:
+    """For a folder with records and no plan: whether they are an export's, rather than a file of the user's."""
+    try:
+        _read_lines(folder)
+    except UserError:
+        return False
+    return True
+
+
+def same_numbers(first: Sequence[Record], second: Sequence[Record]) -> bool:
+    """Up to what an export rounds or leaves out, and the time taken."""
+    return len(first) == len(second) and all(
+        a == b or compact({**a, "seconds": 0}) == compact({**b, "seconds": 0})
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def compact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: compact(item) for key, item in value.items() if key != "group_acc"}
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def read_export(folder: Path) -> tuple[StoredPlan, dict[str, PackedRun]]:
+    try:
+        json.loads((folder / FILE_NAME).read_bytes())  # the plan's own error would advise deleting it
+    except ValueError:
+        raise _damaged(folder / FILE_NAME, "it is not JSON") from None
+    plan, packed = StoredPlan.read(folder), _read_lines(folder)
+    absent = [path for path in plan.run_paths() if path not in packed]
+    # A launch into an export, which release 0.1.0 allowed, adds runs to the plan alone. It leaves its lock behind.
+    if absent and not ((folder / ".sweep.lock").exists() or _has_run_folders(folder, plan)):
+        raise _damaged(folder / PACKED_RECORDS, f"it lacks {len(absent)} of its runs, such as {absent[0]!r}")
+    return plan, packed
+
+
+def _has_run_folders(folder: Path, plan: StoredPlan) -> bool:
+    return any((folder / path / "run.json").exists() for path in plan.run_paths())
+
+
+def _damaged(file: Path, how: str) -> UserError:
+    return UserError(f"{file} is damaged: {how}. Restore it from version control, or export again to a new folder")
+
+
+def _read_lines(folder: Path) -> dict[str, PackedRun]:
+    file = folder / PACKED_RECORDS
+    packed: dict[str, PackedRun] = {}
+    provenances: dict[str | None, tuple[dict[str, Any], ...]] = {None: ()}
+    for number, text in enumerate(file.read_bytes().splitlines(), 1):
+        if not text.strip():
+            continue
+        try:
+            line = json.loads(text)
+            if "provenance" in line:
+                provenances[line["made_by"]] = tuple(line["provenance"])
+            if not all("step" in record and "test" in record["metrics"] for record in line["records"]):
+                raise ValueError
+            state = RunState(line["state"], line["cause"], tuple(line["records"]), provenances[line.get("made_by")])
+            run = PackedRun(state, line["hparams"], tuple(line.get("disagreeing", ())))
+            if packed.setdefault(line["path"], run) != run:
+                raise _damaged(file, f"line {number} gives {line['path']!r} a second time, with other content")
+        except (ValueError, KeyError, TypeError):
+            raise _damaged(file, f"line {number} is torn, is no run's record, or needs a line that is gone") from None
+    if not packed:
+        raise _damaged(file, "it is empty")
+    return packed
+
+
+def _lines(packed: dict[str, PackedRun]) -> Iterable[str]:
+    """Many runs share a provenance, so only the first of them spells it out."""
+    spelt_out = set()
+    for path, (state, hparams, disagreeing) in packed.items():
+        line: dict[str, Any] = {"path": path, "state": state.name, "cause": state.cause}
+        if any(state.provenance):
+            line["made_by"] = digest(state.provenance)
+            if line["made_by"] not in spelt_out:
+                line["provenance"] = state.provenance
+                spelt_out.add(line["made_by"])
+        if disagreeing:
+            line["disagreeing"] = disagreeing
+        yield json.dumps({**line, "hparams": hparams, "records": state.records}, separators=(",", ":")) + "\n"
+
+
+class ExportWriter:
+    """Collects runs, and writes them unless that would cost the folder a finished run.
+
+    A path that the folder's plan uses keeps meaning the same run, and the records are written first. So a writer that
+    is killed between the two files leaves the earlier export whole.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._cells: list[Cell] = []
+        self._packed: dict[str, PackedRun] = {}
+        self._old_plan, self._held = self._read_existing()
+        self._old_paths: dict[tuple[Any, ...], list[tuple[Cell, str]]] = defaultdict(list)
+        self._places: dict[str, set[tuple[Any, ...]]] = defaultdict(set)
+        for cell in self._old_plan.cells:
+            for run in cell.runs:
+                self._old_paths[_place(cell, run)].append((cell, run.path))
+                self._places[run.path].add((*_place(cell, run), cell.signature))
+
+    def _read_existing(self) -> tuple[StoredPlan, dict[str, PackedRun]]:
+        folder = self.folder
+        if blocker := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+            raise UserError(f"{blocker} is a file; export to a new folder")
+        if (folder / FILE_NAME).exists():
+            if is_export(folder):
+                plan, held = read_export(folder)
+                if held.keys() >= set(plan.run_paths()) and not _has_run_folders(folder, plan):
+                    return plan, held
+            raise UserError(f"{folder} holds a sweep of its own; export to a new folder")
+        if not (folder / PACKED_RECORDS).exists():
+            return StoredPlan(""), {}
+        if is_export(folder) and lacks_its_plan(folder):
+            return StoredPlan(""), _read_lines(folder)
+        raise UserError(f"{folder / PACKED_RECORDS} is not an export's file; export to a new folder")
+
+    def add(self, cell: Cell, runs: Iterable[tuple[PlannedRun, PackedRun]]) -> None:
+        plans = []
+        for plan, run in runs:
+            run = run._replace(state=run.state._replace(records=tuple(map(compact, run.state.records))))
+            path = self._old_path(cell, plan)
+            if path and (old := self._held[path]).state.name == "done":
+                if not _same_run(old, run):
+                    raise self._refusal(path, "has other numbers here" if run.state.records else "is not finished here")
+                run = old if any(old.state.provenance) and old.disagreeing == run.disagreeing else run
+            elif not path or len(self._places[path]) > 1 or self._packed.get(path, run) != run:
+                path = self._free_path(plan.path, run)
+            self._packed[path] = run
+            plans.append(plan._replace(path=path))
+        self._cells.append(dataclasses.replace(cell, runs=plans))
+
+    def _old_path(self, cell: Cell, plan: PlannedRun) -> str | None:
+        twins = [(old, path) for old, path in self._old_paths[_place(cell, plan)] if old.matches(cell)]
+        return min(twins, key=lambda twin: twin[0].row != cell.row)[1] if twins else None
+
+    def _free_path(self, wanted: str, run: PackedRun) -> str:
+        """Folders of two sweeps may have one name. Only runs that are equal in everything share a line."""
+        paths = itertools.chain([wanted], (f"{wanted}~{number}" for number in itertools.count(2)))
+        return next(path for path in paths if path not in self._places and self._packed.get(path, run) == run)
+
+    def _refusal(self, path: str, why: str) -> UserError:
+        return UserError(f"{self.folder} holds the finished run {path!r}, which {why}; export to a new folder")
+
+    def write(self, name: str, skipped: list[Skipped]) -> None:
+        for path, old in self._held.items():
+            if old.state.name != "done":
+                if path in self._places:
+                    self._packed.setdefault(path, old)  # the old plan needs it until the new one is written
+            elif path in self._places:
+                if path not in self._packed:
+                    raise self._refusal(path, "is not among these results")
+            elif not any(_same_run(old, run) for run in self._packed.values()):  # left by a killed export
+                raise self._refusal(path, "is not among these results")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_text(self.folder / PACKED_RECORDS, "".join(_lines(self._packed)))
+        StoredPlan(name, self._cells, skipped).write(self.folder)
+
+
+def _place(cell: Cell, run: PlannedRun) -> tuple[Any, ...]:
+    return cell.dataset, cell.setting, cell.algorithm, run.slot
+
+
+def _same_run(old: PackedRun, new: PackedRun) -> bool:
+    return new.state.name == "done" and same_numbers(old.state.records, new.state.records)

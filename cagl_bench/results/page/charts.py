@@ -23,8 +23,12 @@ def chart_data(results: Results, views: Mapping[View, list[Table]]) -> list[dict
     for cell, runs in results.cells:
         done = [(run, s.records) for run, s in read_states(runs) if s.records and not run.plan.also_held_out]
         by_key[cell.key] = {
-            **{"classes": cell.classes, "contexts": cell.contexts, "maps": {}, "scores": {}},
-            **{"curves": _curves(done), "search": _search(cell, done, next(iter(views)).select_by)},
+            "classes": cell.classes,
+            "contexts": cell.contexts,
+            "maps": {},
+            "scores": {},
+            "curves": _curves(done),
+            "search": _search(cell, done, next(iter(views)).select_by),
         }
     for view, tables in views.items():
         for row in (row for table in tables for row in table.rows):

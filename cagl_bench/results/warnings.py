@@ -1,0 +1,240 @@
+"""What a reader must know before trusting a table's numbers. Every format carries these same warnings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..plugin.fields import as_assignments, as_text
+from ..protocol.selection import RULES
+from ..store.plan import Cell
+from .notes import Place, draws_by_trial, grouped, searched_recipe, who
+from .scores import Problem, Score, View
+
+if TYPE_CHECKING:
+    from .tables import Table
+
+MAX_NAMED_RUNS = 10
+NEAR_CHANCE = "training accuracy is near chance"
+LEAST_PROGRESS = 0.15  # of the way from chance to perfect training accuracy, for a run to count as converged
+RUN_KINDS = ("missing", "no_score", "not_converged", "failed", "diverged", "damaged", "unreadable")
+
+
+class TableWarning(NamedTuple):
+    """`row` and `setting` are empty if it is about the whole table. Several cells may share one `text`."""
+
+    kind: str
+    table: str
+    row: str
+    setting: str
+    text: str
+
+
+_Findings = Iterator[tuple[str, Iterable[Place], str]]
+"""A kind, the cells that it is about, and a sentence."""
+_EVERYWHERE = [("", "")]
+
+
+def find_warnings(table: "Table") -> list[TableWarning]:
+    checks = (_data, _data_versions, _code, _copies, _trials, _draws, _searched_recipe, _scores, _failures)
+    return [
+        TableWarning(kind, table.title, row, setting, text)
+        for check in checks
+        for kind, places, text in check(table)
+        for row, setting in dict.fromkeys(places)
+    ]
+
+
+def texts(warnings: Iterable[TableWarning]) -> list[str]:
+    return list(dict.fromkeys(warning.text for warning in warnings))
+
+
+def why_no_score(view: View, score: Score, cell: Cell) -> str:
+    rule = RULES[view.selection]
+    if refusal := rule.refusal(view.selection, view.select_by):
+        return refusal
+    if score.chosen or not rule.requirement:
+        metric = view.metric if score.chosen else view.select_by
+        return f"{cell.dataset} does not have the context labels that {metric} needs; use acc"
+    return f"--selection {view.selection} needs {rule.requirement}"
+
+
+def _cells(table: "Table") -> Iterator[tuple[Place, Cell, Score]]:
+    for row in table.rows:
+        for setting, cell in row.cells.items():
+            yield (row.label, setting), cell, row.scores[setting]
+
+
+def _data(table: "Table") -> _Findings:
+    cells = [(place, cell) for place, cell, _ in _cells(table)]
+    unofficial = "The data is not the official release, so scores do not compare with published ones."
+    for kind, notes in (
+        ("unofficial_data", ((place, unofficial) for place, cell in cells if not cell.official)),
+        ("data", ((place, note) for place, cell in cells for note in cell.data_notes)),
+    ):
+        for note, places in grouped(notes).items():
+            if len(set(places)) == len(cells):
+                yield kind, _EVERYWHERE, note
+            else:
+                yield kind, places, f"For {who(table, places)}: {note}"
+    copies = Counter(setting for setting, _ in {(cell.setting, cell.fingerprint) for _, cell in cells})
+    if mixed := [place for place, cell in cells if copies[cell.setting] > 1]:
+        settings = [column for column in table.columns if copies[column] > 1]
+        at = f" at {', '.join(settings)}" if len(settings) < len(copies) else ""
+        text = f"Rows were trained on different copies of the data{at}, so they do not compare; launch them again."
+        yield "mixed_data", mixed, text
+
+
+def _data_versions(table: "Table") -> _Findings:
+    if table.average is None:
+        return
+    others = ((place, ", ".join(cell.contexts)) for place, cell, _ in _cells(table) if not table.is_averaged(cell))
+    for domains, places in grouped(others).items():
+        text = f"Not averaged, being from an older or newer version of the data (domains {domains})"
+        yield "mixed_data", places, f"{text}: {who(table, places)}."
+    uneven = [
+        (row.label, table.average)
+        for row in table.rows
+        if table.average in row.scores
+        and len({as_assignments(c.overrides | c.tuned) for c in row.cells.values() if table.is_averaged(c)}) > 1
+    ]
+    if uneven:
+        rows = "; ".join(label for label, _ in uneven)
+        yield "mixed_settings", uneven, f"The average is over domains that were run with different settings: {rows}."
+
+
+def _code(table: "Table") -> _Findings:
+    origins = {(row.label, setting): origin for row in table.rows for setting, origin in row.origins.items()}
+    hashes: dict[str, dict[str, list[Place]]] = defaultdict(dict)
+    for place, origin in origins.items():
+        for label, code in sorted(origin.code):
+            hashes[label].setdefault(code, []).append(place)
+    splits: dict[str, list[str]] = defaultdict(list)
+    affected: dict[str, list[Place]] = {}
+    for label, versions in hashes.items():
+        if len(versions) > 1:
+            within = [place for place, n in Counter(p for at in versions.values() for p in at).items() if n > 1]
+            if within:
+                split = f"{len(versions)} versions, pooled within {who(table, within)}"
+            else:
+                split = ", and ".join(f"one version for {who(table, places)}" for places in versions.values())
+            splits[split].append(label)
+            affected.setdefault(split, []).extend(place for places in versions.values() for place in places)
+    for split, labels in splits.items():
+        yield "mixed_code", affected[split], f"Mixed code of {', '.join(labels)}: {split}."
+    partly = []
+    for row in table.rows:
+        pools = [list(row.origins)] if table.average in row.scores else [[setting] for setting in row.origins]
+        for settings in pools:
+            pooled = [row.origins[setting] for setting in settings]
+            if any(origin.code for origin in pooled) and any(origin.has_unrecorded_code for origin in pooled):
+                partly += [(row.label, setting) for setting in settings]
+    if partly:
+        text = f"Possibly mixed code for {who(table, partly)}: some runs record their code, and older ones do not."
+        yield "mixed_code", partly, text
+
+
+def _copies(table: "Table") -> _Findings:
+    found = [
+        ((row.label, setting), f"Copies of one run disagree: {kept} counts, and {' and '.join(others)} does not.")
+        for row in table.rows
+        for setting, origin in row.origins.items()
+        for kept, *others in origin.disagreeing
+    ]
+    for place, text in found[:MAX_NAMED_RUNS]:
+        yield "copies_disagree", [place], text
+    if rest := [place for place, _ in found[MAX_NAMED_RUNS:]]:
+        yield "copies_disagree", rest, f"The copies of {len(rest)} more runs disagree, for {who(table, rest)}."
+
+
+def _unequal(table: "Table", counts: dict[str, list[Place]]) -> str:
+    """The commonest count comes last, and needs no list of names."""
+    *rare, usual = sorted(counts, key=lambda count: len(counts[count]))
+    last = f"{usual} for {who(table, counts[usual])}" if len(counts[usual]) <= 3 else f"{usual} for the rest"
+    return ", and ".join([*(f"{count} for {who(table, counts[count])}" for count in rare), last])
+
+
+def _trials(table: "Table") -> _Findings:
+    counts = grouped((place, str(score.n_expected)) for place, _, score in _cells(table))
+    if len(counts) > 1:
+        yield "unequal_trials", _EVERYWHERE, f"Unequal numbers of trials: {_unequal(table, counts)}."
+
+
+def _draws(table: "Table") -> _Findings:
+    budgets, lone = [], []
+    for place, cell, _ in _cells(table):
+        counts = draws_by_trial(cell)
+        fewest, most = min(counts.values(), default=0), max(counts.values(), default=0)
+        budgets.append((place, str(most) if fewest == most else f"{fewest} to {most} by trial"))
+        with_defaults = {run.trial for run in cell.runs if not run.draw}
+        if draws := sorted({run.draw for run in cell.runs if run.trial not in with_defaults}):
+            which = f"draw {draws[0]}" if len(draws) == 1 else f"draws from {draws[0]} to {draws[-1]}"
+            lone.append((place, which + (" in some trials" if with_defaults else "")))
+    by_budget = grouped(budgets)
+    if list(by_budget) == ["1"]:
+        yield "single_draw", _EVERYWHERE, "One draw of hyper-parameters, with no search."
+    elif table.searches and (len(by_budget) > 1 or not budgets[0][1].isdecimal()):
+        yield "unequal_draws", _EVERYWHERE, f"Unequal numbers of hyper-parameter draws: {_unequal(table, by_budget)}."
+    for which, places in grouped(lone).items():
+        yield "random_draw", places, f"Not the default hyper-parameters for {who(table, places)}: only random {which}."
+
+
+def _searched_recipe(table: "Table") -> _Findings:
+    found = []
+    for place, cell, score in _cells(table):
+        if names := searched_recipe(cell):
+            winners = [run.hparams() for run, _ in score.chosen.values()]
+            chosen = {name: " or ".join(sorted({as_text(values.get(name)) for values in winners})) for name in names}
+            found.append((place, f"the scores are of {as_assignments(chosen)}" if winners else ", ".join(names)))
+    for text, places in grouped(found).items():
+        yield "searched_recipe", places, f"* Searches the recipe ({who(table, places)}): {text}."
+
+
+def _each(table: "Table", places: list[Place]) -> str:
+    """A single cell is named in full."""
+    return " at ".join(filter(None, places[0])) if len(places) == 1 else who(table, places)
+
+
+def _scores(table: "Table") -> _Findings:
+    missing, empty, stuck = [], [], []
+    for place, cell, score in _cells(table):
+        if score.problems:
+            states = ", ".join(f"{n} {state}" for state, n in Counter(p.state for p in score.problems).items())
+            runs = f", on {score.n_runs} of {score.n_runs_expected} runs" * (score.n_runs_expected > score.n_expected)
+            missing.append((place, f"{states}; {len(score.values)} of {score.n_expected} trials count{runs}"))
+        elif not score.values:
+            empty.append((place, why_no_score(table.view, score, cell)))
+        elif lacking := score.n_expected - len(score.values):
+            reason = why_no_score(table.view, Score({}, 0), cell)
+            missing.append((place, f"{lacking} of {score.n_expected} trials give no score, as {reason}"))
+        if count := _unconverged(score, cell):
+            stuck.append((place, f"{count} of {len(score.chosen)}"))
+    for text, places in grouped(missing).items():
+        yield "missing", places, f"Missing for {_each(table, places)}: {text}."
+    for text, places in grouped(empty).items():
+        yield "no_score", places, f"No score for {_each(table, places)}: {text}."
+    for text, places in grouped(stuck).items():
+        yield "not_converged", places, f"Did not converge: {_each(table, places)}, in {text} trials; {NEAR_CHANCE}."
+
+
+def _unconverged(score: Score, cell: Cell) -> int:
+    """How many trials chose a model that hardly fits its own training data. Their scores still count."""
+    if not cell.classes:
+        return 0
+    chance = 1 / len(cell.classes)
+    fits = [choice.record["metrics"].get("train") for _, choice in score.chosen.values()]
+    return sum(fit["acc"] < chance + LEAST_PROGRESS * (1 - chance) for fit in fits if fit)
+
+
+def _failures(table: "Table") -> _Findings:
+    causes: dict[str, list[tuple[Place, Problem]]] = defaultdict(list)
+    for place, _, score in _cells(table):
+        for problem in score.problems:
+            if problem.cause:
+                causes[problem.cause].append((place, problem))
+    groups = list(causes.values())
+    rest = f"... and {sum(map(len, groups[MAX_NAMED_RUNS:]))} more; `sweep status` lists them all."
+    for position, group in enumerate(groups):
+        run, state, cause = group[0][1]
+        others = f" and {len(group) - 1} more" if len(group) > 1 else ""
+        text = f"{state.capitalize()}: {run.plan.path}{others}: {cause}" if position < MAX_NAMED_RUNS else rest
+        yield "diverged" if cause.startswith("diverged") else state, [place for place, _ in group], text
