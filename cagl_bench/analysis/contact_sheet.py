@@ -1,6 +1,7 @@
 """A picture of what a network is shown: training and test images, a column a class."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -20,11 +21,7 @@ MAX_CLASSES, ROWS = 16, 4
 CPU = torch.device("cpu")
 
 
-def draw_contact_sheet(dataset: Dataset, path: Path) -> None:
-    contact_sheet(dataset).savefig(path)
-
-
-def contact_sheet(dataset: Dataset) -> Figure:
+def draw_contact_sheet(dataset: Dataset, path: Path | BinaryIO) -> None:
     data = dataset.data
     classes = np.linspace(0, len(data.classes) - 1, min(len(data.classes), MAX_CLASSES)).round().astype(int)
     with own_randomness(0, CPU):
@@ -37,7 +34,7 @@ def contact_sheet(dataset: Dataset) -> Figure:
             * _present(test_index),
         }
         panels.update(_chains(dataset, train_index[: len(classes)].clamp(min=0)))
-    return _draw(panels, [legible(data.classes[k]) for k in classes], legible(f"{dataset.name} {dataset.setting}"))
+    _draw(panels, [legible(data.classes[k]) for k in classes], legible(f"{dataset.name} {dataset.setting}"), path)
 
 
 def _chains(dataset: Dataset, index: Tensor) -> dict[str, Tensor]:
@@ -67,12 +64,12 @@ def _present(index: Tensor) -> Tensor:
     return (index >= 0).view(-1, 1, 1, 1)
 
 
-def _draw(panels: dict[str, Tensor], classes: list[str], title: str) -> Figure:
+def _draw(panels: dict[str, Tensor], classes: list[str], title: str, path: Path | BinaryIO) -> None:
     """Each panel holds whole rows of images, with one column for each class."""
     from torchvision.utils import make_grid
 
     heights = [len(images) / len(classes) + 1 for images in panels.values()]
-    figure = Figure(figsize=(max(0.8 * len(classes), 4), 0.8 * sum(heights)), dpi=130, layout="constrained")
+    figure = Figure(figsize=(max(0.8 * len(classes), 4), 0.8 * sum(heights)), layout="constrained")
     figure.suptitle(title, parse_math=False)
     all_axes = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, images) in zip(all_axes, panels.items(), strict=True):
@@ -84,4 +81,4 @@ def _draw(panels: dict[str, Tensor], classes: list[str], title: str) -> Figure:
         axes.set_xticks(centres, classes, fontsize=7, parse_math=False)
         axes.set_yticks([])
         axes.set_title(name, fontsize=9, parse_math=False)
-    return figure
+    figure.savefig(path, dpi=130, format=None if isinstance(path, str | Path) else "png")

@@ -1,5 +1,6 @@
 """Prepare data sets (download, check, decode and cache), or draw a contact sheet of one."""
 
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,13 +36,12 @@ def _data(argv: Sequence[str] | None) -> int:
 
 
 def _show(dataset: "Dataset", title: str, folder: Path) -> Path:
-    from ..analysis.contact_sheet import contact_sheet
-    from ..analysis.figures import rendered
+    from ..analysis.contact_sheet import draw_contact_sheet
     from ..analysis.outputs import write_outputs
 
     stem = re.sub(r"[^\w.+-]", "-", title).encode()[:200].decode(errors="ignore")
-    picture = rendered(contact_sheet(dataset), format="png")
-    return folder / f"{write_outputs(folder, stem, {'.png': picture})}.png"
+    draw_contact_sheet(dataset, picture := io.BytesIO())
+    return folder / f"{write_outputs(folder, stem, {'.png': picture.getvalue()})}.png"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
