@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .errors import UserError as UserError
     from .hashing import derive_seed as derive_seed
     from .pictures.dataset import PictureDataset as PictureDataset
+    from .pictures.extraction import picture_features as picture_features
     from .plugin.algorithm import Algorithm as Algorithm
     from .plugin.algorithm import Sharing as Sharing
     from .plugin.algorithm import Stage as Stage
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from .plugin.dataset import get_dataset_class as get_dataset_class
     from .plugin.dataset import register_dataset as register_dataset
     from .plugin.domains import DomainDataset as DomainDataset
+    from .plugin.frozen import FeatureOptions as FeatureOptions
+    from .plugin.frozen import Framing as Framing
     from .plugin.hparams import choice as choice
     from .plugin.hparams import hparam as hparam
     from .plugin.hparams import log_uniform as log_uniform
@@ -53,11 +56,13 @@ _EXPORTS = {
     "errors": ["UserError"],
     "hashing": ["derive_seed"],
     "pictures.dataset": ["PictureDataset"],
+    "pictures.extraction": ["picture_features"],
     "plugin.algorithm": ["Algorithm", "Sharing", "Stage", "get_algorithm_class", "register_algorithm"],
     "plugin.composition": ["Composition", "Objects"],
     "plugin.data": ["Data", "Split"],
     "plugin.dataset": ["Dataset", "get_dataset_class", "register_dataset"],
     "plugin.domains": ["DomainDataset"],
+    "plugin.frozen": ["FeatureOptions", "Framing"],
     "plugin.hparams": ["choice", "hparam", "log_uniform", "preset", "uniform"],
     "plugin.networks": ["Network", "register_network"],
     "plugin.recipe": ["Recipe", "Schedule"],

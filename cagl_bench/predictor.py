@@ -13,6 +13,8 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from .errors import UserError, describe, unknown_name
+from .pictures.feature_model import FeatureModel
+from .pictures.inputs import resized
 from .plugin.data import Data, Split
 from .plugin.dataset import Dataset
 from .plugin.fields import instantiate
@@ -28,6 +30,7 @@ from .store.spec import RunSpec
 from .training import tensor_files
 from .training.randomness import own_randomness
 from .training.saved_models import load_weights, predicts_as_saved
+from .vision.timm_models import LOCAL_FOLDER
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
@@ -46,6 +49,7 @@ class Predictor(nn.Module):
         self.classes: list[str] = saved["classes"]
         self.step: int = saved["step"]
         self.stored_shape = tuple(saved["stored_shape"])
+        self.batch_size = inference_batch_size(self.stored_shape)
         channels, height, _ = self.stored_shape
         fields = saved["image_format"] or {"size": height, "channels": channels}
         self.image_format = dataset.image_format() if fields == "own" else ImageFormat(**fields)
@@ -72,12 +76,33 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def probabilities(self, pictures: Pictures) -> Tensor:
         """One row a picture and one column a class, on the CPU."""
-        pictures, size = _as_batch(pictures), inference_batch_size(self.stored_shape)
+        pictures, size = _as_batch(pictures), self.batch_size
         batches = (self.preprocess(pictures[start : start + size]) for start in range(0, len(pictures), size))
         return torch.cat([torch.zeros(0, len(self.classes)), *(self(x).softmax(1).cpu() for x in batches)])
 
     def predict(self, pictures: Pictures) -> list[str]:
         return [self.classes[label] for label in self.probabilities(pictures).argmax(1).tolist()]
+
+
+class FeaturePredictor(Predictor):
+    """A frozen backbone and the head that was trained on its features, as one model of pictures."""
+
+    def __init__(self, head: nn.Module, dataset: Dataset, saved: dict[str, Any], weights: Path | None) -> None:
+        about = saved["features"]
+        shape = (3, about["traits"]["size"], about["traits"]["size"])
+        super().__init__(head, dataset, {**saved, "stored_shape": about["stored_shape"] or shape})
+        self.backbone, self.batch_size = FeatureModel(about, weights), inference_batch_size(shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(self.backbone(x))
+
+    def preprocess(self, pictures: Pictures) -> Tensor:
+        pictures = _as_batch(pictures)
+        if not self.backbone.framing:
+            return resized(super().preprocess(pictures), self.backbone.traits)
+        if isinstance(pictures, Tensor | np.ndarray):
+            pictures = _as_pictures(pictures)
+        return torch.cat([self.backbone.framed(_opened(p)) for p in pictures]).to(self.backbone.mean.device)
 
 
 class _Blank(Dataset):
@@ -92,26 +117,41 @@ def load_model(
     *,
     plugins: Iterable[str | os.PathLike[str]] = (),
     device: str | torch.device = "cpu",
+    weights: str | os.PathLike[str] | None = None,
 ) -> Predictor:
-    """The checkpoint of one run that this rule picks. No code runs from its folder: `plugins` are yours to name."""
+    """The checkpoint of one run that this rule picks. No code runs from its folder: `plugins` are yours to name.
+
+    A run on frozen features keeps its head alone. `weights` is the backbone's file, if it is no longer where it was.
+    """
     folder = RunFolder(Path(run_dir).expanduser())
     spec, saved = _read(folder, selection)
     load_plugin_files(map(Path, plugins))
     needed = ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset), (NETWORKS, spec.hparams["network"].split("/")[0]))
     absent = [f"the {registry.kind} {name}" for registry, name in needed if not registry.find(name)]
     dataset_class = DATASETS.find(spec.dataset)
-    dataset = dataset_class(spec.options, None, spec.trial) if dataset_class else _Blank()
+    features = saved.get("features")
+    options = features["options"] if features else spec.options
+    dataset = dataset_class(options, None, spec.trial) if dataset_class else _Blank()
+    if features and features["own_preprocess"] and not dataset_class:
+        raise UserError(f"this model needs {absent[0]}; give its file, as in load_model(..., plugins=[FILE])")
     hparams, cause = {**spec.hparams, "pretrained": False}, ""  # the weights are about to be replaced
+    if saved.get("architecture") and not Path(hparams["network"].partition(LOCAL_FOLDER)[2]).exists():
+        hparams["network"] = f"timm/{saved['architecture']}"
     # Most methods predict with the recipe's network alone, and then their own code is not needed.
     for build in (_network, _algorithm) if saved["predicts_with_network"] else (_algorithm,):
         try:
             with own_randomness(0, CPU):
                 model = build(spec, hparams, saved)
-            if predicts_as_saved(model, dataset.preprocess, saved, CPU):
-                return Predictor(model, dataset, saved).to(device).eval()
-            cause = "it does not predict as it did in training"
+            is_same = predicts_as_saved(model, (_Blank() if features else dataset).preprocess, saved, CPU)
         except (UserError, RuntimeError) as error:
             cause = describe(error)[:300]
+            continue
+        if is_same and features:
+            file = Path(weights).expanduser().absolute() if weights else None
+            return FeaturePredictor(model, dataset, saved, file).to(device).eval()
+        if is_same:
+            return Predictor(model, dataset, saved).to(device).eval()
+        cause = "it does not predict as it did in training"
     if absent:
         raise UserError(
             f"this model needs {' and '.join(absent)}; give its file, as in load_model(..., plugins=[FILE])"
@@ -168,6 +208,17 @@ def _as_batch(pictures: Pictures) -> Sequence[Picture] | Tensor | np.ndarray:
     if isinstance(pictures, str | os.PathLike | Image.Image):
         return [pictures]
     return pictures if isinstance(pictures, Tensor | np.ndarray) else list(pictures)
+
+
+def _as_pictures(images: Tensor | np.ndarray) -> list[Picture]:
+    x = images.cpu() if isinstance(images, Tensor) else torch.from_numpy(images.copy())
+    is_scaled = x.dtype == torch.uint8 or (x.is_floating_point() and 0 <= x.min() <= x.max() <= 1)
+    if x.ndim != 4 or x.shape[1] not in (1, 3) or not is_scaled:
+        raise UserError(
+            f"this model takes N×3×H×W pictures, uint8 or in [0, 1], not {tuple(x.shape)} of {x.dtype}; or give paths"
+        )
+    x = x if x.dtype == torch.uint8 else (x * 255).round().byte()
+    return [Image.fromarray(image.expand(3, -1, -1).permute(1, 2, 0).numpy()) for image in x]
 
 
 def _opened(picture: Picture) -> Image.Image:

@@ -15,10 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cagl_bench import Data, Dataset, ImageFormat, Recipe, Source, Split, UserError, hparam, register_dataset
+from cagl_bench import Data, Dataset, Framing, ImageFormat, Recipe, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.errors import describe
 from cagl_bench.sources.cache import cached
-from cagl_bench.sources.decode import decode_pictures
 from cagl_bench.sources.files import SourceFile, list_files, stamp
 from cagl_bench.sources.pictures import is_picture
 from cagl_bench.vision.geometry import center_crop, random_resized_crop
@@ -68,6 +67,9 @@ class BAR(Dataset):
     def image_format(self) -> ImageFormat:
         return ImageFormat(round(self.size * 246 / 224), "crop")
 
+    def framing(self) -> Framing:
+        return Framing("crop", 224 / 246, "flip")
+
     def augment(self, x: Tensor) -> Tensor:
         return rand_augment(random_resized_crop(x, MIN_CROP_AREA[self.options.recipe], self.size, flip=True))
 
@@ -77,7 +79,7 @@ class BAR(Dataset):
     def load(self) -> Data:
         options = self.options
         files = _pictures(options.root or SOURCE.get(self.data_dir))
-        everything = Split(decode_pictures(files, self.image_format()).images, [_label(file) for file in files])
+        everything = Split(self.read_pictures(files).images, [_label(file) for file in files])
         if options.root and options.ratio < 100 and any(options.root.glob("dataset*.torch")):
             train, test = map(everything.subset, _listed(options.root, options.ratio, files))
             notes = ["Split by IRMCon's released lists."]

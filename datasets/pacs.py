@@ -9,11 +9,24 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Data, DomainDataset, ImageFormat, Recipe, Source, Split, UserError, hparam, register_dataset
-from cagl_bench.sources.decode import decode_pictures
+from cagl_bench import (
+    Data,
+    DomainDataset,
+    Framing,
+    ImageFormat,
+    PictureDataset,
+    Recipe,
+    Source,
+    UserError,
+    hparam,
+    register_dataset,
+)
+from cagl_bench.pictures.listing import Example
 from cagl_bench.sources.files import SourceFile, list_files
 from cagl_bench.sources.pictures import is_picture, open_picture
 from cagl_bench.vision.colour import domain_augmentation
+
+from .biased.contexts import DEV_NOTE, withheld_for_development
 
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -50,7 +63,7 @@ RECIPES = {
 
 
 @register_dataset("PACS")
-class PACS(DomainDataset):
+class PACS(PictureDataset, DomainDataset):
     """Photos, paintings, cartoons and sketches: train from scratch on three, and test on the fourth."""
 
     @dataclass(frozen=True)
@@ -59,6 +72,7 @@ class PACS(DomainDataset):
         image_size: int | None = hparam(None, within=(8, 1024), help="32 for fast and 224 for paper, unless given")
         batch_norm: Literal["live", "frozen"] | None = hparam(None, help="live for fast and frozen for paper")
         skip_corrupt: bool = hparam(False, help="leave out pictures that cannot be read")
+        split: Literal["official", "dev"] = hparam("official", help="dev evaluates on the training domains", added=True)
 
     def setup(self) -> None:
         recipe = RECIPES[self.options.recipe]
@@ -72,27 +86,34 @@ class PACS(DomainDataset):
         """Stored larger than the network sees it, so that a crop is as sharp as a whole picture."""
         return ImageFormat(max(self.size, min(self.size * 3 // 2, OFFICIAL_SIDE)))
 
+    def framing(self) -> Framing:
+        return Framing("squash", 1.0, "domainbed")
+
     def preprocess(self, x: Tensor) -> Tensor:
         return F.interpolate(x, self.size, mode="bilinear", antialias=True)
 
     def augment(self, x: Tensor) -> Tensor:
         return domain_augmentation(x, self.size)
 
+    def load(self) -> Data:
+        data = super().load()
+        if self.options.split == "official":
+            return data
+        train = data.train
+        withheld = withheld_for_development(train.labels + len(CLASSES) * train.contexts, 1 / 5)  # type: ignore[operator]
+        notes = [*data.notes, DEV_NOTE, "Those images are of the training domains, so they show no shift."]
+        return data.replace(train=train.subset(~withheld), test=train.subset(withheld), notes=notes)
+
     def load_domains(self) -> Data:
         files = _pictures(SOURCE.get(self.data_dir))
-        decoded = decode_pictures(files, self.image_format(), skip_corrupt=self.options.skip_corrupt)
-        kept = [files[row].name.split("/") for row in decoded.readable]
-        labels, domains = [CLASSES.index(parts[-2]) for parts in kept], [DOMAINS.index(parts[-3]) for parts in kept]
-        everything = Split(decoded.images, labels, domains, rows=decoded.readable)
-
-        notes = []
-        if len(kept) < len(files):
-            notes.append(f"Corrupt pictures skipped: {len(files) - len(kept)} of {len(files):,}.")
-        side = open_picture(files[decoded.readable[0]].read()).width
-        official = (len(files), side) == (OFFICIAL_COUNT, OFFICIAL_SIDE)
-        if not official:
-            notes.append(f"This copy has {len(files):,} pictures of {side} pixels; PACS has 9,991 of 227.")
-        return Data(everything, everything, CLASSES, official=official, notes=notes)
+        places = (file.name.split("/")[-3:-1] for file in files)
+        examples = [Example(file, domain, label, domain) for file, (domain, label) in zip(files, places, strict=True)]
+        data = self.decoded(examples, self.held_out if self.setting else (), DOMAINS, CLASSES)
+        side = open_picture(files[data.train.rows[0]].read()).width
+        if (len(files), side) == (OFFICIAL_COUNT, OFFICIAL_SIDE):
+            return data
+        note = f"This copy has {len(files):,} pictures of {side} pixels; PACS has 9,991 of 227."
+        return data.replace(official=False, notes=[*data.notes, note])
 
 
 def _pictures(source: Path) -> list[SourceFile]:

@@ -37,3 +37,13 @@ def trace(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TRACE", str(tmp_path / "trace"))
     return Trace(tmp_path / "trace")
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """An empty cache, and a fresh count of the pictures that the tiny backbone has seen."""
+    from tiny_backbones import PASSES
+
+    PASSES.clear()
+    monkeypatch.setenv("CAGL_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,6 +1,7 @@
 """A data folder of tiny made-up files, in the layouts of every built-in data set."""
 
 import hashlib
+import itertools
 
 import numpy as np
 from own_pictures import COLOURS, write_picture, write_tree
@@ -16,12 +17,16 @@ def write_data_dir(root, monkeypatch):
     _mnist(root, monkeypatch)
     _cifar10(root, monkeypatch)
     _photographs(root)
+    write_waterbirds(root / "waterbirds")
+    write_celeba(root / "celeba")
     _objects(root)
     write_tree(root / "tree", ("train", "test"), count=2)
     pictures = [path.relative_to(root) for path in sorted(root.glob("tree/*/*/*.png"))]
     rows = [f"{path},{path.parts[2]},{path.parts[1]}" for path in pictures]
     (root / "list.csv").write_text("\n".join(["path,label,split", *rows]))
     return {
+        "Waterbirds": {"features": "none"},
+        "CelebA": {"features": "none"},
         "BAR": {"image_size": 32},
         "PACS": {"image_size": 32, "test_env": "photo"},
         "FontOmniglot": {"way": 2, "copies": 2},
@@ -69,6 +74,30 @@ def _photographs(root):
     for path in paths:
         write_picture(root / path)
     (root / "gtsrb" / gtsrb.LABEL_FILE).write_text("Filename;ClassId\n" + "".join(f"{k}.png;{k}\n" for k in range(6)))
+
+
+def write_waterbirds(folder, per_group=2):
+    """A bird's colour is its class."""
+    rows = ["img_id,img_filename,y,split,place,place_filename"]
+    for split, y, place, _ in itertools.product(range(3), range(2), range(2), range(per_group)):
+        name = f"00{y}.Species/{len(rows)}.jpg"
+        write_picture(folder / name, list(COLOURS)[y])
+        rows.append(f"{len(rows)},{name},{y},{split},{place},/o/ocean/1.jpg")
+    (folder / "metadata.csv").write_text("\n".join(rows) + "\n")
+    return folder
+
+
+def write_celeba(folder):
+    attributes, partition = [], []
+    for split, blond, male in itertools.product(range(3), range(2), range(2)):
+        name = f"{len(partition) + 1:06d}.jpg"
+        write_picture(folder / "img_align_celeba" / name, list(COLOURS)[blond])
+        attributes.append(f"{name} -1 {2 * blond - 1:2d}  1 {2 * male - 1:2d} -1\n")
+        partition.append(f"{name} {split}\n")
+    header = f"{len(attributes)}\nBald Blond_Hair Blurry Male Young \n"
+    (folder / "list_attr_celeba.txt").write_text(header + "".join(attributes))
+    (folder / "list_eval_partition.txt").write_text("".join(partition))
+    return folder
 
 
 def _objects(root):

@@ -18,7 +18,8 @@ from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.sources.pictures import ImageFormat
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.store.spec import RunSpec
-from cagl_bench.training.run import _save_models, open_dataset
+from cagl_bench.training.model_files import save_models
+from cagl_bench.training.run import open_dataset
 
 PLUGIN = """
 import torch
@@ -103,7 +104,7 @@ def test_every_algorithm_is_rebuilt_exactly(name, tmp_path):
     folder.write_description(
         RunSpec("Tiny", {}, "", "", name, {**vars(algorithm.recipe), **vars(algorithm.hparams)}), {}
     )
-    _save_models(trainer, folder)
+    save_models(trainer, folder)
     folder.mark_done(trainer.records)
     x = torch.from_numpy(dataset.data.test.images) / 255
     assert torch.equal(load_model(tmp_path, "last")(x), algorithm.predict(x))

@@ -33,7 +33,7 @@ def accepts_the_same_calls(now, released):
     return (
         [text.partition("=")[0] for text in now[: len(positional)]] == positional
         and all(new == old or new.startswith(f"{old}=") for new, old in zip(kept, released, strict=True))
-        and all("=" in text or text.startswith("**") for text in by_name.values())
+        and all("=" in text or text.startswith("*") for text in by_name.values())
     )
 
 

@@ -8,6 +8,7 @@ from tabulate import tabulate
 from ..errors import unknown_name
 from ..launch.request import builtin_sweeps, read_sweep
 from ..plugin import fields
+from ..plugin.frozen import FeatureOptions
 from ..plugin.loading import load_plugin_files
 from ..plugin.recipe import Recipe
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS
@@ -34,6 +35,9 @@ def _details(name: str) -> list[str]:
         ]
     if dataset := DATASETS.find(name):
         options = _field_table(dataset.Options, fields.defaults(dataset.Options), "option")
+        defaults, shared = fields.defaults(FeatureOptions), dataset.feature_option_names()
+        if shared and not issubclass(dataset.Options, FeatureOptions):
+            options += "\n\n" + _field_table(FeatureOptions, defaults, "for features")
         return [_first_line(dataset), options, _field_table(Recipe, vars(dataset().recipe), "recipe")]
     raise unknown_name("algorithm or data set", name, [*ALGORITHMS.all(), *DATASETS.all()])
 

@@ -15,13 +15,13 @@ from ..plugin.algorithm import misfit
 from ..plugin.dataset import Dataset, expand_dataset
 from ..plugin.fields import instantiate
 from ..plugin.loading import source_hashes
-from ..plugin.networks import find_backbone
 from ..plugin.recipe import Recipe
 from ..plugin.registry import NETWORKS
 from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
 from ..protocol.splits import split_for_trial
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
+from ..vision.pretrained import NetworkCheck
 from .request import Request
 from .rows import RowPlan, plan_rows
 
@@ -130,12 +130,14 @@ class _DatasetPlanner:
         split_for_trial(dataset.data, 0, self.holdout)
         self.partners = {"": dataset, **(dataset.leave_one_out() if request.leave_one_out else {})}
         self._templates: dict[tuple[str, int], RunSpec] = {}
-        self._networks: set[tuple[str, bool]] = set()
+        self._networks: dict[tuple[str, bool | Path], NetworkCheck] = {}
         shape = dataset.data.test.images.shape[1:]
         self.input_shape = tuple(dataset.preprocess(torch.zeros(1, *shape)).shape[1:])
+        width, rows, columns = self.input_shape
+        self.example_pixels = width / 3 if dataset.data.features else rows * columns
         defaults = fields.defaults(dataset.Options)
         changed = {n: v for n, v in vars(dataset.options).items() if v != defaults[n] and n != dataset.setting_option}
-        self.shown_options = {n: v.name if isinstance(v, Path) else v for n, v in vars(dataset.options).items()}
+        self.shown_options = dataset.shown_options()
         self.variant = fields.as_assignments({name: self.shown_options[name] for name in changed})
 
     def add(self, rows: list[RowPlan]) -> None:
@@ -166,12 +168,13 @@ class _DatasetPlanner:
                 examples = spec.hparams["epochs"] * len(self.dataset.data.train)
                 if steps := spec.steps or spec.hparams["steps"]:
                     examples = steps * spec.hparams["batch_size"]
-                self.plan.pixels[spec.path] = examples * self.input_shape[1] * self.input_shape[2]
+                self.plan.pixels[spec.path] = examples * self.example_pixels
         return list(runs.values())
 
     def _spec(self, row: RowPlan, values: dict[str, Any], draw: int, trial: int, partner: str) -> RunSpec:
         instantiate(row.algorithm.HParams, values)
-        self._check_network(values["network"], values["pretrained"])
+        network = self._network(values)
+        values = network.normalized(values, row.fixed)
         return dataclasses.replace(
             self._template(partner, trial if self.dataset.episodic else 0),
             algorithm=row.algorithm.name,
@@ -179,9 +182,8 @@ class _DatasetPlanner:
             added_hparams=_added(Recipe, row.algorithm.HParams),
             draw=draw,
             trial=trial,
-            sources=source_hashes(
-                row.algorithm, type(self.dataset), NETWORKS.find(values["network"].partition("/")[0])
-            ),
+            sources=source_hashes(row.algorithm, type(self.dataset), NETWORKS.find(values["network"].partition("/")[0]))
+            + network.marks,
         )
 
     def _template(self, partner: str, episode: int) -> RunSpec:
@@ -205,16 +207,16 @@ class _DatasetPlanner:
             )
         return self._templates[partner, episode]
 
-    def _check_network(self, name: str, pretrained: bool) -> None:
-        if (name, pretrained) not in self._networks:
-            build = find_backbone(name, pretrained)
-            if pretrained or "/" in name:  # weights are fetched now: compute nodes may have no internet
-                build(self.input_shape)  # type: ignore[arg-type]
-            self._networks.add((name, pretrained))
+    def _network(self, values: dict[str, Any]) -> NetworkCheck:
+        key = (values["network"], values["pretrained"])
+        if key not in self._networks:
+            self._networks[key] = NetworkCheck(*key, self.dataset)
+        return self._networks[key]
 
     def _cell(self, row: RowPlan) -> Cell:
         dataset, data, request = self.dataset, self.dataset.data, self.request
         values = with_overrides(row.algorithm, default_hparams(row.algorithm, dataset), row.fixed)
+        values = self._network(values).normalized(values, row.fixed)
         recipe, space = with_overrides(row.algorithm, {}, vars(dataset.recipe)), self._space(row)
         overrides = {name: values[name] for name in fields.field_types(Recipe) if values[name] != recipe[name]}
         if not values["steps"]:
@@ -240,7 +242,7 @@ class _DatasetPlanner:
             contexts=list(data.contexts),
             domains=data.domains,
             given_validation=data.val is not None,
-            recipe={**fields.as_json(recipe), "input_size": self.input_shape[-1]},
+            recipe={**fields.as_json(recipe), **({} if data.features else {"input_size": self.input_shape[-1]})},
             overrides=fields.as_json(overrides),
             tuned={name: value for name, value in row.unnamed.items() if name not in fields.field_types(Recipe)},
             searched=sorted(space),

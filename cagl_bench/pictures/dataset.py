@@ -10,9 +10,9 @@ from torch import Tensor
 from ..errors import UserError
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
+from ..plugin.frozen import Framing
 from ..plugin.hparams import hparam
 from ..plugin.recipe import Recipe
-from ..sources.decode import decode_pictures
 from ..sources.pictures import ImageFormat
 from ..vision.colour import domain_augmentation
 from ..vision.geometry import random_resized_crop
@@ -33,17 +33,27 @@ class PictureDataset(Dataset):
     def image_format(self) -> ImageFormat:
         return ImageFormat(self.options.image_size, self.options.fit)
 
+    def framing(self) -> Framing:
+        fit = self.image_format().fit
+        return Framing(fit, 1.0 if fit == "squash" else None, self.options.augment)
+
     def augment(self, x: Tensor) -> Tensor:
         kind, size = self.options.augment, self.options.image_size
         if kind == "domainbed":
             return domain_augmentation(x, size)
         return x if kind == "none" else random_resized_crop(x, 0.7, size, flip=kind == "flip")
 
-    def decoded(self, examples: Sequence[Example], held_out: Collection[str], contexts: Sequence[str]) -> Data:
+    def decoded(
+        self,
+        examples: Sequence[Example],
+        held_out: Collection[str],
+        contexts: Sequence[str],
+        classes: Sequence[str] = (),
+    ) -> Data:
         """All readable examples as one split, both `train` and `test`. `held_out` names the parts not trained on."""
         notes = check_spellings("classes", ((example.label, example.part) for example in examples))
         files = [example.file for example in examples]
-        decoded = decode_pictures(files, self.image_format(), skip_corrupt=self.options.skip_corrupt)
+        decoded = self.read_pictures(files, skip_corrupt=self.options.skip_corrupt)
         kept = [examples[row] for row in decoded.readable]
         if lost := {example.part for example in examples} - {example.part for example in kept}:
             raise UserError(f"no picture of {', '.join(sorted(lost))} can be read; replace them")
@@ -51,9 +61,9 @@ class PictureDataset(Dataset):
             skipped = [files[row].name for row in np.delete(np.arange(len(files)), decoded.readable)]
             notes.append(f"Corrupt pictures skipped: {len(skipped)} of {len(files):,} ({some(skipped)}).")
         # From every part, corrupt pictures included, so that nothing missing ever shifts a label.
-        classes = ordered(example.label for example in examples)
+        classes = classes or ordered(example.label for example in examples)
         trained = {example.label for example in kept if example.part not in held_out}
-        if trained.isdisjoint(example.label for example in kept if example.part in held_out):
+        if held_out and trained.isdisjoint(example.label for example in kept if example.part in held_out):
             raise UserError(
                 f"no class of {' or '.join(held_out)} is among those trained on ({some(ordered(trained))}); name "
                 "the classes alike everywhere"
@@ -94,7 +104,7 @@ def _numbers(values: Sequence[str], names: Sequence[str]) -> list[int]:
 def _leaks(examples: Sequence[Example], content: np.ndarray, held_out: Collection[str]) -> list[str]:
     """A note for each evaluated part that shares pictures with the training set, and for test if it does with val."""
     members = {name: np.array([example.part == name for example in examples]) for name in held_out}
-    training = ~np.any(list(members.values()), axis=0)
+    training = np.array([example.part not in held_out for example in examples])
     comparisons = [("train", training, name) for name in members]
     if {"val", "test"} <= members.keys():
         comparisons.append(("val", members["val"], "test"))

@@ -4,22 +4,29 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
 from ..errors import UserError
 from ..sources.dataset_text import split_dataset
+from ..sources.decode import Decoded, decode_pictures
 from ..sources.domainbed import FOLDER_DATASETS
+from ..sources.files import SourceFile
 from ..sources.folders import default_data_dir
 from ..sources.pictures import ImageFormat
 from . import fields
 from .composition import Composition
 from .data import Data
 from .fields import instantiate
+from .frozen import FEATURE_RECIPE, FeatureOptions, Framing
 from .hparams import Distribution
+from .loading import load_installed_plugins
 from .recipe import Recipe
 from .registry import DATASETS, T, class_decorator, normal_name
+
+OPTION_WRAPPERS: dict[str, Callable[[Any], Any]] = {}
+"""For an option that every data set takes, the way from a data set's class to the class that carries it out."""
 
 
 class Dataset:
@@ -43,9 +50,19 @@ class Dataset:
     select_by: ClassVar[str] = "acc"
     """The validation metric that picks checkpoints and draws, unless the user names another."""
     recipe: Recipe = Recipe()
+    feature_recipe: Recipe = FEATURE_RECIPE
+    """The recipe under `features=`."""
+
+    def __new__(cls, options: Any = None, data_dir: Any = None, trial: int = 0, *more: Any, **named: Any) -> Self:
+        if "features" in cls.feature_option_names() and not hasattr(cls, "plain_class"):
+            given = options if isinstance(options, Mapping) else {}
+            if str(given.get("features", getattr(cls.Options, "features", None))).lower() != "none":
+                load_installed_plugins()
+                return super().__new__(OPTION_WRAPPERS["features"](cls))
+        return super().__new__(cls)
 
     def __init__(self, options: Mapping[str, Any] | None = None, data_dir: Path | None = None, trial: int = 0) -> None:
-        self.options: Any = instantiate(self.Options, self.checked_options(options or {}))
+        self.options: Any = instantiate(self.Options, self.checked_options(self._without_features(options or {})))
         self.data_dir = data_dir or default_data_dir()
         self.trial = trial
         self.setup()
@@ -74,6 +91,20 @@ class Dataset:
     def image_format(self) -> ImageFormat | None:
         """How a picture file becomes a stored image; None means squashed to the stored size."""
         return None
+
+    def framing(self) -> Framing:
+        """The part of a picture file that a frozen backbone sees."""
+        image_format = self.image_format()
+        return Framing(image_format.fit, 1.0) if image_format else Framing()
+
+    def read_pictures(self, files: Sequence[SourceFile], *, skip_corrupt: bool = False) -> Decoded:
+        """For `load`: the files as stored images or, under `features=`, as features of their full resolution.
+
+        Give the array to `Split` as it is, and pick examples with `rows`.
+        """
+        if (image_format := self.image_format()) is None:
+            raise UserError(f"{self.name} must define image_format(self) to use read_pictures")
+        return decode_pictures(files, image_format, skip_corrupt=skip_corrupt)
 
     def settings(self) -> Sequence[Any]:
         """The values of `setting_option` to run when the user names none."""
@@ -106,6 +137,26 @@ class Dataset:
 
     def with_options(self, **changes: Any) -> "Dataset":
         return type(self)({**vars(self.options), **changes}, self.data_dir, self.trial)
+
+    def shown_options(self) -> dict[str, Any]:
+        """The options as tables name them."""
+        return {name: value.name if isinstance(value, Path) else value for name, value in vars(self.options).items()}
+
+    @classmethod
+    def feature_option_names(cls) -> list[str]:
+        """Those of `FeatureOptions` that the data set has not given a meaning of its own."""
+        own = {} if issubclass(cls.Options, FeatureOptions) else fields.field_types(cls.Options)
+        return [] if "features" in own else [name for name in fields.field_types(FeatureOptions) if name not in own]
+
+    @classmethod
+    def _without_features(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options of a data set of pixels, which keeps `features=none` only if that is not its default."""
+        ours, defaults = cls.feature_option_names(), fields.defaults(FeatureOptions)
+        for name in (name for name in ours if name in options and name != "features"):
+            if fields.checked(FeatureOptions, name, options[name], "option", from_text=True) != defaults[name]:
+                raise UserError(f"the option '{name}' needs frozen features; add one such as features=dinov2")
+        kept = {name: value for name, value in options.items() if name not in ours}
+        return {**kept, "features": "none"} if issubclass(cls.Options, FeatureOptions) else kept
 
     @classmethod
     def checked_options(cls, options: Mapping[str, Any]) -> dict[str, Any]:

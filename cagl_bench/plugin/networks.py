@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from ..errors import UserError, unknown_name
 from .recipe import Recipe
 from .registry import NETWORKS, T
+from .weights import load_weights
 
 Shape = tuple[int, int, int]
 
@@ -46,13 +48,13 @@ class Network(nn.Module):
 
     def __init__(self, recipe: Recipe, shape: Shape, outputs: int) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
-        if recipe.normalize != "none":
-            layers.append(Normalize(*CHANNEL_STATISTICS[recipe.normalize]))
-            backbone_shape = (3, shape[1], shape[2])  # broadcasting turns grey into colour
+        build = find_backbone(recipe.network, recipe.pretrained)
+        if recipe.normalize == "none":
+            layers = [build(shape), nn.Flatten()]
         else:
-            backbone_shape = shape
-        layers += [find_backbone(recipe.network, recipe.pretrained)(backbone_shape), nn.Flatten()]
+            backbone = build((3, shape[1], shape[2]))  # broadcasting turns grey into colour
+            statistics = CHANNEL_STATISTICS.get(recipe.normalize) or channel_statistics(backbone)
+            layers = [Normalize(*statistics), backbone, nn.Flatten()]
         if recipe.dropout:
             layers.append(nn.Dropout(recipe.dropout))
         self.features = (Bfloat16 if recipe.bf16_backbone else nn.Sequential)(*layers)
@@ -74,13 +76,30 @@ class Network(nn.Module):
         return self
 
 
-def find_backbone(name: str, pretrained: bool) -> Callable[[Shape], nn.Module]:
-    """`family/model` goes to the builder registered as `family`, which takes `model` as a keyword."""
+def channel_statistics(backbone: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The means and deviations that its weights expect: those of its `pretrained_cfg`, as in timm, or ImageNet's."""
+    config, (mean, std) = getattr(backbone, "pretrained_cfg", {}), CHANNEL_STATISTICS["imagenet"]
+    return tuple(config.get("mean", mean)), tuple(config.get("std", std))
+
+
+def has_pretrained_weights(name: str) -> bool:
+    return "pretrained" in inspect.signature(NETWORKS.get(name.partition("/")[0])).parameters
+
+
+def find_backbone(name: str, pretrained: bool | Path) -> Callable[..., nn.Module]:
+    """`family/model` goes to the builder registered as `family`, which takes `model` as a keyword.
+
+    A builder that takes `weights_file` reads a local file itself; any other's module is filled from it.
+    """
     family, _, model = name.partition("/")
     build = NETWORKS.get(family)
     accepted = inspect.signature(build).parameters
     if bool(model) != ("model" in accepted):
         raise unknown_name("network", name, NETWORKS.all()) if model else UserError(f"write network={family}/MODEL")
+    if isinstance(pretrained, Path):
+        if "weights_file" in accepted:
+            return functools.partial(find_backbone(name, False), weights_file=pretrained)
+        return lambda shape: load_weights(find_backbone(name, False)(shape), pretrained, name)
     if pretrained and "pretrained" not in accepted:
         raise UserError(f"network '{name}' has no pretrained weights; choose a ResNet or timm/NAME")
     keywords = {"model": model, "pretrained": pretrained}

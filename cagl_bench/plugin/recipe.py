@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from .hparams import hparam, log_uniform
@@ -31,9 +32,11 @@ class Recipe:
     """Each field is also a hyper-parameter of every algorithm."""
 
     network: str = hparam("mlp", help="a registered network, a torchvision ResNet, or timm/NAME")
-    pretrained: bool = False
+    pretrained: bool | Path = hparam(False, help="true for the network's published weights, or a file of weights")
     batch_norm: Literal["live", "frozen"] = "live"
-    normalize: Literal["none", "imagenet", "cifar"] = hparam("none", help="whose channel means and deviations to use")
+    normalize: Literal["none", "imagenet", "cifar", "pretrained"] = hparam(
+        "none", help="whose channel means and deviations to use"
+    )
     dropout: float = hparam(0.0, within=(0, 1), help="on the features")
     lr: float = hparam(1e-3, search=log_uniform(1e-4, 1e-2), within=(0, None))
     weight_decay: float = hparam(0.0, search=log_uniform(1e-7, 1e-4), within=(0, None))

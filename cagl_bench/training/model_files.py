@@ -1,14 +1,17 @@
 """Writing the models that a finished run keeps."""
 
+from ..pictures.feature_dataset import FeatureDataset
 from ..plugin.algorithm import Algorithm
 from ..sources.pictures import ImageFormat
 from ..store.run_folder import FORMAT_VERSION, RunFolder
+from ..vision.timm_models import LOCAL_FOLDER
 from . import tensor_files
 from .loop import Trainer
 
 
 def save_models(trainer: Trainer, folder: RunFolder) -> None:
-    data, image_format = trainer.evaluate.dataset.data, trainer.evaluate.dataset.image_format()
+    dataset = trainer.evaluate.dataset
+    data, image_format = dataset.data, dataset.image_format()
     about = {
         "format_version": FORMAT_VERSION,  # first: a file is known as ours by how it begins
         "classes": list(data.classes),
@@ -21,6 +24,11 @@ def save_models(trainer: Trainer, folder: RunFolder) -> None:
         "image_format": vars(image_format) if type(image_format) is ImageFormat else image_format and "own",
         "predicts_with_network": type(trainer.algorithm).predict is Algorithm.predict,
     }
+    if isinstance(dataset, FeatureDataset):
+        about["features"] = dataset.for_predictor()
+    if LOCAL_FOLDER in trainer.algorithm.recipe.network:  # the model must load where that folder is absent
+        configs = (getattr(module, "pretrained_cfg", {}) for module in trainer.algorithm.modules())
+        about["architecture"] = next((config["architecture"] for config in configs if "architecture" in config), None)
     last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
     for rule, model in {**trainer.best, "last": last}.items():
         tensor_files.save({**about, **model}, folder.model(rule))

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import UserError, describe
 from ..plugin.networks import register_network
+from ..plugin.weights import load_weights
+from .timm_models import at_size, published_model
 
 Shape = tuple[int, int, int]
 
@@ -66,33 +70,39 @@ def cnn(shape: Shape) -> nn.Module:
     return ChannelsLast(*layers, *conv_block(64, 128), nn.AdaptiveMaxPool2d(1))
 
 
-def _torchvision_resnet(name: str) -> Callable[..., nn.Module]:
-    def build(shape: Shape, pretrained: bool) -> nn.Module:
-        from torchvision.models import get_model
+def _torchvision_resnet(name: str, version: str) -> Callable[..., nn.Module]:
+    def build(shape: Shape, pretrained: bool, weights_file: Path | None = None) -> nn.Module:
+        from torchvision.models import get_model, get_model_weights
 
+        weights = get_model_weights(name)[version]
         try:
-            resnet = get_model(name, weights="DEFAULT" if pretrained else None)
-        except OSError as error:
-            raise UserError(f"cannot download the weights of {name} ({describe(error)}); check the network") from None
+            resnet = get_model(name, weights=weights if pretrained else None)
+        except (OSError, RuntimeError) as error:
+            raise UserError(
+                f"cannot get the weights of {name} ({describe(error)[:200]}); check the network, or fetch "
+                f"{weights.url} by hand and give its path as the hyper-parameter pretrained"
+            ) from None
         resnet.fc = nn.Identity()
-        return ChannelsLast(AsColour(), resnet)
+        if weights_file:
+            load_weights(resnet, weights_file, name)
+        backbone: Any = ChannelsLast(AsColour(), resnet)
+        backbone.pretrained_cfg = {"input_size": (3, 224, 224)}
+        if pretrained and weights is not get_model_weights(name)["DEFAULT"]:
+            backbone.pretrained_cfg["identity"] = version  # release 0.1.0 took torchvision's default under this name
+        return backbone
 
-    build.__doc__ = f"torchvision's {name}."
+    build.__doc__ = f"torchvision's {name}; if pretrained, with the weights {version}."
     return build
 
 
-for _name in ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152"):
-    register_network(_name)(_torchvision_resnet(_name))
+for _depth in (18, 34, 50, 101, 152):
+    register_network(f"resnet{_depth}")(_torchvision_resnet(f"resnet{_depth}", "IMAGENET1K_V1"))
+for _depth in (50, 101, 152):
+    register_network(f"resnet{_depth}_v2", replaceable=True)(_torchvision_resnet(f"resnet{_depth}", "IMAGENET1K_V2"))
 
 
 @register_network("timm")
-def timm_model(shape: Shape, model: str, pretrained: bool) -> nn.Module:
+def timm_model(shape: Shape, model: str, pretrained: bool, weights_file: Path | None = None) -> nn.Module:
     """Any timm model, as timm/NAME."""
-    try:
-        import timm
-    except ImportError:
-        raise UserError(f"network timm/{model} needs timm; run `pip install timm`") from None
-    try:
-        return timm.create_model(model, pretrained=pretrained, num_classes=0, in_chans=shape[0])
-    except (RuntimeError, OSError) as error:
-        raise UserError(f"cannot build timm/{model} ({describe(error)}); see timm.list_models()") from None
+    weights = weights_file or pretrained
+    return at_size(model, published_model(model, weights, shape[0]), shape, bool(weights))

@@ -1,0 +1,48 @@
+"""What pretrained weights ask of a run that fine-tunes them."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..messages import say
+from ..plugin.dataset import Dataset
+from ..plugin.images import ImageStore
+from ..plugin.networks import CHANNEL_STATISTICS, channel_statistics, find_backbone
+from ..plugin.weights import file_hash, weights_in
+from .frozen import USUAL_SIZE, seeded
+from .timm_models import LOCAL_FOLDER
+
+
+class NetworkCheck:
+    """Made once for a network and its weights, when a sweep is planned: compute nodes may have no internet."""
+
+    def __init__(self, name: str, pretrained: bool | Path, dataset: Dataset) -> None:
+        self.statistics: tuple[tuple[float, ...], ...] | None = None
+        self.marks: list[str] = []
+        """For the identity of a run: what its hyper-parameters leave unsaid about the weights."""
+        build = find_backbone(name, pretrained)
+        if not pretrained and "/" not in name:
+            return
+        with seeded(0):
+            sample = dataset.preprocess(ImageStore(dataset.data.test, torch.device("cpu"))[:8])
+            shape = (sample.shape[1], sample.shape[2], sample.shape[3])
+            backbone = build(shape)
+        if isinstance(pretrained, Path):
+            self.marks.append(f"weights {file_hash(pretrained)}")
+        elif pretrained and LOCAL_FOLDER in name:
+            self.marks.append(f"weights {file_hash(weights_in(Path(name.partition(LOCAL_FOLDER)[2])))}")
+        config = getattr(backbone, "pretrained_cfg", None)
+        if pretrained and config:
+            if shape[0] in (1, 3) and -0.25 <= sample.min() <= sample.max() <= 1.25:  # or the data set normalises
+                self.statistics = channel_statistics(backbone)
+            self.marks += [config["identity"]] if "identity" in config else []
+            if shape[-1] < (size := min(config.get("input_size", [USUAL_SIZE])[-1], USUAL_SIZE)):
+                say(f"{name} sees {shape[-1]} pixels here, fewer than in its pretraining; try image_size={size}")
+
+    def normalized(self, values: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
+        """The hyper-parameters with the weights' own normalisation, unless the user chose one or it is the recipe's."""
+        if self.statistics in (None, CHANNEL_STATISTICS.get(values["normalize"])) or "normalize" in fixed:
+            return values
+        return {**values, "normalize": "pretrained"}

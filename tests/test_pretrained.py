@@ -1,0 +1,81 @@
+"""Fine-tuned backbones get the weights, normalisation and input size that their makers meant."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import launch
+from own_pictures import write_tree
+from safetensors.torch import load_file
+from tiny_backbones import write_model_folder
+from torchvision.models import ResNet50_Weights, _api
+
+from cagl_bench import Network, Recipe, UserError, get_dataset_class, load_model
+from cagl_bench.plugin.networks import find_backbone
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.vision.pretrained import NetworkCheck
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    return write_tree(tmp_path_factory.mktemp("pictures"), ("train", "val", "test"), count=1)
+
+
+def trained(output, tree, **hparams):
+    before = set(output.glob("*/*/draw*"))
+    flags = ("--algorithms", "ERM", "--steps", 1, "--n_trials", 1, "--hparams", json.dumps({"lr": 0, **hparams}))
+    assert launch(output, "--datasets", f"ImageFolder:root={tree},image_size=32", *flags) == 0
+    (run,) = set(output.glob("*/*/draw*")) - before
+    return run
+
+
+@pytest.mark.parametrize(("name", "version"), [("resnet50", "IMAGENET1K_V1"), ("resnet50_v2", "IMAGENET1K_V2")])
+def test_resnet50_has_the_papers_weights(monkeypatch, name, version):
+    def refuse(url, **_):
+        raise OSError(f"asked for {url}")
+
+    monkeypatch.setattr(_api, "load_state_dict_from_url", refuse)
+    with pytest.raises(UserError, match=f"asked for {ResNet50_Weights[version].url}"):
+        find_backbone(name, True)((3, 32, 32))
+
+
+def test_only_corrected_settings_get_another_identity(tree, monkeypatch):
+    monkeypatch.setattr("torchvision.models.get_model", lambda name, weights: torch.nn.Identity())
+    dataset = get_dataset_class("ImageFolder")({"root": tree})
+    assert NetworkCheck("resnet50", True, dataset).marks == ["IMAGENET1K_V1"]
+    assert NetworkCheck("resnet50", False, dataset).marks == NetworkCheck("resnet18", True, dataset).marks == []
+    for pretrained, given, fixed, used in [
+        (True, "imagenet", (), "imagenet"),
+        (True, "cifar", (), "pretrained"),
+        (True, "none", (), "pretrained"),
+        (True, "none", ("normalize",), "none"),
+        (False, "none", (), "none"),
+    ]:
+        assert (
+            NetworkCheck("resnet18", pretrained, dataset).normalized({"normalize": given}, fixed)["normalize"] == used
+        )
+    dataset.preprocess = lambda x: (x - 0.5) / 0.2
+    assert NetworkCheck("resnet18", True, dataset).normalized({"normalize": "none"}, ())["normalize"] == "none"
+
+
+@pytest.mark.parametrize("given_as", ["file", "folder"])
+def test_local_weights_train_with_their_normalisation_and_are_not_needed_to_load(tree, tmp_path, given_as):
+    folder = write_model_folder(tmp_path / "weights", "test_vit")
+    file = folder / "model.safetensors"
+    by_file = {"network": "timm/test_vit", "pretrained": str(file)}
+    hparams = by_file if given_as == "file" else {"network": f"timm/local-dir:{folder}", "pretrained": True}
+    run, published = trained(tmp_path / "runs", tree, **hparams), load_file(file)["patch_embed.proj.weight"].clone()
+    assert RunFolder(run).spec().hparams["normalize"] == "pretrained"
+    write_model_folder(folder, "test_vit", seed=1)
+    assert trained(tmp_path / "runs", tree, **hparams) != run
+    shutil.rmtree(folder)
+    normalize, backbone, _ = load_model(run).model.features
+    assert normalize.mean.flatten().tolist() == normalize.std.flatten().tolist() == [0.5] * 3
+    assert torch.equal(backbone.patch_embed.proj.weight, published)
+
+
+def test_a_transformer_of_fixed_size_takes_others_or_names_its_own():
+    assert Network(Recipe(network="timm/test_vit"), (1, 48, 48), 2)(torch.zeros(1, 1, 48, 48)).shape == (1, 2)
+    with pytest.raises(UserError, match="give image_size=160"):
+        Network(Recipe(network="timm/test_vit"), (3, 8, 8), 2)
