@@ -1,8 +1,10 @@
 """Arranging scores into one table a data set, with everything that a reader must know beneath it."""
 
+import contextlib
 import functools
+import gc
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import UserError
@@ -132,6 +134,19 @@ def check_scores(tables: list[Table], view: View) -> None:
         raise UserError(f"these runs give no score: {why_no_score(view, *scores[0])}")
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Records hold no cycles, yet the collector would walk all of them again and again while they are read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def build_views(results: Results, views: Iterable[View], *, groups: bool = False) -> dict[View, list[Table]]:
     """The tables of several views, from one reading of the runs."""
     rows: dict[View, dict[str, dict[str, Row]]] = {view: defaultdict(dict) for view in views}
