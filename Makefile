@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-floors lint tables
+.PHONY: demo test test-fast test-floors lint seal tables
 
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
@@ -21,6 +21,9 @@ lint: .venv/test-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+seal: .venv/installed
+	$(BIN)/python -m cagl_bench.plugin.released
 
 tables: .venv/installed
 	$(BIN)/python results/refresh.py

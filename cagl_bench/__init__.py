@@ -16,6 +16,7 @@ sys.meta_path.insert(0, aliases.Finder())
 if TYPE_CHECKING:
     from .errors import UserError as UserError
     from .hashing import derive_seed as derive_seed
+    from .launch.api import run_sweep as run_sweep
     from .pictures.dataset import PictureDataset as PictureDataset
     from .pictures.extraction import picture_features as picture_features
     from .plugin.algorithm import Algorithm as Algorithm
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "errors": ["UserError"],
     "hashing": ["derive_seed"],
+    "launch.api": ["run_sweep"],
     "pictures.dataset": ["PictureDataset"],
     "pictures.extraction": ["picture_features"],
     "plugin.algorithm": ["Algorithm", "Sharing", "Stage", "get_algorithm_class", "register_algorithm"],

@@ -49,9 +49,15 @@ MOVED = {
     "cagl_bench.analysis.context:add_flags": "cagl_bench.commands.analyze:add_context_flags",
     "cagl_bench.analyze:_parser": "cagl_bench.commands.analyze:_parser",
     "cagl_bench.analyze:ANALYSES": "cagl_bench.commands.analyze:ANALYSES",
+    "cagl_bench.commands.flags:PROTOCOL_FLAGS": "cagl_bench.commands.released:PROTOCOL_FLAGS",
+    "cagl_bench.commands.flags:given": "cagl_bench.commands.released:given",
+    "cagl_bench.commands.flags:with_test_envs": "cagl_bench.commands.released:with_test_envs",
+    "cagl_bench.commands.flags:worker_settings": "cagl_bench.commands.released:worker_settings",
+    "cagl_bench.launch.launcher:_worker_devices": "cagl_bench.launch.launcher:worker_devices",
+    "cagl_bench.launch.plan:MAX_RUNS": "cagl_bench.launch.rows:MAX_RUNS",
     "cagl_bench.launch.launcher:launch": "cagl_bench.commands.launch:launch",
     "cagl_bench.launch.slurm.options:add_slurm_flags": "cagl_bench.commands.slurm_flags:add_slurm_flags",
-    "cagl_bench.launch.slurm.options:slurm_options": "cagl_bench.commands.slurm_flags:slurm_options",
+    "cagl_bench.launch.slurm.options:slurm_options": "cagl_bench.commands.released:slurm_options",
     "cagl_bench.launch.slurm:MAX_PACKED_RUNS": "cagl_bench.launch.slurm.arrays:MAX_PACKED_RUNS",
     "cagl_bench.launch.slurm:PIXELS_PER_TASK": "cagl_bench.launch.slurm.arrays:PIXELS_PER_TASK",
     "cagl_bench.launch.slurm:check_output_dir": "cagl_bench.launch.slurm.arrays:check_output_dir",
@@ -75,6 +81,7 @@ MOVED = {
     "cagl_bench.results.tables:MAX_NAMED_RUNS": "cagl_bench.results.warnings:MAX_NAMED_RUNS",
     "cagl_bench.results.tables:NEAR_CHANCE": "cagl_bench.results.warnings:NEAR_CHANCE",
     "cagl_bench.store.plan:Manifest": "cagl_bench.store.plan:StoredPlan",
+    "cagl_bench.training.run:_save_models": "cagl_bench.training.model_files:save_models",
 }
 _HAVE_MOVED_NAMES = {old.partition(":")[0] if ":" in old else old.rpartition(".")[0] for old in MOVED}
 

@@ -1,6 +1,7 @@
 """Mistakes that a user can mend, and the wording they share."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -18,5 +19,9 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 def describe(error: BaseException) -> str:
     """An exception in one line."""
+    if isinstance(error, SystemExit):
+        place = traceback.extract_tb(error.__traceback__)[-1:]
+        where = "".join(f" at {frame.filename}, line {frame.lineno}" for frame in place)
+        return f"sys.exit({'' if error.code is None else repr(error.code)}) was called{where}"
     text = " ".join(str(error).split())
     return text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"

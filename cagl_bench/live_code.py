@@ -30,7 +30,13 @@ def is_live(definition: Any) -> bool:
     if module is None or module.__name__ in ("__main__", "__mp_main__"):
         return True
     has_file = hasattr(module, "__file__") or module.__name__.partition(".")[0] in sys.stdlib_module_names
-    return not has_file or "<locals>" in getattr(definition, "__qualname__", "")
+    if not has_file or "<locals>" in (name := getattr(definition, "__qualname__", "<locals>")):
+        return True
+    # Reloading a module leaves its old classes with whoever holds them.
+    present: Any = module
+    for part in name.split("."):
+        present = getattr(present, part, None)
+    return isinstance(definition, type) and isinstance(present, type) and present is not definition
 
 
 def live_hash(definition: Any) -> str:
@@ -148,7 +154,8 @@ def _contents(value: Any) -> tuple[Any, ...]:
         return (value.__wrapped__,)
     if hasattr(value, "to_numpy") or hasattr(value, "tolist"):
         return ((value.to_numpy() if hasattr(value, "to_numpy") else value).tolist(),)
-    if is_live(type(value)) or dataclasses.is_dataclass(value) or hasattr(value, "state_dict"):
+    shows_nothing = type(value).__repr__ is object.__repr__
+    if shows_nothing or is_live(type(value)) or dataclasses.is_dataclass(value) or hasattr(value, "state_dict"):
         return type(value), getattr(value, "__dict__", None) or _shown(value)
     # A library's object, such as a logger: its insides change by themselves.
     return type(value), _shown(value)

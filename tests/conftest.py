@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,28 @@ def isolated_environment(tmp_path_factory):
     os.environ["CAGL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["CAGL_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
     tune_for_speed()
+
+
+@pytest.fixture(autouse=True)
+def own_plugins(monkeypatch):
+    """What a test registers or loads ends with it."""
+    from cagl_bench.plugin import loading, registry
+
+    loading.load_installed_plugins()
+    for entries in registry.REGISTRIES.values():
+        monkeypatch.setattr(entries, "_entries", dict(entries._entries))
+    monkeypatch.setattr(loading, "_user_sources", dict(loading._user_sources))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The number of every step that is trained in this process."""
+    from cagl_bench.training.loop import Trainer
+
+    taken, train_step = [], Trainer.train_step
+    monkeypatch.setattr(Trainer, "train_step", lambda self: (taken.append(self.step), train_step(self)))
+    return taken
 
 
 @pytest.fixture(scope="session")

@@ -7,14 +7,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 from cagl_bench import collect_results, sweep, testing
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.results.loading import load_folders
 from cagl_bench.results.report import report
 from cagl_bench.results.scores import View
-from cagl_bench.training.run import Runner
 
 
 def make_trainer(algorithm, dataset="context", **hparams):
@@ -30,15 +28,10 @@ def finish(trainer):
     return trainer
 
 
-def _run_here(pool, should_stop):
-    runner = Runner(pool.settings[0])
-    return {path: runner(spec, pool.root / path) for path, spec in pool.specs.items()}
-
-
 def launch(output_dir, *flags):
-    """`sweep launch` with its runs done in this process, which saves starting workers. Returns the exit code."""
-    with mock.patch("cagl_bench.launch.pool.Pool.run", _run_here):
-        return sweep.main(["launch", *map(str, flags), "--output_dir", str(output_dir), "--device", "cpu"])
+    """`sweep launch` in this process, which saves starting workers. Returns the exit code."""
+    words = ["launch", "--command_launcher", "inline", *flags, "--output_dir", output_dir, "--device", "cpu"]
+    return sweep.main(list(map(str, words)))
 
 
 def collect(input_dir, *flags):

@@ -1,19 +1,26 @@
 """Planning, extending and superseding sweeps, and the mistakes that stop a launch."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from helpers import collect, csv_rows, csv_text, launch
+from own_pictures import write_tree
 
-from cagl_bench import __main__, sweep, train
+from cagl_bench import __main__, data, sweep, train
+from cagl_bench.launch.launcher import launch_sweep
+from cagl_bench.launch.order import make_order
 from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import Request, builtin_sweeps, read_sweep
 from cagl_bench.launch.rows import plan_rows
+from cagl_bench.launch.slurm.task import on_allocated_device
 from cagl_bench.plugin.dataset import parse_dataset
 from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.training.settings import WorkerSettings
 
 SMALL = ["--datasets", "ColoredDigits", "--steps", "4", "--checkpoint_freq", "2", "--n_trials", "1"]
 ERM = [*SMALL, "--algorithms", "ERM"]
@@ -224,7 +231,7 @@ def test_train_gives_the_sweeps_numbers_and_guards_its_folder(tmp_path, capsys):
     assert csv_text(tmp_path / "single") == csv_text(tmp_path / "sweep")
     assert train.main([*flags, str(tmp_path / "single" / "0"), "--hparams", '{"lr": 1}']) == 2
     assert "choose another --output_dir" in capsys.readouterr().err
-    assert json.loads((tmp_path / "single" / "0" / "run.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "single" / "0" / "run.json").read_text())["format_version"] == 2
 
 
 def test_a_view_that_the_runs_cannot_give_says_what_it_needs(tmp_path, capsys):
@@ -260,3 +267,98 @@ def test_a_run_that_learns_nothing_is_named_where_there_are_no_domains(tmp_path,
     flags = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", 1, "--steps", 40]
     assert launch(tmp_path, *flags, "--hparams", json.dumps({"lr": lr})) == 0
     assert ("Did not converge: ERM at 95" in capsys.readouterr().out) == is_flagged
+
+
+def test_a_huge_grid_is_refused_before_it_is_built(tmp_path, capsys):
+    names = ("lr", "weight_decay", "dropout", "decay_by", "warmup", "evaluate_after", "epochs", "q", "loss_decay")
+    (tmp_path / "s.toml").write_text(
+        "[grid]\n" + "".join(f"{name} = {[k / 20 for k in range(1, 11)]}\n" for name in names)
+    )
+    assert launch(tmp_path / "out", tmp_path / "s.toml", *SMALL, "--algorithms", "LfF") == 2
+    assert "at least 1,000,000,000 runs" in capsys.readouterr().err
+
+
+def test_one_late_draw_is_one_run(tmp_path, steps):
+    flags = ["--dataset", "ColoredDigits", "--steps", "2", "--hparams_seed", "1234567", "--device", "cpu"]
+    assert train.main([*flags, "--output_dir", str(tmp_path)]) == 0 and steps == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["../../elsewhere", "/tmp/elsewhere", "a/../../.."])
+def test_a_sweeps_name_stays_inside_runs(tmp_path, name):
+    (tmp_path / "s.toml").write_text(f'name = "{name}"')
+    assert make_order(str(tmp_path / "s.toml"), {}).root.resolve().is_relative_to(Path("runs").resolve())
+
+
+def test_the_dummy_launcher_prints_no_script_that_a_folders_name_could_extend(tmp_path, capsys):
+    assert launch(tmp_path / "x\ntouch made\n", *ERM, "--command_launcher", "dummy") == 0
+    assert "\ntouch made\n" not in (printed := capsys.readouterr().out) and "no sbatch script" in printed
+
+
+QUITTING = """
+import sys
+from cagl_bench import get_algorithm_class, get_dataset_class, register_algorithm, register_dataset
+
+@register_algorithm("Quits")
+class Quits(get_algorithm_class("ERM")):
+    {algorithm}
+
+@register_dataset("Gone")
+class Gone(get_dataset_class("ColoredDigits")):
+    {dataset}
+"""
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "dataset", "code"),
+    [
+        ("def loss(self, batch): sys.exit()", "pass", 1),
+        ("def setup(self): sys.exit(0)", "pass", 1),
+        ("declines = classmethod(lambda cls, dataset: sys.exit())", "pass", 2),
+        ("pass", "def load(self): sys.exit()", 2),
+        ("pass", "def setup(self): sys.exit()", 2),
+    ],
+)
+def test_a_plugin_that_exits_is_a_failure_that_names_the_place(tmp_path, capsys, algorithm, dataset, code):
+    (plugin := tmp_path / "quitting.py").write_text(QUITTING.format(algorithm=algorithm, dataset=dataset))
+    flags = ["--plugin", str(plugin), "--steps", "2", "--n_trials", "1"]
+    assert launch(tmp_path / "out", *flags, "--datasets", "Gone", "--algorithms", "Quits") == code
+    assert f"was called at {plugin}, line" in capsys.readouterr().err
+    assert data.main(["prepare", "Gone", "--plugin", str(plugin)]) == (0 if dataset == "pass" else 2)
+
+
+def test_a_launcher_prints_its_own_table_when_a_later_one_supersedes_it(tmp_path, capsys):
+    first = launch_sweep(
+        make_order(
+            None,
+            {
+                "datasets": "ColoredDigits",
+                "algorithms": "ERM",
+                "steps": 4,
+                "n_trials": 1,
+                "output_dir": tmp_path,
+                "command_launcher": "inline",
+            },
+        )
+    )
+    launch(tmp_path, *ERM, "--hparams", '{"lr": 0.1}')
+    capsys.readouterr()
+    assert [cell.overrides for cell, _ in first.results().cells] == [{"steps": 4}]
+    assert "has superseded" in capsys.readouterr().err
+
+
+def test_a_removed_domain_leaves_the_table(tmp_path):
+    write_tree(tmp_path / "pictures", ["bad", "day", "night"], count=6)
+    flags = ["--datasets", f"ImageFolder:root={tmp_path / 'pictures'},image_size=8", "--algorithms", "ERM", *SMALL[2:]]
+    launch(tmp_path / "used", *flags)
+    shutil.rmtree(tmp_path / "pictures" / "bad")
+    for folder in ("used", "fresh"):
+        launch(tmp_path / folder, *flags)
+    assert csv_text(tmp_path / "used") == csv_text(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize(
+    ("device", "gpus", "expected"), [("auto", "", "cpu"), ("auto", "3", "auto"), ("cuda", "", "cuda")]
+)
+def test_a_slurm_job_takes_no_gpu_that_it_was_not_given(monkeypatch, device, gpus, expected):
+    monkeypatch.setenv("SLURM_JOB_GPUS", gpus)
+    assert on_allocated_device(WorkerSettings(device=device)).device == expected

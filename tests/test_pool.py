@@ -4,14 +4,14 @@ import contextlib
 import os
 import random
 import signal
-from argparse import Namespace
 
 import psutil
 import pytest
 from helpers import Trace, csv_text, start, wait_until
 
 from cagl_bench import sweep
-from cagl_bench.commands import launch as launcher
+from cagl_bench.launch.launcher import worker_devices
+from cagl_bench.launch.order import Execution
 
 FLAGS = [*Trace.FLAGS, "--datasets", "ColoredDigits", "--steps", "60", "--checkpoint_freq", "7", "--device", "cpu"]
 
@@ -45,8 +45,7 @@ def is_gone(process):
 
 def test_workers_are_spread_over_all_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    args = Namespace(command_launcher="local", device="auto", threads=1, runs_per_gpu=2, workers=None)
-    assert launcher._worker_devices(args) == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
+    assert worker_devices(Execution(runs_per_gpu=2)) == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from helpers import csv_rows, launch
 
 from cagl_bench import load_model, train
 from cagl_bench.store.run_folder import RunFolder
-from cagl_bench.training.loop import Trainer
+from cagl_bench.training.run import Runner
 
 
 @pytest.fixture
@@ -22,13 +22,6 @@ def stored(tmp_path, monkeypatch):
     shutil.unpack_archive(Path(__file__).with_name("released") / "stored.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    taken, train_step = [], Trainer.train_step
-    monkeypatch.setattr(Trainer, "train_step", lambda self: (taken.append(self.step), train_step(self)))
-    return taken
 
 
 def assert_table(folder, text):
@@ -60,11 +53,50 @@ def test_an_interrupted_run_resumes(stored, steps):
     assert_ends_as_it_would_have("interrupted", stored["interrupted"])
 
 
+def test_a_plugins_runs_are_kept_until_its_code_changes(stored, steps, capsys):
+    flags = stored["plugin"]["flags"]
+    assert launch("plugin", *flags) == 0
+    assert "without a record of all its code" in capsys.readouterr().err
+    Path("mine.py").write_text("# A comment.\n" + Path("mine.py").read_text())
+    assert launch("plugin", *flags) == 0
+    assert steps == []
+    assert_table("plugin", stored["plugin"]["csv"])
+
+    Path("shrinking.py").write_text("SMOOTHING = 0.2\n")
+    assert launch("plugin", *flags) == 0
+    assert len(steps) == 2 * 60
+    Path("shrinking.py").write_text("SMOOTHING = 0.1\n")
+    assert launch("plugin", *flags) == 0
+    assert len(steps) == 2 * 60
+    assert_table("plugin", stored["plugin"]["csv"])
+
+
+def test_a_plugin_that_was_edited_since_the_release_runs_again(stored, steps):
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("return loss", "return 2 * loss"))
+    assert launch("plugin", *stored["plugin"]["flags"]) == 0
+    assert len(steps) == 2 * 60
+
+
+@pytest.mark.parametrize(("folder", "expected"), [("plugin-interrupted", [30]), ("failed", [35, 35])])
+def test_a_plugins_unfinished_runs_resume_with_their_state(stored, steps, folder, expected):
+    assert launch(folder, *stored[folder]["flags"], "--retry_failed") == 0
+    assert steps == [step for first in expected for step in range(first, 60)]
+    assert_ends_as_it_would_have(folder, stored[folder])
+    assert not list(Path(folder).rglob("checkpoint*"))
+
+
+def test_more_trials_join_the_stored_ones(stored, steps):
+    assert launch("finished", *stored["finished"]["flags"], "--n_trials", 3) == 0
+    assert len(steps) == 2 * 2 * 60
+    assert [row["n"] for row in csv_rows(Path("finished"))] == ["3", "3"]
+
+
 def test_a_queued_slurm_task_is_still_understood(stored):
     task = pickle.loads(Path("queued-task.pkl").read_bytes())
     (spec,) = task.specs
     assert RunFolder(task.root / spec.path).spec().identity == spec.identity
-    assert task.settings.save_seconds == 60
+    assert Runner(task.settings)(spec, task.root / spec.path).name == "done"
+    assert_ends_as_it_would_have("interrupted", stored["interrupted"])
 
 
 @pytest.mark.parametrize("selection", ["test_val", "last"])

@@ -8,8 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..errors import UserError
+from ..errors import UserError, describe
 from ..messages import say
+
+
+class _HelpShown(SystemExit):
+    """Any other exit comes from a plugin."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,6 +25,10 @@ class Parser(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = sys.argv[1:] if args is None else args
         return super().parse_args([_with_underscores(str(word)) for word in words], namespace)
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        sys.stderr.write(message or "")
+        raise _HelpShown(status)
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see `{self.prog} --help`)")
@@ -68,6 +76,11 @@ def exit_code(command: Callable[[], int]) -> int:
         return 0
     except (UserError, OSError) as error:
         say(f"error: {error}")
+        return 2
+    except _HelpShown:
+        raise
+    except SystemExit as error:
+        say(f"error: a plugin ended the program: {describe(error)}. Raise an exception instead")
         return 2
     except KeyboardInterrupt:
         return 130

@@ -2,17 +2,11 @@
 
 import argparse
 import json
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..plugin.loading import load_plugin_files
-from ..sources.folders import default_data_dir
-from ..training.settings import WorkerSettings
+from ..training.settings import DEVICES, check_device
 from .cli import add_data_flags
-
-PROTOCOL_FLAGS = ("steps", "checkpoint_freq", "holdout_fraction", "seed")
 
 
 def at_least_one(text: str) -> int:
@@ -53,7 +47,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--holdout_fraction", type=float, help="of the training data (default: 0.2 for domain sets, or 0)")
     add("--seed", type=int, help="another initialisation and batch order on the same splits")
     add("--test_envs", nargs="+", metavar="ENV", help="the domains to hold out together, by number or name")
-    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--device", type=check_device, choices=DEVICES, default="auto")
     add("--cuda_graphs", action="store_true", help="on a GPU, replay recorded steps: much faster for small networks")
     add("--onednn", action="store_true", help="on a recent AMD CPU, faster linear layers; changes rounding")
     add("--threads", type=at_least_one, default=1, help="CPU threads a run; more than one changes rounding")
@@ -64,31 +58,3 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_unsupported(parser, "--task", adaptation, const="domain_generalization")
     add_unsupported(parser, "--uda_holdout_fraction", adaptation, const=0.0, type=float)
     add_unsupported(parser, "--save_model_every_checkpoint", "runs keep the last weights and the best under each rule")
-
-
-def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-
-
-def with_test_envs(dataset: str, args: argparse.Namespace) -> str:
-    if not args.test_envs:
-        return dataset
-    return f"{dataset}{',' if ':' in dataset else ':'}test_env={'+'.join(args.test_envs)}"
-
-
-def worker_settings(args: argparse.Namespace, file_plugins: Iterable[str] = ()) -> WorkerSettings:
-    """Loads the plugins too."""
-    if args.onednn:
-        from ..training.speed import onednn
-
-        onednn.check_available()
-    return WorkerSettings(
-        data_dir=args.data_dir or default_data_dir(),
-        plugins=load_plugin_files([*map(Path, file_plugins), *args.plugin]),
-        device=args.device,
-        threads=args.threads,
-        save_seconds=args.save_seconds,
-        skip_model_save=args.skip_model_save,
-        cuda_graphs=args.cuda_graphs,
-        onednn=args.onednn,
-    )

@@ -27,7 +27,7 @@ def _add_launch_flags(parser: Parser) -> None:
     add("--leave_one_out", action="store_const", const=True, help="add the runs that hold out pairs of domains")
     add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="don't (the default)")
     add("--selection", choices=RULES, help="the rule of the tables printed at the end")
-    add("--command_launcher", choices=("local", "multi_gpu", "slurm", "dummy"), default="local")
+    add("--command_launcher", choices=("local", "multi_gpu", "slurm", "dummy", "inline"), default="local")
     add("--workers", type=flags.at_least_one, help="local processes (default: one a core, or one a GPU)")
     add("--runs_per_gpu", type=flags.at_least_one, default=1)
     add("--skip_confirmation", action="store_true", help="accepted for DomainBed's sake; nothing is ever asked")

@@ -1,20 +1,9 @@
 """Train one algorithm on one data set setting, in this process. Run it again to resume."""
 
-import argparse
-import signal
-import sys
+import dataclasses
 from collections.abc import Sequence
 
 from ..errors import UserError
-from ..launch.progress import Progress
-from ..launch.request import Request, with_values
-from ..launch.stopping import stop_on
-from ..messages import say
-from ..results.loading import load_folders
-from ..results.report import report
-from ..results.scores import View
-from ..store.plan import FILE_NAME, StoredPlan
-from ..store.run_folder import RunFolder
 from . import flags
 from .cli import Parser, exit_code, user_path
 
@@ -30,57 +19,28 @@ def _parser() -> Parser:
     return parser
 
 
-def _plan_one(args: argparse.Namespace) -> Request:
+def _train(argv: Sequence[str] | None) -> int:
+    args = _parser().parse_args(argv)
+    from ..launch.order import make_order
     from ..plugin.dataset import expand_dataset
+    from ..training.process import tune_for_speed
+    from .launch import carry_out, order_flags
 
-    text = flags.with_test_envs(args.dataset, args)
+    one_run = {
+        "name": "train",
+        "datasets": [args.dataset],
+        "algorithms": [args.algorithm],
+        "n_hparams_from": args.hparams_seed,
+        "n_hparams": args.hparams_seed + 1,
+        "command_launcher": "inline",
+    }
+    order = make_order(None, order_flags(args) | one_run)
+    (text,) = order.request.datasets
     if len(datasets := expand_dataset(text, args.data_dir)) > 1:
         example = f"{datasets[0].name}:{datasets[0].setting_option}={datasets[0].setting}"
         raise UserError(f"'{text}' stands for {len(datasets)} settings; name one, as in {example}")
-    draws = {"n_hparams_from": args.hparams_seed, "n_hparams": args.hparams_seed + 1}
-    return with_values(
-        Request("train", datasets=(text,), algorithms=(args.algorithm,)),
-        {**flags.given(args, flags.PROTOCOL_FLAGS), **draws},
-    )
-
-
-def _train(argv: Sequence[str] | None) -> int:
-    args = _parser().parse_args(argv)
-    from ..launch.plan import make_plan
-    from ..training.process import prepare_process
-    from ..training.run import Runner
-
-    settings = prepare_process(flags.worker_settings(args))
-    plan = make_plan(_plan_one(args), args.hparams, settings.data_dir, trials=[args.trial_seed])
-    (spec,), (cell,), folder = plan.specs.values(), plan.manifest.cells, RunFolder(args.output_dir)
-    cell.runs = [cell.runs[0]._replace(path=".")]
-    if (folder.path / FILE_NAME).exists():
-        if [(old.signature, old.runs) for old in StoredPlan.read(folder.path).cells] != [(cell.signature, cell.runs)]:
-            raise UserError(f"{folder.path} holds a sweep, or a run with other settings; choose another --output_dir")
-    elif (folder.path / "results.jsonl").exists():
-        raise UserError(f"{folder.path} already holds results; choose another --output_dir")
-    else:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        plan.manifest.write(folder.path)
-    if args.retry_failed:
-        folder.failure.unlink(missing_ok=True)
-
-    progress = Progress(1)
-    with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
-        outcome = Runner(settings, stop, lambda done, total: progress.update(0, spec.path, done, total))(
-            spec, folder.path
-        )
-    progress.close()
-    if outcome.name == "busy":
-        raise UserError(f"another process is training in {folder.path}; wait for it, or choose another --output_dir")
-    if outcome.name == "interrupted":
-        say("stopped and saved; run the same command to resume")
-        return stop.exit_code
-    if outcome.name == "failed":
-        say(f"failed: {outcome.cause}. See {folder.failure}; --retry_failed runs it again")
-        return 1
-    sys.stdout.write(report(load_folders([folder.path]), View()))
-    return 0
+    tune_for_speed(args.threads)
+    return carry_out(dataclasses.replace(order, single_trial=args.trial_seed))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

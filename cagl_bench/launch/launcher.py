@@ -1,1 +1,223 @@
-"""The one launcher."""
+"""The one launcher: plan, record the plan, and run or submit what is missing."""
+
+import dataclasses
+import signal
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from joblib import cpu_count
+
+from ..errors import UserError, describe
+from ..messages import say
+from ..plugin.carrying import Carried
+from ..plugin.code import CodeReader, edited_since_import, lives_in_memory
+from ..plugin.loading import plugin_file_of
+from ..protocol.selection import RULES
+from ..results.loading import Results, Run, load_folders
+from ..store.exports import is_export
+from ..store.plan import FILE_NAME, Cell, StoredPlan, sweep_lock
+from ..store.run_folder import RunFolder
+from ..store.spec import RunSpec
+from ..training.process import available_devices
+from .adoption import Sources
+from .inline import Inline
+from .order import Execution, Order
+from .plan import Plan, make_plan
+from .pool import Pool
+from .request import Request
+from .single import check_folder, into_own_folder
+from .slurm import arrays, scheduler
+from .status import Standing, summary, survey
+from .stopping import StopFlag, stop_on
+from .submissions import local_submission
+
+SECONDS_BETWEEN_LOOKS = 0.15
+
+
+@dataclass(frozen=True)
+class Launched:
+    """Where a sweep stands when its launcher returns."""
+
+    root: Path
+    plan: Plan
+    standings: dict[str, Standing]
+    stopped: bool = False
+    signal: int | None = None
+    """The one that stopped it, unless `sweep cancel` did."""
+    preview: str | None = None
+    """What the dummy launcher would have done."""
+
+    @property
+    def states(self) -> set[str]:
+        return {standing.state for standing in self.standings.values()}
+
+    def results(self) -> Results:
+        """All that the folder holds, unless a later launch has superseded some of this one's cells."""
+        ours = self.plan.manifest
+        if self.preview is None:
+            stored = {cell.key: cell for cell in StoredPlan.read(self.root).cells}
+            lost = [cell for cell in ours.cells if cell.key not in stored or not _holds(stored[cell.key], cell)]
+            if not lost:
+                return load_folders([self.root])
+            say(f"a later launch into {self.root} has superseded {lost[0]}; these are this launch's own results")
+        cells = [(cell, [Run(run, self.root) for run in cell.runs]) for cell in ours.cells]
+        return Results(ours.name, cells, ours.skipped)
+
+
+def _holds(cell: Cell, other: Cell) -> bool:
+    return set(other.runs) <= set(cell.runs)
+
+
+def launch_sweep(order: Order) -> Launched:
+    root, launcher = order.root, order.execution.command_launcher
+    if launcher == "slurm":
+        scheduler.require_slurm()
+        arrays.check_output_dir(root)
+    elif launcher != "dummy":
+        worker_devices(order.execution)  # a missing GPU is named before any data is prepared
+    if is_export(root):
+        raise UserError(
+            f"{root} holds an export, which keeps no run folders to go on from; choose another --output_dir"
+        )
+    plan, order = _planned(order)
+    for item in plan.manifest.skipped:
+        say(f"skipping {item.row} on {item.table}: {item.reason}")
+    if launcher == "dummy":
+        standings = survey(root, plan.specs, tolerate_silence=True)
+        return Launched(root, plan, standings, preview=_preview(order, plan, standings))
+
+    root.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as claim:
+        with sweep_lock(root):
+            missing = _recorded(order, plan)
+            if launcher == "slurm":
+                tasks = arrays.pack({path: plan.pixels[path] for path in missing}, order.slurm)
+                arrays.submit(root, plan.specs, tasks, order.slurm, order.settings)
+            else:
+                cancel_file = claim.enter_context(local_submission(root, missing)).file(root, "cancel")
+        if launcher != "slurm":
+            with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
+                executor = _executor(order, {path: plan.specs[path] for path in missing})
+                if len(executor.run(_throttled(stop, cancel_file))) < len(missing):
+                    say("stopped and saved; launch again to resume")
+                    return Launched(root, plan, {}, stopped=True, signal=stop.signal)
+    if order.execution.wait:
+        arrays.wait_for(root, list(plan.specs))
+    return Launched(root, plan, survey(root, plan.specs, tolerate_silence=True))
+
+
+def _throttled(stop: StopFlag, cancel_file: Path) -> Callable[[], bool]:
+    """An inline run asks at every step, which is too often for a network file system."""
+    looked_at, is_cancelled = time.monotonic(), False
+
+    def should_stop() -> bool:
+        nonlocal looked_at, is_cancelled
+        if time.monotonic() - looked_at > SECONDS_BETWEEN_LOOKS:
+            looked_at, is_cancelled = time.monotonic(), is_cancelled or cancel_file.exists()
+        return stop() or is_cancelled
+
+    return should_stop
+
+
+def _planned(order: Order) -> tuple[Plan, Order]:
+    """With the launcher made definite, and with all that its workers need."""
+    request, launcher = order.request, order.execution.command_launcher
+    reader = CodeReader(for_workers=launcher != "inline")
+    trials = None if order.single_trial is None else [order.single_trial]
+    try:
+        plan = make_plan(request, order.hparams, order.settings.data_dir, trials, Sources(reader, order.root))
+    except SystemExit as error:
+        raise UserError(f"a plugin ended the program: {describe(error)}. Raise an exception instead") from None
+    _check_selection(request, plan)
+    launcher = launcher or ("inline" if any(lives_in_memory(plugin.entry) for plugin in plan.plugins) else "local")
+    settings = order.settings
+    if launcher == "inline":
+        for path in edited_since_import(plan.plugins):
+            raise UserError(
+                f"{path} has changed since it was imported, so this process would train its old code; reload it with "
+                "importlib.reload, or start Python again"
+            )
+    elif launcher != "dummy":
+        files = filter(None, (plugin_file_of(plugin.entry.__module__) for plugin in sorted(plan.plugins)))
+        plugins = tuple(dict.fromkeys([*settings.plugins, *files]))
+        settings = dataclasses.replace(settings, plugins=plugins, carried=Carried.of(sorted(plan.plugins), reader))
+    if len({(spec.fingerprint, spec.algorithm, spec.trial) for spec in plan.specs.values()}) < len(plan.specs):
+        settings = dataclasses.replace(settings, shared_dir=order.root / "shared")
+    execution = dataclasses.replace(order.execution, command_launcher=launcher)
+    plan = plan if order.single_trial is None else into_own_folder(plan)
+    return plan, dataclasses.replace(order, settings=settings, execution=execution)
+
+
+def _check_selection(request: Request, plan: Plan) -> None:
+    """Refuse now a rule that would give no table once everything has run."""
+    possible = {
+        "train_val": any(spec.holdout_fraction for spec in plan.specs.values()),
+        "leave_one_out": any(run.also_held_out for cell in plan.manifest.cells for run in cell.runs),
+    }
+    if not possible.get(request.selection, True):
+        raise UserError(f"selection {request.selection} needs {RULES[request.selection].requirement}")
+
+
+def worker_devices(execution: Execution) -> list[str]:
+    """One for each local worker."""
+    devices = available_devices("cuda" if execution.command_launcher == "multi_gpu" else execution.device)
+    usual = max(1, cpu_count() // execution.threads) if devices == ["cpu"] else len(devices) * execution.runs_per_gpu
+    return [devices[slot % len(devices)] for slot in range(execution.workers or usual)]
+
+
+def _executor(order: Order, specs: Mapping[str, RunSpec]) -> Inline | Pool:
+    if order.execution.command_launcher == "inline":
+        return Inline(order.root, specs, order.settings)
+    return Pool(order.root, specs, order.settings, worker_devices(order.execution))
+
+
+def _recorded(order: Order, plan: Plan) -> list[str]:
+    """Write the plan into the folder, and return the runs to do. The caller holds the sweep's lock."""
+    root = order.root
+    existing = StoredPlan.read(root) if (root / FILE_NAME).exists() else StoredPlan(plan.manifest.name)
+    if order.single_trial is not None:
+        check_folder(root, existing, plan)
+        existing.cells = []  # it is the same run, whatever its table is called now
+    standings = survey(root, plan.specs)
+    merged, superseded = existing.merged(plan.manifest)
+    for cell in superseded:
+        say(f"the settings, data or code of {cell} changed: its earlier runs are superseded, and stay on disk")
+    merged.write(root)
+    missing = _missing(standings, order.execution.retry_failed, share=order.execution.command_launcher != "slurm")
+    _announce(root, standings, missing)
+    for path in missing:
+        RunFolder(root / path).forget_failure()
+    return missing
+
+
+def _missing(standings: dict[str, Standing], retry_failed: bool, *, share: bool) -> list[str]:
+    """With `share`, also the runs of other local launchers: whichever worker locks a run first does it."""
+    states = {"not launched", "interrupted", "damaged", *(["failed"] if retry_failed else [])}
+    return [
+        path
+        for path, standing in standings.items()
+        if standing.state in states or (share and standing.state in ("running", "queued") and not standing.on_slurm)
+    ]
+
+
+def _announce(root: Path, standings: dict[str, Standing], missing: list[str]) -> None:
+    say(f"{len(standings)} runs in {root}: {summary(standings.values())}; {len(missing)} to do")
+    for path, standing in standings.items():
+        if standing.state == "unreadable":
+            say(f"leaving {path} alone: {standing.cause}")
+
+
+def _preview(order: Order, plan: Plan, standings: dict[str, Standing]) -> str:
+    missing = _missing(standings, order.execution.retry_failed, share=False)
+    tasks = arrays.pack({path: plan.pixels[path] for path in missing}, order.slurm)
+    lines = [f"{standing.state}: {path}" for path, standing in standings.items()]
+    lines += ["", f"{len(standings)} runs: {summary(standings.values())}. On Slurm: {len(tasks)} tasks."]
+    try:
+        arrays.check_output_dir(order.root)
+        lines += ["", arrays.sbatch_script(order.root, len(tasks), order.slurm, order.settings.device)] if tasks else []
+    except UserError as refusal:
+        lines += ["", f"There is no sbatch script: {refusal}"]
+    return "\n".join(lines)

@@ -1,32 +1,34 @@
 """From a request to run specs. Every mistake that can be found before training is found here."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..plugin import fields
 from ..plugin.algorithm import misfit
+from ..plugin.code import CodeReader, Plugin
 from ..plugin.dataset import Dataset, expand_dataset
 from ..plugin.fields import instantiate
-from ..plugin.loading import source_hashes
 from ..plugin.recipe import Recipe
-from ..plugin.registry import NETWORKS
+from ..plugin.registry import ALGORITHMS, DATASETS
 from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
 from ..protocol.splits import split_for_trial
+from ..sources.cache import array_digest
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
 from ..vision.pretrained import NetworkCheck
+from .adoption import RunCode, Sources
 from .request import Request
-from .rows import RowPlan, plan_rows
+from .rows import RowPlan, check_size, plan_rows
 
 DOMAIN_HOLDOUT = 0.2
-MAX_RUNS = 200_000
 
 
 @dataclass
@@ -36,27 +38,35 @@ class Plan:
     """By path."""
     pixels: dict[str, float] = field(default_factory=dict)
     """By path, how many pixels the last stage trains on: a rough measure of a run's length."""
+    plugins: set[Plugin] = field(default_factory=set)
+    """All that the runs use."""
 
 
 def make_plan(
-    request: Request, flag_hparams: Mapping[str, Any], data_dir: Path | None, trials: Iterable[int] | None = None
+    request: Request,
+    flag_hparams: Mapping[str, Any],
+    data_dir: Path | None,
+    trials: Iterable[int] | None = None,
+    sources: Sources | None = None,
 ) -> Plan:
     """Prepares the data as it goes, since a run's identity holds the data's fingerprint."""
     rows = plan_rows(request, flag_hparams)
     if request.n_hparams_from >= request.n_hparams:
         raise UserError("--n_hparams_from must be below --n_hparams, which is where the draws end")
-    wanted: dict[str, tuple[Dataset, list[RowPlan]]] = {}
+    sources, trials = sources or Sources(CodeReader(), None), list(trials or ())
+    wanted: dict[str, tuple[Dataset, dict[int, RowPlan]]] = {}
     for texts, members in _grouped(request, rows).items():
         for dataset in (dataset for text in texts for dataset in expand_dataset(text, data_dir)):
             key = digest(dataset.name, _options(dataset))
-            known = wanted.setdefault(key, (dataset, []))[1]
-            known += [row for row in members if not any(row is other for other in known)]
-    if (size := request.n_trials * request.n_hparams * sum(len(rows) for _, rows in wanted.values())) > MAX_RUNS:
-        raise UserError(f"this sweep has {size:,} runs, over the limit of {MAX_RUNS:,}; ask for fewer draws or trials")
-    plan = Plan(StoredPlan(request.name))
+            wanted.setdefault(key, (dataset, {}))[1].update({id(row): row for row in members})
+    counts = (
+        len(row.variant.trials or trials) or request.n_trials for _, rows in wanted.values() for row in rows.values()
+    )
+    check_size(sum(counts) * (request.n_hparams - request.n_hparams_from))
+    plan = Plan(StoredPlan(request.name, adopted=sources.adopted))
     for key in list(wanted):
-        dataset, members = wanted.pop(key)  # so that each data set is closed before the next is opened
-        _DatasetPlanner(plan, request, dataset, list(trials or range(request.n_trials))).add(members)
+        dataset, members_by_id = wanted.pop(key)  # so that each data set is closed before the next is opened
+        _DatasetPlanner(plan, request, dataset, trials or range(request.n_trials), sources).add(members_by_id.values())
     _check_distinct(plan.manifest)
     if not plan.specs:
         reasons = "; ".join(f"{item.row} on {item.table}: {item.reason}" for item in plan.manifest.skipped)
@@ -82,15 +92,23 @@ def _check_distinct(manifest: StoredPlan) -> None:
             cells[cell.key] = twin.extended(cell)
         elif {run.slot for run in twin.runs}.isdisjoint(run.slot for run in cell.runs):
             # Settings that were tuned trial by trial.
-            names = {**twin.overrides, **cell.overrides}
-            overrides = {
-                n: v if twin.overrides.get(n) == cell.overrides.get(n) else "by trial" for n, v in names.items()
-            }
-            signature = digest(twin.signature, cell.signature)
-            cells[cell.key] = dataclasses.replace(twin.extended(cell), signature=signature, overrides=overrides)
+            cells[cell.key] = dataclasses.replace(
+                twin.extended(cell),
+                signature=digest(twin.signature, cell.signature),
+                defaults=digest(twin.defaults, cell.defaults),
+                overrides=_by_trial(twin.overrides, cell.overrides),
+                tuned=_by_trial(twin.tuned, cell.tuned),
+                sources=twin.sources | cell.sources,
+            )
         else:
             raise UserError(f"two different cells are both called '{cell}'; give each variant or folder its own name")
     manifest.cells, manifest.skipped = list(cells.values()), list(dict.fromkeys(manifest.skipped))
+
+
+def _by_trial(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value if first.get(name) == second.get(name) else "by trial" for name, value in (first | second).items()
+    }
 
 
 def _options(dataset: Dataset) -> dict[str, Any]:
@@ -105,12 +123,34 @@ def _added(*schemas: type) -> list[tuple[str, Any]]:
     return [item for schema in schemas for item in fields.added_fields(schema).items()]
 
 
+def _set_by_hand(row: RowPlan, defaults: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """The method's own values that a row's label does not show, since a variant's name can hide anything."""
+    hidden = {name: values[name] for name in row.variant.hparams if row.variant.name and values[name] != defaults[name]}
+    tuned = {n: v for n, v in (fields.as_json(hidden) | row.unnamed).items() if n not in fields.field_types(Recipe)}
+    namesake = ALGORITHMS.find(row.variant.name) if row.variant.name else None
+    return tuned if namesake in (None, row.algorithm) else {"algorithm": row.algorithm.name, **tuned}
+
+
+def _takeovers(algorithm: str, dataset: str) -> list[str]:
+    return [
+        f"{name} is a plugin's {registry.kind} here, not the built-in one of that name."
+        for registry, name in ((ALGORITHMS, algorithm), (DATASETS, dataset))
+        if registry.gave_way(name)
+    ]
+
+
+def _data_version(dataset: Dataset) -> str:
+    data = dataset.data
+    is_one_set = data.domains and data.train.images is data.test.images and data.train.images.dtype == np.uint8
+    return array_digest(data.train.images) if is_one_set else ""
+
+
 def _prepared(dataset: Dataset) -> Dataset:
     try:
         _ = dataset.fingerprint
     except UserError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UserError(f"data set {dataset.name} failed to load: {describe(error)}. Mend its load()") from error
     return dataset
 
@@ -118,8 +158,9 @@ def _prepared(dataset: Dataset) -> Dataset:
 class _DatasetPlanner:
     """Adds the cells of one data set setting to a plan."""
 
-    def __init__(self, plan: Plan, request: Request, dataset: Dataset, trials: list[int]) -> None:
+    def __init__(self, plan: Plan, request: Request, dataset: Dataset, trials: Sequence[int], sources: Sources) -> None:
         self.plan, self.request, self.dataset, self.trials = plan, request, _prepared(dataset), trials
+        self.sources, self.data_version = sources, _data_version(dataset)
         self.usual_holdout = DOMAIN_HOLDOUT if dataset.data.domains else 0.0
         self.holdout = self.usual_holdout if request.holdout_fraction is None else request.holdout_fraction
         composition = dataset.composition()
@@ -140,7 +181,7 @@ class _DatasetPlanner:
         self.shown_options = dataset.shown_options()
         self.variant = fields.as_assignments({name: self.shown_options[name] for name in changed})
 
-    def add(self, rows: list[RowPlan]) -> None:
+    def add(self, rows: Iterable[RowPlan]) -> None:
         for row in rows:
             cell = self._cell(row)
             if reason := misfit(row.algorithm, self.dataset):
@@ -149,14 +190,14 @@ class _DatasetPlanner:
             for trial in row.variant.trials or self.trials:
                 for partner, dataset in self.partners.items():
                     if not partner or not misfit(row.algorithm, _prepared(dataset)):
-                        cell.runs += self._runs(row, trial, partner)
+                        cell.runs += self._runs(row, trial, partner, cell)
             self.plan.manifest.cells.append(cell)
 
     def _space(self, row: RowPlan) -> dict[str, Any]:
         space = search_space(row.algorithm, self.dataset) if row.search is None else row.search
         return {name: distribution for name, distribution in space.items() if name not in row.fixed}
 
-    def _runs(self, row: RowPlan, trial: int, partner: str) -> list[PlannedRun]:
+    def _runs(self, row: RowPlan, trial: int, partner: str, cell: Cell) -> list[PlannedRun]:
         defaults, space = default_hparams(row.algorithm, self.dataset), self._space(row)
         runs: dict[str, PlannedRun] = {}
         for draw in range(self.request.n_hparams_from, self.request.n_hparams):
@@ -165,6 +206,7 @@ class _DatasetPlanner:
             if spec.identity not in runs:  # a draw that repeats an earlier one would repeat its run
                 runs[spec.identity] = PlannedRun(spec.path, draw, trial, partner)
                 self.plan.specs[spec.path] = spec
+                cell.sources.update(self._code(row, spec.hparams).by_name)
                 examples = spec.hparams["epochs"] * len(self.dataset.data.train)
                 if steps := spec.steps or spec.hparams["steps"]:
                     examples = steps * spec.hparams["batch_size"]
@@ -175,6 +217,7 @@ class _DatasetPlanner:
         instantiate(row.algorithm.HParams, values)
         network = self._network(values)
         values = network.normalized(values, row.fixed)
+        code = self._code(row, values)
         return dataclasses.replace(
             self._template(partner, trial if self.dataset.episodic else 0),
             algorithm=row.algorithm.name,
@@ -182,9 +225,14 @@ class _DatasetPlanner:
             added_hparams=_added(Recipe, row.algorithm.HParams),
             draw=draw,
             trial=trial,
-            sources=source_hashes(row.algorithm, type(self.dataset), NETWORKS.find(values["network"].partition("/")[0]))
-            + network.marks,
+            sources=code.sources + network.marks,
+            code=code.planned,
         )
+
+    def _code(self, row: RowPlan, values: dict[str, Any]) -> RunCode:
+        code = self.sources.of_run(row.algorithm.name, self.dataset.name, values, vars(self.dataset.options))
+        self.plan.plugins.update(code.plugins)
+        return code
 
     def _template(self, partner: str, episode: int) -> RunSpec:
         """A spec with all that the algorithm has no part in."""
@@ -226,27 +274,29 @@ class _DatasetPlanner:
         if self.holdout != self.usual_holdout:
             overrides["holdout_fraction"] = self.holdout
         ranges = {name: (distribution.kind, distribution.values) for name, distribution in space.items()}
+        identity = self._spec(row, values, 0, 0, "").identity
         return Cell(
             dataset=dataset.name,
             setting=dataset.setting,
             row=row.label,
             algorithm=row.algorithm.name,
-            signature=digest(self._spec(row, values, 0, 0, "").identity, ranges),
+            signature=digest(identity, ranges),
             runs=[],
             variant=self.variant,
             options=fields.as_json(self.shown_options),
             fingerprint=dataset.fingerprint,
             official=data.official,
-            data_notes=list(data.notes),
+            data_notes=[*data.notes, *_takeovers(row.algorithm.name, dataset.name)],
             classes=list(data.classes),
             contexts=list(data.contexts),
             domains=data.domains,
             given_validation=data.val is not None,
             recipe={**fields.as_json(recipe), **({} if data.features else {"input_size": self.input_shape[-1]})},
             overrides=fields.as_json(overrides),
-            tuned={name: value for name, value in row.unnamed.items() if name not in fields.field_types(Recipe)},
+            tuned=_set_by_hand(row, default_hparams(row.algorithm, dataset), values),
             searched=sorted(space),
             supervision=sorted(row.algorithm.needs, reverse=True),
             caveat=row.algorithm.caveat,
-            sources={plugin.name: source_hashes(plugin) for plugin in (row.algorithm, type(dataset))},
+            defaults=identity,
+            data_version=self.data_version,
         )

@@ -4,11 +4,15 @@ import contextlib
 import dataclasses
 import multiprocessing
 import signal
+import sys
+import threading
 import time
+import types
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
-from multiprocessing.connection import Connection, wait
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.connection import wait
 from pathlib import Path
+from typing import Any
 
 from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
@@ -20,17 +24,36 @@ MAX_WORKER_DEATHS_PER_RUN = 3
 SECONDS_BETWEEN_LOCK_CHECKS = 1.0
 
 
+@contextlib.contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """It is for the launcher alone, which passes it on; an ignored signal stays ignored in the child."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+@contextlib.contextmanager
+def _without_main_module() -> Iterator[None]:
+    """A new process would run the user's script again, and its `run_sweep` too. Its classes travel in the settings."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
+
+
 class _Worker:
     def __init__(self, settings: WorkerSettings) -> None:
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, settings))
-        # Ctrl-C is for the launcher alone, which passes it on; an ignored signal stays ignored in the child.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        try:
+        with _ignoring_ctrl_c(), _without_main_module():
             self.process.start()
-        finally:
-            signal.signal(signal.SIGINT, handler)
         theirs.close()
         self.path: str | None = None
 
@@ -62,9 +85,8 @@ class Pool:
         try:
             while len(self.outcomes) < len(self.specs) and not should_stop():
                 self._hand_out()
-                slots = {worker.connection: slot for slot, worker in self.workers.items()}
+                slots: dict[Any, int] = {worker.connection: slot for slot, worker in self.workers.items()}
                 for connection in wait(list(slots), timeout=0.2):
-                    assert isinstance(connection, Connection)
                     self._listen(slots[connection])
                 if time.monotonic() - checked_at > SECONDS_BETWEEN_LOCK_CHECKS:
                     free = [path for path in self.held_elsewhere if not RunFolder(self.root / path).is_live()]
@@ -112,7 +134,8 @@ class Pool:
         if self.deaths[path] < MAX_WORKER_DEATHS_PER_RUN:
             self.progress.write(f"a worker ended with {how}; resuming {path} in a new one")
             return Outcome("interrupted")
-        cause = f"its worker died {self.deaths[path]} times, last with {how}; if memory ran out, use fewer --workers"
+        cause = f"its worker died {self.deaths[path]} times, last with {how}"
+        cause += "; if memory ran out, use fewer --workers" if exit_code < 0 else "; see what it printed"
         with contextlib.suppress(OSError):
             (self.root / path).mkdir(parents=True, exist_ok=True)
             RunFolder(self.root / path).mark_failed(cause)

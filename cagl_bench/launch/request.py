@@ -106,7 +106,7 @@ def _checked(schema: type, name: str, value: Any) -> Any:
     if name == "search":
         return {key: _distribution(key, item) for key, item in value.items()}
     for key, points in value.items() if name == "grid" else ():
-        if not (isinstance(points, list) and points):
+        if not (isinstance(points, list | tuple) and points):
             raise UserError(f"grid.{key} must be a list of values, such as [{points}]")
     return value
 
@@ -117,6 +117,8 @@ def _as_list(value: Any) -> list[Any]:
 
 def _distribution(name: str, value: Any) -> Distribution:
     match value:
+        case Distribution():
+            return value
         case {"uniform": [int() | float() as low, int() | float() as high], **rest} if not rest:
             return hparams.uniform(low, high)
         case {"log_uniform": [int() | float() as low, int() | float() as high], **rest} if not rest:

@@ -1,6 +1,7 @@
 """A request's algorithms, variants and grids, spelt out as table rows."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from ..plugin.hparams import Distribution
 from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import hparam_schemas, with_overrides
 from .request import Request, Variant
+
+MAX_RUNS = 200_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,34 @@ def plan_rows(request: Request, flag_hparams: Mapping[str, Any]) -> list[RowPlan
     for name in (*request.hparams, *request.grid, *request.search, *flag_hparams):
         if name not in known:
             raise unknown_name("hyper-parameter", name, known)
+    check_size(sum(math.prod(map(len, _grid(variant, request, flag_hparams).values())) for variant in variants))
     return [row for variant in variants for row in _variant_rows(variant, request, flag_hparams)]
+
+
+def check_size(n_runs: int) -> None:
+    if n_runs > MAX_RUNS:
+        raise UserError(
+            f"this sweep has at least {n_runs:,} runs, over the limit of {MAX_RUNS:,}; ask for fewer draws, trials or "
+            "grid points"
+        )
+
+
+def _grid(variant: Variant, request: Request, flag_hparams: Mapping[str, Any]) -> dict[str, list[Any]]:
+    schemas = hparam_schemas(get_algorithm_class(variant.algorithm))
+    shared = {name: points for name, points in request.grid.items() if name in schemas and name not in variant.hparams}
+    # A flag fixes a value outright, so a grid over it collapses.
+    grid = _layered(shared | variant.grid, flag_hparams)
+    return {name: points for name, points in grid.items() if name not in flag_hparams}
+
+
+def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later values win. `epochs` also wins over an earlier `steps`, which would otherwise set the length."""
+    values: dict[str, Any] = {}
+    for layer in layers:
+        if "epochs" in layer and "steps" not in layer:
+            values.pop("steps", None)
+        values.update(layer)
+    return values
 
 
 def _variant_rows(variant: Variant, request: Request, flag_hparams: Mapping[str, Any]) -> list[RowPlan]:
@@ -52,15 +82,13 @@ def _variant_rows(variant: Variant, request: Request, flag_hparams: Mapping[str,
     for name in search:
         if name in request.hparams or name in variant.hparams or name in request.grid or name in variant.grid:
             raise UserError(f"'{name}' is both set and searched for {algorithm.name}; keep one of the two")
-    # A flag fixes a value outright, so a grid over it collapses.
-    grid = {name: points for name, points in {**own(request.grid), **variant.grid}.items() if name not in flag_hparams}
-    grid = {name: points for name, points in grid.items() if name in variant.grid or name not in variant.hparams}
+    grid = _grid(variant, request, flag_hparams)
     rows = []
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        fixed = {**own(request.hparams), **variant.hparams, **point, **own(flag_hparams)}
+        fixed = _layered(own(request.hparams), variant.hparams, point, own(flag_hparams))
         with_overrides(algorithm, {}, fixed)
-        shown = point if variant.name else {name: fixed[name] for name in (*variant.hparams, *point)}
+        shown = point if variant.name else {name: fixed[name] for name in (*variant.hparams, *point) if name in fixed}
         label = (variant.name or algorithm.name) + (f" ({as_assignments(shown)})" if shown else "")
         unnamed = {name: value for name, value in fixed.items() if name not in (*variant.hparams, *point)}
         space = search if request.search or variant.search else None

@@ -1,7 +1,6 @@
 """Where each run of a sweep stands, and the commands that act on that: status, cancel and delete_incomplete."""
 
 import contextlib
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +13,7 @@ from ..errors import unknown_name
 from ..messages import say
 from ..plugin.fields import as_text
 from ..plugin.registry import normal_name
+from ..sources.dataset_text import split_dataset
 from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
 from .slurm import scheduler
@@ -53,7 +53,7 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
     standings = {}
     for path in paths:
         folder = RunFolder(root / path)
-        state = folder.state(records=False)
+        state = folder.state(records=False, models=True)
         name, cause, log = str(state.name), state.cause, None
         if name in ("unfinished", "not launched", "damaged"):
             if folder.is_live():
@@ -64,7 +64,7 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
                 if not tolerate_silence:
                     raise silence
                 name, cause = "unknown", str(silence)
-            elif (state := folder.state()).name != name:  # it ended just now
+            elif (state := folder.state(records=False, models=True)).name != name:  # it ended just now
                 name, cause = state.name, state.cause
             name = "interrupted" if name == "unfinished" else name
         if name != "done" and path in logs and (candidate := logs[path][0].log(root, logs[path][1])).exists():
@@ -131,17 +131,17 @@ def delete_incomplete(root: Path, datasets: list[str] | None = None, algorithms:
 
 def _is_named(cell: Cell, kind: str, text: str) -> bool:
     """Options narrow a data set's name, as at launch. A cell knows only the last part of a path."""
-    name, _, options = text.partition(":")
+    name, options = split_dataset(text)
     return normal_name(name) == normal_name(getattr(cell, kind)) and all(
         as_text(cell.options.get(key)) in (value, value.removesuffix(".0"), Path(value).name)
-        for key, value in re.findall(r"(\w+)=(.*?)(?=,\s*\w+=|,?$)", options)
+        for key, value in options.items()
     )
 
 
 def _delete(folder: RunFolder) -> bool:
     try:
         with folder.lock():
-            if folder.state().name == "done":
+            if folder.state(models=True).name == "done":
                 return False
             folder.clear()
             (folder.path / ".lock").unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Turning signals into a flag that the training loop reads between steps."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,8 +23,12 @@ class StopFlag:
 
 @contextmanager
 def stop_on(*signals: int) -> Iterator[StopFlag]:
-    """A handler may run in the middle of an optimiser step, so it only sets the flag."""
+    """A handler may run in the middle of an optimiser step, so it only sets the flag.
+
+    Python gives signals to the main thread alone, so in another the flag is never set.
+    """
     flag = StopFlag()
+    signals = signals if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, flag.set) for number in signals}
     try:
         yield flag

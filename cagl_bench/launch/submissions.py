@@ -9,9 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import filelock
-
-from ..atomic import write_json
+from ..atomic import file_lock, write_json
 from ..errors import UserError
 from ..store.run_folder import is_locked
 from .slurm import scheduler
@@ -70,7 +68,7 @@ def local_submission(root: Path, paths: list[str]) -> Iterator[Submission]:
     submission = Submission.new(root, "local", [paths])
     (root / FOLDER).mkdir(exist_ok=True)
     try:
-        with filelock.FileLock(submission.file(root, "lock")):
+        with file_lock(submission.file(root, "lock")):
             submission.write(root)
             yield submission
     finally:

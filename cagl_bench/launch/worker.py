@@ -18,6 +18,7 @@ SECONDS_BETWEEN_REPORTS = 0.25
 
 def serve(connection: Connection, settings: WorkerSettings) -> None:
     """Take (spec, path) pairs until the launcher hangs up; answer with (done, total) pairs, then an outcome."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # where it is not inherited: on Windows, or from a thread
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a plugin's prints must not land among the tables
     stop, working, reported_at = StopFlag(), threading.Event(), 0.0
     threading.Thread(target=_leave_with_launcher, args=(stop, working), daemon=True).start()

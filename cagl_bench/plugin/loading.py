@@ -1,24 +1,27 @@
-"""Importing plugins, from entry points and from files, and hashing the source of those that users wrote."""
+"""Importing plugins, from entry points and from files."""
 
 import functools
 import importlib.metadata
 import pkgutil
 import sys
-import tokenize
 import traceback
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, describe
 from ..hashing import digest
+from .module_files import ModuleFile, as_loaded, closure, freeze, is_library, locate, note_loaded, note_new_modules
+from .released import is_built_in
 
 ENTRY_POINT_GROUP = "cagl_bench.plugins"
 
-# Module name → source hash, for every plugin that does not ship with the package.
+# Module name → the hash of its whole text, by which format 1 knew a plugin that does not ship with the package.
 _user_sources: dict[str, str] = {}
+_plugin_files: dict[str, "PluginFile"] = {}
 
 
 @dataclass(frozen=True)
@@ -27,23 +30,37 @@ class PluginFile:
 
     path: str
     source: str
+    helpers: tuple[ModuleFile, ...] = ()
+    """The user's own modules that it imports."""
 
     @classmethod
     def read(cls, path: Path) -> "PluginFile":
-        try:
-            with tokenize.open(path) as file:
-                return cls(str(path.resolve()), file.read())
-        except (OSError, SyntaxError, UnicodeError) as error:
-            raise UserError(f"cannot read plugin {path} ({describe(error)}); give a UTF-8 Python file") from None
+        plugin = cls(str(path.resolve()), ModuleFile.read("", str(path)).source)
+        importlib.invalidate_caches()
+
+        def find(name: str) -> ModuleFile | None:
+            if name == plugin.file.name:
+                return plugin.file
+            found = None if is_ours(name) else locate(name, beside=str(Path(plugin.path).parent))
+            return ModuleFile.read(name, found) if found and not is_library(found) else None
+
+        files = closure([plugin.file.name], find, parents=lambda _: True)
+        return cls(plugin.path, plugin.source, tuple(file for file in files if file != plugin.file))
+
+    @property
+    def file(self) -> ModuleFile:
+        name = f"cagl_plugin_{Path(self.path).stem.replace('.', '_')}_{digest(self.path)[:6]}"
+        return ModuleFile(name, self.path, self.source)
 
     def load(self) -> None:
         load_installed_plugins()
-        path = Path(self.path)
-        name = f"cagl_plugin_{path.stem.replace('.', '_')}_{digest(self.path)[:6]}"
-        if _user_sources.get(name) == digest(self.source):
+        path, name = Path(self.path), self.file.name
+        if not freeze(self.helpers) and name in _user_sources and _plugin_files.get(name) == self:
             return
+        _user_sources.pop(name, None)
         module = sys.modules[name] = types.ModuleType(name)
-        module.__file__ = self.path
+        module.__file__, module.__spec__ = self.path, ModuleSpec(name, None, origin=self.path)
+        note_loaded(self.file)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # so that it can import the files beside it
         try:
@@ -52,19 +69,46 @@ class PluginFile:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
             place = f"{path}, line {lines[-1]}," if lines else str(path)
             raise UserError(f"plugin {place} failed to load: {describe(error)}. Mend it and try again") from None
-        _user_sources[name] = digest(self.source)
+        _user_sources[name], _plugin_files[name] = digest(self.source), self
 
 
 def load_plugin_files(paths: Iterable[Path]) -> tuple[PluginFile, ...]:
     plugins = tuple(dict.fromkeys(PluginFile.read(path) for path in paths))
+    by_name: dict[str, ModuleFile] = {}
+    for helper in (helper for plugin in plugins for helper in plugin.helpers):
+        if (twin := by_name.setdefault(helper.name, helper)).syntax.hash != helper.syntax.hash:
+            raise UserError(
+                f"the plugins import two modules called '{helper.name}', {twin.path} and {helper.path}, and Python "
+                "keeps one module a name; rename one, or launch the plugins one after the other"
+            )
     for plugin in plugins:
         plugin.load()
     return plugins
 
 
+def plugin_file_of(module: str) -> PluginFile | None:
+    """The loaded plugin file that is this module, or whose text of it is the one in use."""
+    file = as_loaded(module)
+    return next((p for p in reversed(_plugin_files.values()) if file == p.file or file in p.helpers), None)
+
+
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "cagl_bench" or is_built_in(module)
+
+
+@functools.cache
+def _entry_points() -> importlib.metadata.EntryPoints:
+    return importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+
+
+def is_installed_plugin(module: str) -> bool:
+    """Whether it is in a package that every process loads by itself."""
+    return any(entry.module.partition(".")[0] == module.partition(".")[0] for entry in _entry_points())
+
+
 @functools.cache
 def load_installed_plugins() -> None:
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+    for entry in _entry_points():
         distribution = entry.dist.name if entry.dist else entry.name
         try:
             modules = [root := importlib.import_module(entry.module)]
@@ -77,9 +121,10 @@ def load_installed_plugins() -> None:
         if distribution.replace("_", "-") != "cagl-bench":
             sources = [Path(module.__file__).read_bytes().hex() for module in modules if module.__file__]
             _user_sources.update(dict.fromkeys((module.__name__ for module in modules), digest(sources)))
+    note_new_modules()
 
 
 def source_hashes(*plugins: Any) -> list[str]:
-    """Hashes of the user's files that define these classes (with their bases) and functions."""
+    """Format 1's hashes of the user's files that define these classes (with their bases) and functions."""
     modules = {part.__module__ for plugin in plugins if plugin for part in getattr(plugin, "__mro__", [plugin])}
     return sorted({_user_sources[module] for module in modules if module in _user_sources})

@@ -2,12 +2,14 @@
 
 import dataclasses
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import UserError, unknown_name
 from . import fields
-from .loading import load_installed_plugins
+from .loading import is_ours, load_installed_plugins
+from .module_files import note_new_modules
 
 T = TypeVar("T")
 
@@ -16,11 +18,16 @@ def normal_name(name: str) -> str:
     return re.sub(r"[-_]", "", name).strip().lower()
 
 
+REGISTRIES: dict[str, "Registry"] = {}
+"""By kind."""
+
+
 class Registry:
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self._entries: dict[str, tuple[str, Any]] = {}
         self._replaceable: set[Any] = set()
+        REGISTRIES.setdefault(kind, self)
 
     def add(self, name: str, entry: Any, aliases: tuple[str, ...] = (), replaceable: bool = False) -> None:
         """A `replaceable` entry gives way to another of its name: a newer built-in must not break an older plugin."""
@@ -33,13 +40,23 @@ class Registry:
             if (taken.__module__, taken.__qualname__) != (entry.__module__, entry.__qualname__):
                 if replaceable:
                     continue
-                if taken not in self._replaceable:
+                if taken not in self._replaceable and not (_is_typed_in(taken) and _is_typed_in(entry)):
                     raise UserError(f"the {self.kind} name '{spelling}' is taken by {taken.__module__}; choose another")
             self._entries[normal_name(spelling)] = (name, entry)
+        if not is_ours(entry.__module__):
+            note_new_modules()
 
     def find(self, name: str) -> Any:
         load_installed_plugins()
         return self._entries.get(normal_name(name), (name, None))[1]
+
+    def forget(self, name: str) -> None:
+        self._entries.pop(normal_name(name), None)
+
+    def gave_way(self, name: str) -> bool:
+        """Whether a user's plugin has taken this name from a built-in class."""
+        taken_over = (getattr(entry, "name", "") for entry in self._replaceable if entry is not self.find(name))
+        return normal_name(name) in map(normal_name, taken_over) and not is_ours(self.find(name).__module__)
 
     def get(self, name: str) -> Any:
         if (entry := self.find(name)) is None:
@@ -49,6 +66,11 @@ class Registry:
     def all(self) -> dict[str, Any]:
         load_installed_plugins()
         return dict(sorted(self._entries.values(), key=lambda item: item[0].lower()))
+
+
+def _is_typed_in(entry: Any) -> bool:
+    """In a notebook or at the prompt, where the only way to edit is to define again."""
+    return entry.__module__ == "__main__" and not hasattr(sys.modules["__main__"], "__file__")
 
 
 ALGORITHMS, DATASETS, NETWORKS = Registry("algorithm"), Registry("data set"), Registry("network")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from ..atomic import write_json
+from ..atomic import file_lock, write_json
 from ..errors import UserError, describe
 from .run_folder import FORMAT_VERSION
 
@@ -59,9 +59,11 @@ class Cell:
     supervision: list[str] = field(default_factory=list)
     caveat: str = ""
     sources: dict[str, list[str]] = field(default_factory=dict)
-    """For the algorithm and the data set, the hashes of the user's files that define them."""
+    """For the algorithm, the data set and each network, its part of the runs' `sources`."""
     defaults: str = ""
     """The identity of draw 0 in trial 0, which no search range has a part in. Format 1 lacks it."""
+    data_version: str = ""
+    """For a data set of domains, a hash of all its pictures, whichever domain is held out."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -73,6 +75,10 @@ class Cell:
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.row, "on", self.title, self.setting)))
+
+    @property
+    def holds_out_a_domain(self) -> bool:
+        return self.domains and self.setting in self.contexts
 
     @property
     def has_draws(self) -> bool:
@@ -111,34 +117,44 @@ class StoredPlan:
     name: str
     cells: list[Cell] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    adopted: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each plugin with runs in format 1: the `code` that they are taken to have run, and their `sources`."""
 
     def run_paths(self) -> list[str]:
         return list(dict.fromkeys(run.path for cell in self.cells for run in cell.runs))
 
     def merged(self, newer: "StoredPlan") -> tuple["StoredPlan", list[Cell]]:
         """This plan extended by a newer one, and the cells whose runs the newer one supersedes."""
-        cells, superseded = {cell.key: cell for cell in self.cells}, []
-        for cell in newer.cells:
-            old = cells.get(cell.key)
-            if old and old.signature != cell.signature and {r.path for r in old.runs} - {r.path for r in cell.runs}:
-                superseded.append(old)
-            cells[cell.key] = cell.extended(old) if old and old.signature == cell.signature else cell
-        new_keys = {cell.key for cell in newer.cells}
+        sources = {name: source for cell in newer.cells for name, source in cell.sources.items()}
+        domains = {cell.title: cell.contexts for cell in newer.cells if cell.holds_out_a_domain}
         # The same runs under a new table name, as after renaming a data folder, are not shown twice.
         renamed = {(cell.signature, cell.row) for cell in newer.cells}
-        sources = {name: source for cell in newer.cells for name, source in cell.sources.items()}
-        kept = []
-        for cell in cells.values():
-            if any(sources.get(name, source) != source for name, source in cell.sources.items()):
-                superseded.append(cell)  # an edited plugin outdates its cells in every table, relaunched or not
-            elif cell.key in new_keys or (cell.signature, cell.row) not in renamed:
-                kept.append(cell)
+        successors, cells, superseded = {cell.key: cell for cell in newer.cells}, [], []
+        for old in self.cells:
+            # An edited plugin outdates its cells in every table, relaunched or not, and other domains a whole table.
+            is_outdated = any(sources.get(name, source) != source for name, source in old.sources.items()) or (
+                old.holds_out_a_domain and domains.get(old.title, old.contexts) != old.contexts
+            )
+            if (new := successors.pop(old.key, None)) is None:
+                superseded += [old] * is_outdated
+                cells += [old] * (not is_outdated and (old.signature, old.row) not in renamed)
+            elif new.matches(old) and not is_outdated:
+                cells.append(new.extended(old))
+            else:
+                superseded += [old] * bool({run.path for run in old.runs} - {run.path for run in new.runs})
+                cells.append(new)
         planned = {(cell.title, cell.row) for cell in newer.cells}
-        still_skipped = [item for item in self.skipped if (item.table, item.row) not in planned]
-        return StoredPlan(newer.name, kept, list(dict.fromkeys([*still_skipped, *newer.skipped]))), superseded
+        skipped = [item for item in self.skipped if (item.table, item.row) not in planned] + newer.skipped
+        cells += successors.values()
+        return StoredPlan(newer.name, cells, list(dict.fromkeys(skipped)), newer.adopted | self.adopted), superseded
 
     def write(self, folder: Path) -> None:
-        content = {"name": self.name, "cells": [vars(cell) for cell in self.cells], "skipped": self.skipped}
+        content: dict[str, Any] = {
+            "name": self.name,
+            "cells": [vars(cell) for cell in self.cells],
+            "skipped": self.skipped,
+        }
+        content |= {"adopted": self.adopted} if self.adopted else {}
         write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **content}, indent=None)
 
     @classmethod
@@ -151,7 +167,9 @@ class StoredPlan:
             if (version := content["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{path} is in the newer format {version}; upgrade cagl-bench")
             cells = [Cell(**{**cell, "runs": [PlannedRun(*run) for run in cell["runs"]]}) for cell in content["cells"]]
-            return cls(content["name"], cells, [Skipped(*item) for item in content["skipped"]])
+            return cls(
+                content["name"], cells, [Skipped(*item) for item in content["skipped"]], content.get("adopted", {})
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{path} is damaged ({describe(error)}). Delete it and launch again; finished runs are kept"
@@ -160,4 +178,4 @@ class StoredPlan:
 
 def sweep_lock(folder: Path) -> filelock.BaseFileLock:
     """Held while the plan changes, jobs are submitted or runs are deleted."""
-    return filelock.FileLock(folder / ".sweep.lock")
+    return file_lock(folder / ".sweep.lock")

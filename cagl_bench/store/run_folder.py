@@ -1,25 +1,37 @@
 """The files of one run."""
 
 import dataclasses
+import errno
+import itertools
 import json
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import filelock
 
-from ..atomic import write_json, write_text
+from ..atomic import file_lock, write_json, write_text
+from . import own_files
 from .spec import RunSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MODEL_RULES = ("last", "test_val", "train_val")
+PROVENANCE = ("commit", "code", "versions", "hardware")
+ZIP_END_BYTES = 22
 Record = dict[str, Any]
+_MODEL_NAMES = tuple(f"model-{rule}.pt" for rule in MODEL_RULES)
+_CHECKPOINT_NAME = re.compile(r"checkpoint(-\d+)?\.pt")
 _GROUP_TABLE = re.compile(rb'"group_acc": ?\[\[[^"]*\]\]')
 
 
 class RunState(NamedTuple):
-    """`damaged` runs are redone by the next launch; `unreadable` ones, from a newer format, are never touched."""
+    """`damaged` runs are redone by the next launch; `unreadable` ones are never touched.
+
+    A run is unreadable if it is in a newer format, or if the file system gave an error, which may pass.
+    """
 
     name: Literal["done", "failed", "unfinished", "not launched", "damaged", "unreadable"]
     cause: str = ""
@@ -37,7 +49,30 @@ class RunFolder:
 
     @property
     def checkpoint(self) -> Path:
-        return self.path / "checkpoint.pt"
+        """`checkpoint.pt`, or a numbered name if the user has put a file of their own there."""
+        try:
+            description = self.description()
+        except (FileNotFoundError, ValueError):
+            description = {}
+        return self.checkpoint_of(description.get("identity", "") if isinstance(description, dict) else "")
+
+    def checkpoint_of(self, identity: str) -> Path:
+        """The one that this run has saved, or else the first free name."""
+        taken = sorted(filter(_CHECKPOINT_NAME.fullmatch, os.listdir(self.path))) if self.path.is_dir() else []
+        files = (path for name in taken if (path := self.path / name).is_file() and not path.is_symlink())
+        owners = {own_files.checkpoint_owner(path): path for path in files}
+        if identity in owners and identity:
+            return owners[identity]
+        if "" in owners and (owners[""].stat().st_size == 0 or self._began_in_format_1()):
+            return owners[""]
+        names = (f"checkpoint{f'-{number}' * (number > 1)}.pt" for number in itertools.count(1))
+        return self.path / next(name for name in names if name not in taken)
+
+    def _began_in_format_1(self) -> bool:
+        try:
+            return "code" not in provenance(self.description())[0]
+        except (FileNotFoundError, ValueError, TypeError, AttributeError):
+            return False
 
     @property
     def failure(self) -> Path:
@@ -46,9 +81,17 @@ class RunFolder:
     def model(self, rule: str) -> Path:
         return self.path / f"model-{rule}.pt"
 
+    def own_names(self) -> list[str]:
+        """Of the files that a run may write, but for its checkpoint. The mark of its end comes first."""
+        try:
+            models = [name for name in json.loads(self._read("done"))["models"] if re.fullmatch(r"model-[^/]+", name)]
+        except (ValueError, KeyError, TypeError, FileNotFoundError, IsADirectoryError):
+            models = []
+        return list(dict.fromkeys(["done", "failed", *_MODEL_NAMES, *models, "results.jsonl", "run.json"]))
+
     def lock(self, timeout: float = 0.5) -> filelock.BaseFileLock:
         """Held by whoever trains or deletes the run. The short wait outlasts a `status` probe."""
-        return filelock.FileLock(self.path / ".lock", timeout=timeout)
+        return file_lock(self.path / ".lock", timeout)
 
     def is_live(self) -> bool:
         return is_locked(self.path / ".lock")
@@ -59,42 +102,63 @@ class RunFolder:
     def spec(self) -> RunSpec:
         return RunSpec(**self.description()["spec"])
 
-    def state(self, *, records: bool = True, groups: bool = True) -> RunState:
+    def state(self, *, records: bool = True, groups: bool = True, models: bool = False) -> RunState:
         """What the files say. Whether an unfinished run is alive is a matter for `is_live`.
 
         Without `records`, a run whose checksum holds is not parsed.
         Without `groups`, the records lack their class × context tables, which take most of the time to parse.
+        With `models`, a torn model damages the run too; its scores are sound, so tables don't ask.
         """
+        try:
+            return self._state(records, groups, models)
+        except OSError as error:
+            return RunState("unreadable", f"{error.filename or self.path} cannot be read now ({error.strerror})")
+
+    def _state(self, with_records: bool, groups: bool, models: bool) -> RunState:
         try:
             files = os.listdir(self.path)
         except (FileNotFoundError, NotADirectoryError):
             files = []
         description = {}
-        if "run.json" in files:
+        if "run.json" in files or "done" in files:
             try:
                 description = self.description()
                 if (version := description["format_version"]) > FORMAT_VERSION:
                     return RunState("unreadable", f"written in the newer format {version}; upgrade cagl-bench")
-            except (ValueError, KeyError, TypeError, OSError):
+            except (ValueError, KeyError, TypeError, FileNotFoundError):
                 return RunState("damaged", "run.json cannot be read")
         if "done" in files:
-            return self._finished_state(records, groups)._replace(provenance=_provenance(description))
+            return self._finished_state(description, files if models else [], with_records, groups)
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
         return RunState("unfinished" if "run.json" in files else "not launched")
 
-    def _finished_state(self, with_records: bool, groups: bool) -> RunState:
+    def _finished_state(
+        self, description: dict[str, Any], files: list[str], with_records: bool, groups: bool
+    ) -> RunState:
         try:
             text, mark = self._read("results.jsonl"), json.loads(self._read("done"))
-            if not with_records and "crc32" in mark and zlib.crc32(text) == mark["crc32"]:
+            if "crc32" in mark and not _has_checksum(text, mark["crc32"]):
+                return RunState("damaged", "results.jsonl is torn or changed: its checksum does not fit")
+            if torn := self._torn_model(files, mark.get("models")):
+                return RunState("damaged", f"{torn} is torn or changed")
+            if not with_records and "crc32" in mark:
                 return RunState("done")
             text = text if groups else _GROUP_TABLE.sub(b'"group_acc":null', text)
             records = tuple(json.loads(line) for line in text.splitlines() if line.strip())
             if len(records) == mark["records"]:
-                return RunState("done", records=records)
-        except (ValueError, KeyError, TypeError, OSError):
+                return RunState("done", "", records, provenance(description))
+        except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             pass
         return RunState("damaged", "results.jsonl is torn or incomplete")
+
+    def _torn_model(self, files: list[str], sizes: dict[str, int] | None) -> str | None:
+        """One that was deleted, to save space, does no harm. Format 1 records no sizes."""
+        for name in filter(files.__contains__, _MODEL_NAMES if sizes is None else sizes):
+            path = os.path.join(self.path, name)
+            if not (os.stat(path).st_size == sizes[name] if sizes else _ends_like_a_zip_file(path)):
+                return name
+        return None
 
     def _read(self, name: str) -> bytes:
         with open(os.path.join(self.path, name), "rb") as file:  # pathlib's joining shows in a scan of many runs
@@ -111,31 +175,45 @@ class RunFolder:
         with (self.path / "results.jsonl").open("a", encoding="utf-8") as file:
             file.write(_line(record))
 
-    def mark_done(self, records: list[Record]) -> None:
+    def mark_done(self, records: list[Record], models: Iterable[Path] = ()) -> None:
         self.write_records(records)  # again, so that the records reach the disk before the mark does
-        mark = {"records": len(records), "crc32": zlib.crc32(self._read("results.jsonl"))}
+        mark = {
+            "records": len(records),
+            "crc32": zlib.crc32(self._read("results.jsonl")),
+            "models": {path.name: path.stat().st_size for path in models},
+        }
         write_json(self.path / "done", mark, indent=None)
         self.checkpoint.unlink(missing_ok=True)
 
     def mark_failed(self, cause: str, details: str = "") -> None:
         write_text(self.failure, f"{cause}\n\n{details}")
 
-    def clear(self) -> None:
-        """Remove the run's own files. The caller holds the lock."""
-        for pattern in ("done", "failed", "checkpoint.pt", "model-*.pt", "results.jsonl", "run.json", ".*.tmp"):
-            for path in self.path.glob(pattern):
-                path.unlink()
+    def forget_failure(self) -> None:
+        own_files.remove(self.failure)
+
+    def clear(self, *, keep_checkpoint: bool = False) -> None:
+        """Remove the run's own files, and no other. The caller holds the lock."""
+        checkpoint = self.checkpoint
+        if not keep_checkpoint:
+            checkpoint.unlink(missing_ok=True)
+        names = self.own_names()
+        for name in names:
+            own_files.remove(self.path / name)
+        for name in (*names, checkpoint.name):
+            (self.path / f".{name}.tmp").unlink(missing_ok=True)
 
 
 def is_locked(path: Path) -> bool:
     if not path.exists():
         return False
     try:
-        with filelock.FileLock(path, timeout=0):
+        with file_lock(path, 0):
             return False
     except filelock.Timeout:
         return True
-    except PermissionError:  # someone else's folder
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):  # someone else's folder, or a read-only mount
+            raise
         return False
 
 
@@ -143,8 +221,18 @@ def _line(record: Record) -> str:
     return json.dumps(record, allow_nan=False, separators=(",", ":")) + "\n"
 
 
-def _provenance(description: dict[str, Any]) -> tuple[dict[str, Any], ...]:
-    latest: dict[str, Any] = {
-        key: description[key] for key in ("commit", "code", "versions", "hardware") if key in description
-    }
+def provenance(description: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+    latest = {key: description[key] for key in PROVENANCE if key in description}
     return (*description.get("earlier", ()), latest)
+
+
+def _has_checksum(text: bytes, crc32: int) -> bool:
+    """A copy through git on Windows may have changed the line ends."""
+    return zlib.crc32(text) == crc32 or zlib.crc32(text.replace(b"\r\n", b"\n")) == crc32
+
+
+def _ends_like_a_zip_file(path: str) -> bool:
+    """`zipfile.is_zipfile` would take an error in reading for a no."""
+    with open(path, "rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - ZIP_END_BYTES))
+        return file.read(4) == b"PK\x05\x06"

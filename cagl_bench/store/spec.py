@@ -33,6 +33,8 @@ class RunSpec:
     added_hparams: Sequence[tuple[str, Any]] = ADDED_IN_FORMAT_1
     added_options: Sequence[tuple[str, Any]] = ()
     """Fields that came after runs were stored, each with the value that means the old behaviour."""
+    code: dict[str, list[str]] | None = None
+    """For each plugin that is not as released, the hashes that the run was planned with. A worker checks them."""
 
     @functools.cached_property
     def identity(self) -> str:
@@ -47,8 +49,8 @@ class RunSpec:
     @property
     def path(self) -> str:
         """The run's folder, relative to the sweep's."""
-        data = _file_name(f"{self.dataset}-{self.setting}" if self.setting else self.dataset)
-        return f"{data}/{_file_name(self.algorithm)}/draw{self.draw}-trial{self.trial}-{self.identity[:10]}"
+        data = file_name(f"{self.dataset}-{self.setting}" if self.setting else self.dataset)
+        return f"{data}/{file_name(self.algorithm)}/draw{self.draw}-trial{self.trial}-{self.identity[:10]}"
 
 
 def _without(values: dict[str, Any], added: Sequence[tuple[str, Any]]) -> dict[str, Any]:
@@ -56,5 +58,5 @@ def _without(values: dict[str, Any], added: Sequence[tuple[str, Any]]) -> dict[s
     return {name: value for name, value in values.items() if name not in as_before}
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
     return re.sub(r"[^\w.+-]|^\.", "_", text)[:80]

@@ -1,7 +1,7 @@
 """Carrying out one run in its folder: locking, resuming, saving and ending."""
 
+import bdb
 import contextlib
-import platform
 import time
 import traceback
 from collections.abc import Callable
@@ -11,19 +11,22 @@ from typing import Any
 import filelock
 import torch
 
-from .. import __version__
 from ..errors import UserError, describe
 from ..messages import say
+from ..plugin.code import CodeReader
 from ..plugin.dataset import Dataset, get_dataset_class
-from ..store.run_folder import RunFolder
+from ..store import own_files
+from ..store.run_folder import RunFolder, provenance
 from ..store.spec import RunSpec
 from . import sharing, tensor_files
 from .evaluation import Diverged
 from .loop import Trainer
 from .model_files import save_models
+from .provenance import code_hashes, commit, hardware, versions
 from .settings import Outcome, WorkerSettings
 from .speed import onednn
 from .speed.cuda_graphs import CudaGraphs
+from .state import UnsavableState
 
 
 class Runner:
@@ -38,6 +41,7 @@ class Runner:
         self.settings, self.should_stop, self.on_progress = settings, should_stop, on_progress
         self._dataset: tuple[Any, Dataset] | None = None
         self._trainer: Trainer | None = None
+        self._code = CodeReader()
 
     def __call__(self, spec: RunSpec, path: Path) -> Outcome:
         folder = RunFolder(path)
@@ -53,21 +57,23 @@ class Runner:
             self._trainer = None
 
     def _run_locked(self, spec: RunSpec, folder: RunFolder) -> Outcome:
-        state = folder.state()
+        state = folder.state(models=True)
         if state.name in ("done", "failed", "unreadable"):  # another launcher came first
             return Outcome("done" if state.name == "done" else "failed", state.cause)
         if state.name == "damaged":
             say(f"{folder.path}: {state.cause}; running it again")
-            folder.clear()
+            folder.clear(keep_checkpoint=True)
         try:
             return self._train(spec, folder)
-        except Exception as error:
+        except bdb.BdbQuit:  # leaving the debugger is no fault of the run's
+            raise
+        except (Exception, SystemExit) as error:
             cause = self._cause(error)
             with contextlib.suppress(OSError):  # the disk may be full; the launcher still hears the cause
                 folder.mark_failed(cause, traceback.format_exc())
             return Outcome("failed", cause)
 
-    def _cause(self, error: Exception) -> str:
+    def _cause(self, error: BaseException) -> str:
         diverged, trainer = isinstance(error, Diverged), self._trainer
         what = f"diverged: {error.args[0]}" if diverged else describe(error)
         if trainer is None or trainer.finished:
@@ -76,16 +82,13 @@ class Runner:
         return f"{what} (stage {trainer.stages[trainer.stage_index].name}, step {step})"
 
     def _train(self, spec: RunSpec, folder: RunFolder) -> Outcome:
-        device = torch.device(self.settings.device)
-        folder.write_description(spec, self._environment(device))
-        trainer = self._trainer = self._resumed(spec, folder, device)
-        folder.write_records(trainer.records)
-        written, saved_at = len(trainer.records), time.monotonic()
+        trainer = self._trainer = self._started(spec, folder)
+        written, saved_at, can_save = len(trainer.records), time.monotonic(), True
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         while not trainer.finished:
             if self.should_stop():
                 if trainer.steps_done:
-                    tensor_files.save(trainer.state_dict(), folder.checkpoint)
+                    _save(trainer, spec, folder)
                 return Outcome("interrupted")
             trainer.advance()
             self.on_progress(trainer.steps_done, trainer.total_steps)
@@ -94,15 +97,38 @@ class Runner:
             if len(trainer.records) > written:
                 folder.append_record(trainer.records[-1])
                 written += 1
-            if time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
-                tensor_files.save(trainer.state_dict(), folder.checkpoint)
+            if can_save and time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
+                try:
+                    _save(trainer, spec, folder)
+                except UnsavableState as error:
+                    say(f"{folder.path} goes on, but cannot be resumed from here: {error}")
+                    can_save = False
                 saved_at = time.monotonic()
         if trainer.replayer and trainer.replayer.obstacle:
             say(f"{spec.algorithm} ran without a CUDA graph: {trainer.replayer.obstacle}")
-        if not self.settings.skip_model_save:
+        rules = [] if self.settings.skip_model_save else [*trainer.best, "last"]
+        for path in (folder.path / "results.jsonl", *map(folder.model, rules)):
+            own_files.remove(path)
+        if rules:
             save_models(trainer, folder)
-        folder.mark_done(trainer.records)
+        folder.mark_done(trainer.records, map(folder.model, rules))
         return Outcome("done")
+
+    def _started(self, spec: RunSpec, folder: RunFolder) -> Trainer:
+        """With the folder brought up to where the trainer stands."""
+        device = torch.device(self.settings.device)
+        environment = self._environment(spec, device)
+        has_checkpoint = (checkpoint := folder.checkpoint_of(spec.identity)).exists()
+        if checkpoint.name != "checkpoint.pt" and not has_checkpoint:
+            say(f"cannot resume from {folder.path / 'checkpoint.pt'}, which is not this run's; it stays as it is")
+        earlier = provenance(folder.description()) if has_checkpoint and (folder.path / "run.json").exists() else ()
+        if others := [attempt for attempt in earlier if attempt != provenance(environment)[0]]:
+            environment["earlier"] = others
+        folder.write_description(spec, environment)
+        trainer = self._resumed(spec, folder, device)
+        own_files.remove(folder.path / "results.jsonl")
+        folder.write_records(trainer.records)
+        return trainer
 
     def _resumed(self, spec: RunSpec, folder: RunFolder, device: torch.device) -> Trainer:
         """From the run's own checkpoint, or else from another run's early stages, or else from the start."""
@@ -111,12 +137,14 @@ class Runner:
         for path, restore in ((folder.checkpoint, Trainer.load_state_dict), (shared, sharing.skip_to_last_stage)):
             if path and path.exists():
                 try:
-                    restore(trainer, tensor_files.load(path))
-                    break
+                    if (saved := _intact(path)) is not None:
+                        restore(trainer, saved)
+                        break
                 except Exception as error:
-                    say(f"cannot resume from {path} ({describe(error)[:200]}); starting this run afresh")
-                    path.unlink(missing_ok=True)
-                    trainer = self._new_trainer(spec, device)
+                    raise UserError(
+                        f"cannot resume from {path} ({describe(error)[:300]}). It is kept: use --retry_failed to try "
+                        "again, or delete it to start afresh"
+                    ) from error
         return trainer
 
     def _new_trainer(self, spec: RunSpec, device: torch.device) -> Trainer:
@@ -138,24 +166,33 @@ class Runner:
             self._dataset = (key, open_dataset(spec, self.settings.data_dir))
         return self._dataset[1]
 
-    def _environment(self, device: torch.device) -> dict[str, Any]:
-        processor = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    def _environment(self, spec: RunSpec, device: torch.device) -> dict[str, Any]:
+        kernels = {"cuda_graphs": self._replays_on(device), "onednn": self._uses_onednn_on(device)}
         return {
-            "versions": {
-                "cagl_bench": __version__,
-                "torch": str(torch.__version__),
-                "python": platform.python_version(),
-            },
-            "hardware": {
-                "device": device.type,
-                "processor": processor,
-                "threads": torch.get_num_threads(),
-                "cuda_graphs": self._replays_on(device),
-                "onednn": self._uses_onednn_on(device),
-            },
+            "commit": commit(),
+            "code": code_hashes(spec, self._code),
+            "versions": versions(),
+            "hardware": hardware(device) | kernels,
             "plugins": [plugin.path for plugin in self.settings.plugins],
             "data_dir": str(self.settings.data_dir),
         }
+
+
+def _save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> None:
+    """The identity comes first: a checkpoint is known as this run's by how it begins."""
+    tensor_files.save({"identity": spec.identity, **trainer.state_dict()}, folder.checkpoint)
+
+
+def _intact(path: Path) -> dict[str, Any] | None:
+    """Its content, or None once it has been proven corrupt, and deleted."""
+    try:
+        return tensor_files.load(path)
+    except Exception as error:
+        if not tensor_files.is_corrupt(path):
+            raise
+        say(f"cannot resume from {path}, which is corrupt ({describe(error)[:200]}); starting this run afresh")
+        path.unlink(missing_ok=True)
+        return None
 
 
 def open_dataset(spec: RunSpec, data_dir: Path | None) -> Dataset:

@@ -4,8 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ..errors import UserError, unknown_name
+from ..plugin.carrying import Carried
 from ..plugin.loading import PluginFile
 from ..sources import folders
+
+DEVICES = ("auto", "cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class WorkerSettings:
     """Where runs leave their early stages for each other."""
     cuda_graphs: bool = False
     onednn: bool = False
+    carried: Carried = Carried()
 
 
 class Outcome(NamedTuple):
@@ -30,3 +35,11 @@ class Outcome(NamedTuple):
 
     name: Literal["done", "failed", "interrupted", "busy"]
     cause: str = ""
+
+
+def check_device(name: str) -> str:
+    if name == "mps":
+        raise UserError("Apple's GPU (mps) is not supported; use --device cpu")
+    if name not in DEVICES:
+        raise unknown_name("device", name, DEVICES)
+    return name

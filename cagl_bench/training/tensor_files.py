@@ -1,5 +1,6 @@
 """Writing and reading checkpoints and models."""
 
+import io
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -22,3 +23,15 @@ def load(path: Path) -> dict[str, Any]:
         if damaged := archive.testzip():  # torch.load itself checks no checksums
             raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
     return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def is_corrupt(path: Path) -> bool:
+    """Whether the bytes themselves are wrong. An error in reading them, which may pass, is raised."""
+    content = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(content) as archive:
+            return archive.testzip() is not None
+    except MemoryError:
+        raise
+    except Exception:  # a damaged directory can raise almost anything
+        return True

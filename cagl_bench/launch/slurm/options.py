@@ -53,6 +53,22 @@ class SlurmOptions:
         options._check()
         return options
 
+    @classmethod
+    def with_flags(cls, from_file: Mapping[str, Any], flags: Mapping[str, Any]) -> "SlurmOptions":
+        """`sbatch` is a table, or a list of KEY[=VALUE], and adds to the file's."""
+        values = dict(from_file)
+        for name, value in flags.items():
+            if name == "sbatch":
+                if not isinstance(value, dict):
+                    pairs = (item.partition("=") for item in ([value] if isinstance(value, str) else value))
+                    value = {key: text if equals else True for key, equals, text in pairs}
+                values[name] = {**values.get(name, {}), **value}
+            else:
+                values[name] = (
+                    value if name == "setup" else fields.checked(cls, name, value, "Slurm option", from_text=True)
+                )
+        return cls.from_values(values)
+
     def _check(self) -> None:
         for key, value in self.sbatch.items():
             if key in _OURS:
@@ -87,10 +103,17 @@ class SlurmOptions:
         gpus = int(device == "cuda" and not asks_itself) if self.gpus is None else self.gpus
         others = {key: value for key, value in self.sbatch.items() if key != "job-name" and value is not False}
         return {
-            **{"partition": self.partition, "account": self.account, "constraint": self.constraint},
-            **{"time": self.minutes, "mem": self.mem, "cpus_per_task": self.cpus, "gpus_per_node": gpus or None},
-            **{"array_parallelism": self.array_parallelism or 1_000_000, "signal_delay_s": self.signal_delay},
-            # Since Slurm 22.05, srun no longer inherits the CPU count from sbatch.
-            **{"srun_args": [f"--cpus-per-task={self.cpus}"], "setup": list(self.setup) or None},
-            **{"stderr_to_stdout": True, "additional_parameters": others},
+            "partition": self.partition,
+            "account": self.account,
+            "constraint": self.constraint,
+            "time": self.minutes,
+            "mem": self.mem,
+            "cpus_per_task": self.cpus,
+            "gpus_per_node": gpus or None,
+            "array_parallelism": self.array_parallelism or 1_000_000,
+            "signal_delay_s": self.signal_delay,
+            "srun_args": [f"--cpus-per-task={self.cpus}"],  # since Slurm 22.05, srun no longer inherits it from sbatch
+            "setup": list(self.setup) or None,
+            "stderr_to_stdout": True,
+            "additional_parameters": others,
         }

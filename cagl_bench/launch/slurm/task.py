@@ -1,5 +1,7 @@
 """What one Slurm task runs. It imports no torch until its signal handlers stand."""
 
+import dataclasses
+import os
 import signal
 import sys
 from dataclasses import dataclass
@@ -26,7 +28,7 @@ class SlurmTask:
             from ...training.process import prepare_process
             from ...training.run import Runner
 
-            runner = Runner(prepare_process(self.settings), stop)
+            runner = Runner(prepare_process(on_allocated_device(self.settings)), stop)
             for spec in self.specs:
                 outcome = runner(spec, self.root / spec.path)
                 say(f"{outcome.name}: {spec.path} {outcome.cause}")
@@ -43,3 +45,9 @@ class SlurmTask:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
+
+
+def on_allocated_device(settings: WorkerSettings) -> WorkerSettings:
+    """Without device cgroups a job sees every card of its node, and one that it was not given is someone else's."""
+    has_gpu = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
+    return dataclasses.replace(settings, device="cpu") if settings.device == "auto" and not has_gpu else settings

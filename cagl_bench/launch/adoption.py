@@ -1,0 +1,89 @@
+"""The code in a run's identity, such that the runs which format 1 stored of a user's plugins are kept.
+
+Format 1 hashed the whole text of the files that define a run's algorithm, data set and main network, and nothing that
+they import. Where those files are unchanged, today's code is taken to be theirs, and the plan notes that. From then on
+the plugin's runs keep the old hashes for as long as its code stays the same.
+"""
+
+import contextlib
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..messages import say
+from ..plugin.code import CodeReader, Plugin
+from ..plugin.loading import source_hashes
+from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS, normal_name
+from ..store.plan import FILE_NAME, StoredPlan
+from ..store.spec import RunSpec
+
+_OTHER = "other: "
+
+
+class RunCode(NamedTuple):
+    plugins: list[Plugin]
+    sources: list[str]
+    """For the run's identity."""
+    by_name: dict[str, list[str]]
+    """The same, plugin by plugin, for its cell."""
+    planned: dict[str, list[str]]
+    """For the worker to check."""
+
+
+class Sources:
+    """Each plugin's part of the `sources` of the runs in the folder `root`."""
+
+    def __init__(self, reader: CodeReader, root: Path | None) -> None:
+        self.reader, self.root = reader, root
+        self.adopted = StoredPlan.read(root).adopted if root and (root / FILE_NAME).exists() else {}
+        self._runs: dict[tuple[Any, ...], RunCode] = {}
+
+    def of_run(self, algorithm: str, dataset: str, hparams: Mapping[str, Any], options: Mapping[str, Any]) -> RunCode:
+        plugins = self.reader.plugins(algorithm, dataset, hparams, options)
+        if (key := (hparams["network"], *plugins)) not in self._runs:
+            parts: dict[str, list[str]] = {}
+            for plugin in plugins:  # an algorithm and a data set may share a name
+                role = _role(plugin, hparams["network"])
+                parts[role] = sorted({*parts.get(role, ()), *self._of(plugin, role)})
+            planned = {str(plugin): own for plugin in plugins if (own := self.reader.code(plugin).own)}
+            self._runs[key] = RunCode(plugins, sorted(set().union(*parts.values())), parts, planned)
+        return self._runs[key]
+
+    def _of(self, plugin: Plugin, role: str) -> list[str]:
+        code = self.reader.code(plugin)
+        former = [] if role.startswith(_OTHER) else source_hashes(plugin.entry)
+        may_adopt = code.own != former and role not in self.adopted and not code.departs_from_release
+        if may_adopt and any(set(former) <= set(s.sources) and _names(s, plugin) for s in self._stored_in_format_1):
+            say(
+                f"an earlier release stored runs of the {plugin} without a record of all its code. They are kept; if "
+                "you have edited it or its imports since, launch into a new folder"
+            )
+            self.adopted[role] = {"code": code.own, "sources": former}
+        adopted = self.adopted.get(role)
+        return adopted["sources"] if adopted and adopted["code"] == code.own else code.own
+
+    @functools.cached_property
+    def _stored_in_format_1(self) -> list[RunSpec]:
+        specs = []
+        for path in (*self.root.glob("run.json"), *self.root.glob("*/*/*/run.json")) if self.root else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # a damaged run is redone anyway
+                if (description := json.loads(path.read_bytes()))["format_version"] == 1:
+                    specs.append(RunSpec(**description["spec"]))
+        return specs
+
+
+def _role(plugin: Plugin, main_network: str) -> str:
+    """As format 1 named the algorithm and the data set. It hashed the main network too, but no other."""
+    if plugin.kind in (ALGORITHMS.kind, DATASETS.kind):
+        return plugin.name
+    is_main = plugin.kind == NETWORKS.kind and normal_name(plugin.name) == normal_name(main_network.partition("/")[0])
+    return f"main: {plugin}" if is_main else f"{_OTHER}{plugin}"
+
+
+def _names(spec: RunSpec, plugin: Plugin) -> bool:
+    if plugin.kind in (ALGORITHMS.kind, DATASETS.kind):
+        return plugin.name == (spec.algorithm if plugin.kind == ALGORITHMS.kind else spec.dataset)
+    values = (value.partition("/")[0] for value in spec.hparams.values() if isinstance(value, str))
+    return normal_name(plugin.name) in map(normal_name, values)

@@ -1,0 +1,91 @@
+"""`run_sweep`: the launcher for scripts and notebooks."""
+
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UserError
+from ..plugin.algorithm import Algorithm, register_algorithm
+from ..plugin.code import lives_in_memory
+from ..plugin.dataset import Dataset, register_dataset
+from ..plugin.registry import ALGORITHMS, DATASETS
+from ..results.additions import Additions, sections
+from ..results.formats import as_html
+from ..results.report import report
+from ..results.scores import View
+from ..results.tables import build_views
+from .launcher import Launched, launch_sweep
+from .order import listed, make_order
+from .request import Request
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class SweepResults:
+    """Printing it gives the tables, and a notebook shows them as HTML."""
+
+    def __init__(self, launched: Launched, request: Request) -> None:
+        self.output_dir: Path = launched.root
+        self._results, self._preview = launched.results(), launched.preview
+        self._view, self._additions = View(request.selection), Additions(test_bias=request.test_bias)
+
+    def frame(self, selection: str | None = "", select_by: str = "acc") -> "pd.DataFrame":
+        """As `load_results`, by default under the sweep's own selection rule."""
+        from ..results.frame import results_frame
+
+        return results_frame(self._results, self._view.selection if selection == "" else selection, select_by)
+
+    def table(self, format: str = "text") -> str:
+        """As `collect_results --format`."""
+        return report(self._results, self._view, format, self._additions)
+
+    def __repr__(self) -> str:
+        return self._preview or self.table().removesuffix("\n")
+
+    def _repr_html_(self) -> str | None:
+        if self._preview:
+            return None
+        parts = sections(build_views(self._results, self._additions.views(self._view)), self._view, self._additions)
+        return "\n".join(as_html(sheet) for part in parts for sheet in part.sheets())
+
+
+def run_sweep(sweep: str | os.PathLike[str] | None = None, **flags: Any) -> SweepResults:
+    """Run what is missing of a sweep, and return its results.
+
+    `sweep` is a built-in sweep's name or a sweep file. The keywords are the flags of `sweep launch` and the keys of a
+    sweep file. `algorithms` and `datasets` take classes as well as names.
+    """
+    classes: dict[tuple[type, str], type] = {}
+    for key, base in (("algorithms", Algorithm), ("datasets", Dataset)):
+        if flags.get(key) is not None:
+            flags[key] = [_name(item, base, classes) for item in listed(flags[key])]
+    if flags.get("variants") is not None:
+        flags["variants"] = [
+            item | {"algorithm": _name(item.get("algorithm", ""), Algorithm, classes)}
+            if isinstance(item, dict)
+            else item
+            for item in listed(flags["variants"])
+        ]
+    order = make_order(None if sweep is None else os.fspath(sweep), flags)
+    launched = launch_sweep(order)
+    if launched.signal:  # now that the runs are saved, it does what it would have done
+        signal.raise_signal(launched.signal)
+    return SweepResults(launched, order.request)
+
+
+def _name(item: Any, base: type, classes: dict[tuple[type, str], type]) -> str:
+    """A class is registered, again if it was before, so that its name means this very class."""
+    if isinstance(item, str):
+        return item
+    if not (isinstance(item, type) and issubclass(item, base)):
+        raise UserError(f"{item!r} is neither a name nor a subclass of cagl_bench.{base.__name__}")
+    name = vars(item).get("name", item.__name__)  # an inherited name would put its score under its parent's
+    if classes.setdefault((base, name), item) is not item:
+        raise UserError(f'two different classes are called {name}; give each its own, as in `name = "{name}2"`')
+    registry, register = (ALGORITHMS, register_algorithm) if base is Algorithm else (DATASETS, register_dataset)
+    if (earlier := registry.find(name)) and lives_in_memory(earlier):
+        registry.forget(name)
+    register(name)(item)
+    return name

@@ -1,0 +1,145 @@
+"""The code behind a run: which plugins it uses, and the hashes of their files."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..hashing import digest
+from ..live_code import Inspection, is_live
+from . import module_files
+from .loading import is_installed_plugin, is_ours, plugin_file_of
+from .module_files import ModuleFile
+from .registry import ALGORITHMS, DATASETS, REGISTRIES, Registry, normal_name
+from .released import is_built_in, released_hash
+
+LIVE = "live:"
+
+
+class Plugin(NamedTuple):
+    kind: str
+    name: str
+
+    @property
+    def entry(self) -> Any:
+        return REGISTRIES[self.kind].get(self.name)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class Code(NamedTuple):
+    """Of one plugin: the files that define it, and the user's and the built-in modules that those import."""
+
+    own: list[str]
+    """What a run's identity holds: the hashes of all that is not as released, and the versions of the rest."""
+    released: list[str]
+    files: list[ModuleFile]
+    texts: frozenset[str]
+    """The strings in the user's part, which may name further plugins."""
+    departs_from_release: bool
+    """Whether a built-in's file was edited, or its version is above 1."""
+
+
+class CodeReader:
+    """Reads the files as this process has loaded them or, `for_workers`, as a new process would."""
+
+    def __init__(self, *, for_workers: bool = False) -> None:
+        self.for_workers = for_workers
+        self._codes: dict[Plugin, Code] = {}
+        self._named: dict[tuple[Any, ...], list[Plugin]] = {}
+        self._files: dict[str, ModuleFile | None] = {}
+
+    def plugins(self, algorithm: str, dataset: str, *values: Mapping[str, Any]) -> list[Plugin]:
+        """These two, and the networks and the like that their hyper-parameters, options or code name."""
+        lists = (value if isinstance(value, list | tuple) else (value,) for group in values for value in group.values())
+        texts = frozenset(item for items in lists for item in items if isinstance(item, str))
+        if (key := (algorithm, dataset, texts)) not in self._named:
+            found = [Plugin(ALGORITHMS.kind, algorithm), Plugin(DATASETS.kind, dataset), *_named_by(texts, ALGORITHMS)]
+            for plugin in found:  # it grows meanwhile
+                found += [other for other in _named_by(self.code(plugin).texts) if other not in found]
+            self._named[key] = list(dict.fromkeys(found))
+        return self._named[key]
+
+    def code(self, plugin: Plugin) -> Code:
+        if plugin not in self._codes:
+            self._codes[plugin] = self._read(plugin.entry)
+        return self._codes[plugin]
+
+    def _read(self, entry: Any) -> Code:
+        parts = getattr(entry, "__mro__", [entry])
+        inspections = [Inspection(part) for part in parts if lives_in_memory(part)]
+        roots = {part.__module__ for part in parts if not lives_in_memory(part)}
+        roots.update(module for inspection in inspections for module in inspection.modules)
+        # A package that holds a plugin's class is the user's own, even where it is installed.
+        home = entry.__module__.partition(".")[0] if isinstance(entry, type) else None
+        files = module_files.closure(roots, lambda name: self._file(name, home), parents=lambda name: not is_ours(name))
+        own = [file for file in files if file.syntax.hash != released_hash(file.name)]
+        versions = [
+            f"{part.__name__} version {vars(part)['version']}"
+            for part in parts
+            if is_built_in(part.__module__) and vars(part).get("version", 1) != 1
+        ]
+        texts = [*(i.texts for i in inspections), *(f.syntax.texts for f in own if not released_hash(f.name))]
+        return Code(
+            own=sorted({*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions}),
+            released=[file.syntax.hash for file in files if file not in own],
+            files=files,
+            texts=frozenset().union(*texts),
+            departs_from_release=bool(versions) or any(released_hash(file.name) for file in own),
+        )
+
+    def _file(self, name: str, home: str | None) -> ModuleFile | None:
+        if name == "__main__" or (is_ours(name) and not is_built_in(name)):
+            return None
+        loaded = module_files.as_loaded(name)
+        path = loaded.path if loaded else module_files.locate(name)
+        is_plugins = (
+            is_installed_plugin(name) or is_built_in(name) or _is_frozen(name) or name.partition(".")[0] == home
+        )
+        if path is None or (module_files.is_library(path) and not is_plugins):
+            return None
+        if name not in self._files:
+            is_current = loaded and (_is_frozen(name) or not self.for_workers)
+            self._files[name] = loaded if is_current else ModuleFile.read(name, path)
+        return self._files[name]
+
+
+def edited_since_import(plugins: Iterable[Plugin]) -> list[str]:
+    """The files of these plugins that no longer say what this process runs."""
+    reader = CodeReader()
+    files = {file for plugin in plugins for file in reader.code(plugin).files if not _is_frozen(file.name)}
+    return sorted(file.path for file in files if ModuleFile.read(file.name, file.path).syntax.hash != file.syntax.hash)
+
+
+def lives_in_memory(definition: Any) -> bool:
+    """Whether no import gives this class or function, so that it is hashed, and sent to workers, as it stands."""
+    module = definition.__module__
+    is_loaded_everywhere = is_ours(module) or is_installed_plugin(module) or plugin_file_of(module)
+    return not is_loaded_everywhere and is_live(definition)
+
+
+def engine_hash(root: str) -> str:
+    """Of the module `root` and what it imports of the engine."""
+
+    def find(name: str) -> ModuleFile | None:
+        path = module_files.locate(name) if name.startswith("cagl_bench.") else None
+        return module_files.as_loaded(name) or ModuleFile.read(name, path) if path else None
+
+    return digest([file.syntax.hash for file in module_files.closure([root], find, parents=lambda _: False)])
+
+
+def _is_frozen(module: str) -> bool:
+    """Whether its text travels to the workers with a plugin file."""
+    return plugin_file_of(module) is not None
+
+
+def _named_by(texts: frozenset[str], *others: Registry) -> list[Plugin]:
+    """Not data sets, which an algorithm's presets name without using them, nor anything in the `others`."""
+    names = {normal_name(text.partition("/")[0]) for text in texts}
+    registries = [registry for registry in REGISTRIES.values() if registry not in (DATASETS, *others)] if names else []
+    return [
+        Plugin(registry.kind, name)
+        for registry in registries
+        for name, entry in registry.all().items()
+        # A built-in algorithm that is really used is a base class or an import.
+        if normal_name(name) in names and not (registry is ALGORITHMS and is_ours(entry.__module__))
+    ]

@@ -1,0 +1,73 @@
+"""What made a run: the code, the commit, the libraries and the device."""
+
+import functools
+import importlib.metadata
+import json
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import __version__
+from ..errors import UserError
+from ..hashing import digest
+from ..plugin.code import LIVE, CodeReader, engine_hash
+from ..store.spec import RunSpec
+from .loop import Trainer
+
+LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", "pillow")
+
+
+def code_hashes(spec: RunSpec, reader: CodeReader) -> dict[str, str]:
+    """One for each plugin, and one for the engine. Fails if the run was planned with other code."""
+    hashes = {}
+    for plugin in reader.plugins(spec.algorithm, spec.dataset, spec.hparams, spec.options):
+        code = reader.code(plugin)
+        planned = code.own if spec.code is None else spec.code.get(str(plugin), [])
+        # A class from a notebook is the very one that was planned, but what it can reach may move while it trains.
+        if planned != code.own and not any(part.startswith(LIVE) for part in planned):
+            raise UserError(f"the code of the {plugin} has changed since this run was planned; launch again")
+        hashes[str(plugin)] = digest(planned, code.released)
+    return {**hashes, "engine": _engine()}
+
+
+@functools.cache
+def _engine() -> str:
+    return engine_hash(Trainer.__module__)
+
+
+@functools.cache
+def commit() -> str | None:
+    """Of the checkout that the package runs from, or of the git address that it was installed from."""
+    checkout = Path(__file__).resolve().parents[2]
+    if (checkout / ".git").exists() and shutil.which("git"):
+        asked = subprocess.run(["git", "-C", checkout, "rev-parse", "HEAD"], capture_output=True, text=True)
+        return asked.stdout.strip() if asked.returncode == 0 else None
+    origin = importlib.metadata.distribution("cagl-bench").read_text("direct_url.json")
+    return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    found = {name: next(iter(importlib.metadata.distributions(name=name)), None) for name in LIBRARIES}
+    installed = {name: distribution.version for name, distribution in found.items() if distribution}
+    return {
+        "cagl_bench": __version__,
+        "python": platform.python_version(),
+        **installed,
+        "torch": str(torch.__version__),
+    }
+
+
+def hardware(device: torch.device) -> dict[str, Any]:
+    on_gpu = device.type == "cuda"
+    return {
+        "device": device.type,
+        "processor": torch.cuda.get_device_name(device) if on_gpu else platform.machine(),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "tf32_convolutions": on_gpu and torch.backends.cudnn.allow_tf32,
+    }
