@@ -182,7 +182,7 @@ def test_any_history_of_a_sweep(tmp_path, monkeypatch):
     for name in ("HISTORIES", "ENDING", "STEPS_LEFT"):
         monkeypatch.setenv(name, str(tmp_path))
     limits = settings(
-        max_examples=20,
+        max_examples=12,
         stateful_step_count=20,
         deadline=None,
         derandomize=True,

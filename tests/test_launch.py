@@ -362,3 +362,13 @@ def test_a_removed_domain_leaves_the_table(tmp_path):
 def test_a_slurm_job_takes_no_gpu_that_it_was_not_given(monkeypatch, device, gpus, expected):
     monkeypatch.setenv("SLURM_JOB_GPUS", gpus)
     assert on_allocated_device(WorkerSettings(device=device)).device == expected
+
+
+def test_a_row_says_when_its_domains_ran_on_different_pictures(tmp_path, capsys):
+    pictures = write_tree(tmp_path / "pictures", count=6)
+    flags = ["--datasets", f"ImageFolder:root={pictures},image_size=8", "--algorithms", "ERM", *SMALL[2:]]
+    launch(tmp_path / "out", *flags)
+    assert "different copies" not in capsys.readouterr().out
+    next(pictures.rglob("0.png")).unlink()
+    launch(tmp_path / "out", *flags, "--test_envs", "dusk")
+    assert "ERM spans different copies of the data (day, night against dusk)" in capsys.readouterr().out

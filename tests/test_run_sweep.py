@@ -2,11 +2,13 @@
 
 import importlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -207,3 +209,10 @@ for launcher in ("local", None):
     assert done.returncode == 0, done.stderr
     from_workers, inline = done.stdout.removesuffix("\n4\n").split("\n0\n")
     assert from_workers == inline and len(load_results(tmp_path / "local")) == 3
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / "sweeps.md").read_text())
+    monkeypatch.chdir(tmp_path)
+    exec(example.replace("output_dir=", "steps=2, output_dir="), names := {"__name__": "__main__"})
+    assert "Smoothed" in capsys.readouterr().out and len(names["trials"]) == 6 and "toprule" in names["latex"]

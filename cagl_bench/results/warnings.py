@@ -87,6 +87,14 @@ def _data(table: "Table") -> _Findings:
 def _data_versions(table: "Table") -> _Findings:
     if table.average is None:
         return
+    for row in table.rows:
+        known = (
+            (setting, cell) for setting, cell in row.cells.items() if cell.data_version and table.is_averaged(cell)
+        )
+        if len(versions := grouped(((row.label, setting), cell.data_version) for setting, cell in known)) > 1:
+            sides = " against ".join(", ".join(setting for _, setting in places) for places in versions.values())
+            places = [(row.label, setting) for setting in row.scores]
+            yield "mixed_data", places, f"{row.label} spans different copies of the data ({sides}); launch it again."
     others = ((place, ", ".join(cell.contexts)) for place, cell, _ in _cells(table) if not table.is_averaged(cell))
     for domains, places in grouped(others).items():
         text = f"Not averaged, being from an older or newer version of the data (domains {domains})"
