@@ -7,18 +7,22 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import csv_rows, launch
+from helpers import csv_rows, finish, launch, make_trainer
 from own_pictures import write_picture, write_tree
 from PIL import Image
+from stand_ins import write_data_dir
 from tiny_backbones import PASSES, write_model_folder
 from torchvision import transforms
 
 from cagl_bench import Data, Dataset, Split, UserError, get_dataset_class, load_model, picture_features
 from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.plugin.loading import load_plugin_files
+from cagl_bench.plugin.registry import DATASETS
 from cagl_bench.store.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 TINY = {"features": "tiny_backbone", "image_size": 16}
+ONCE = ("--n_trials", 1)
 
 
 class Arrays(Dataset):
@@ -52,6 +56,7 @@ def vectors(split):
 def test_unset_options_leave_a_data_set_as_it_was():
     dataset = Arrays({"features": "none", "views": 0})
     assert type(dataset) is Arrays and vars(dataset.options) == {} and dataset.data.features is None
+    assert type(Arrays({**TINY, "views": 1}).without_features()) is Arrays
     with pytest.raises(UserError, match="'views' needs frozen features"):
         Arrays({"views": 2})
 
@@ -144,9 +149,6 @@ def test_two_weights_files_of_one_name_never_share_a_table(tree, tmp_path, capsy
     assert "Frozen features of timm/test_resnet from model.safetensors" in shown and "1 pixels" not in shown
 
 
-ONCE = ("--n_trials", 1)
-
-
 def test_the_saved_model_predicts_pictures_as_the_table_says(tmp_path, vit):
     root, weights = write_tree(tmp_path / "p", ("train", "val", "test"), 4), shutil.copytree(vit, tmp_path / "vit")
     for number in range(3):  # mislabelled, so that the accuracy is not 100
@@ -183,3 +185,57 @@ def test_missing_or_unfitting_weights_are_named(tree, tmp_path, vit):
     ]:
         with pytest.raises(UserError, match=message):
             _ = folder(tree, **options).data
+
+
+def test_a_plugins_arrays_and_its_own_crop_reach_the_saved_model(tmp_path, monkeypatch):
+    class Cropped(Arrays):
+        def preprocess(self, x):
+            return x[:, :, 2:, 2:]
+
+    DATASETS.all()
+    monkeypatch.setattr(DATASETS, "_entries", dict(DATASETS._entries))
+    DATASETS.add("Arrays", Cropped)
+    text = "Arrays:features=tiny_backbone,image_size=16"
+    assert launch(tmp_path / "runs", "--datasets", text, "--algorithms", "ERM", "--steps", 3, *ONCE) == 0
+    model, dataset = load_model(run := next((tmp_path / "runs").glob("*/*/draw*"))), Cropped(TINY)
+    expected = model.model(torch.tensor(dataset.data.test.images)).softmax(1)
+    assert torch.allclose(model.probabilities(dataset.pictures.data.test.images), expected, atol=1e-4)
+    del DATASETS._entries["arrays"]
+    with pytest.raises(UserError, match="needs the data set Arrays"):
+        load_model(run)
+
+
+@pytest.mark.slow
+def test_every_kind_of_built_in_data_set_has_features(tmp_path, monkeypatch):
+    options = write_data_dir(tmp_path, monkeypatch)
+    for name in ("ColoredMNIST", "PictoGTSRB", "GTSRB", "BAR", "PACS", "CelebA", "Manifest"):
+        dataset = get_dataset_class(name)({**options.get(name, {}), **TINY, "views": 1}, tmp_path)
+        assert dataset.data.train.views.shape[1:] == (1, 6, 1, 1) and dataset.composition() is None, name
+        assert dataset.with_options().fingerprint == dataset.fingerprint, name
+        finish(make_trainer("ERM", dataset, steps=1))
+
+
+def test_an_edited_network_gets_its_own_features_and_table(tree, tmp_path):
+    def loaded(sign):
+        plugin.write_text(f"""
+from torch import nn
+from cagl_bench import register_network
+class Signed(nn.Module):
+    def forward(self, x):
+        return {sign} * x.mean((2, 3))
+@register_network("signed")
+def signed(shape):
+    "The mean colour."
+    return Signed()
+""")
+        load_plugin_files([plugin])
+        dataset = folder(tree, features="signed", standardize=False)
+        return vectors(dataset.data.test), dataset.shown_options()["features"]
+
+    plugin, text = tmp_path / "signed.py", f"ImageFolder:root={tree},features=signed,image_size=16"
+    first, title = loaded(1)
+    assert launch(tmp_path / "runs", "--datasets", text, "--algorithms", "ERM", "--steps", 1, *ONCE) == 0
+    second, other_title = loaded(-1)
+    assert np.allclose(second, -first) and title != other_title
+    with pytest.raises(UserError, match="no longer computes what it did"):
+        load_model(next((tmp_path / "runs").glob("*/*/draw*")))

@@ -35,6 +35,14 @@ def photo(data_dir, options=""):
     return expand_dataset(f"PACS:test_env=photo,{options}", data_dir)[0]
 
 
+def test_the_development_split_holds_no_picture_of_the_held_out_domain(kfold, tmp_path):
+    for path in list(kfold.glob("*/*/0.png")):
+        shutil.copy(path, path.with_name("2.png"))
+    official, dev = photo(tmp_path).data, photo(tmp_path, "split=dev").data
+    assert sorted([*dev.train.rows, *dev.test.rows]) == official.train.rows.tolist()
+    assert len(dev.test) == 21 and set(dev.test.contexts) == {0, 1, 3}
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_the_official_layout_loads_and_a_missing_class_shifts_no_label(kfold, tmp_path, packed):
     shutil.rmtree(kfold / "cartoon" / "dog")

@@ -1,6 +1,7 @@
 """Random backbones that stand in for pretrained ones."""
 
 import json
+import threading
 
 import torch
 from torch import nn
@@ -8,12 +9,12 @@ from torch import nn
 from cagl_bench import register_network
 
 PASSES = []
-"""The size of each batch of real pictures that `tiny_backbone` has seen."""
+"""The size of each batch that an extraction has given `tiny_backbone`."""
 
 
 class _Counted(nn.Sequential):
     def forward(self, x):
-        if x.std((2, 3)).max() > 1e-6:
+        if threading.current_thread().name.startswith("ThreadPool"):
             PASSES.append(len(x))
         return super().forward(x)
 

@@ -80,8 +80,9 @@ class _Extraction:
         self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
         # The backbone's own crop counts only where the preparation holds it.
         self.key = digest({**asdict(traits), "centre": None}, inputs.preparation)
+        folder = digest(self.key, backbone.code) if backbone.code else self.key
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
-        self.entries = Entries(cache_dir() / "features" / self.key, value_bytes)
+        self.entries = Entries(cache_dir() / "features" / folder, value_bytes)
         self.rows_of: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(inputs.keys):
             self.rows_of[key].append(row)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -39,8 +39,10 @@ class FeatureDataset(Dataset):
     """Wraps `pictures`, the same data set without features. `with_features` makes the class for each data set."""
 
     plain_class: ClassVar[type[Dataset]]
-    pictures: Dataset
-    backbone: Backbone
+    # With values, so that they hide any property of the same name in the plain class.
+    pictures: Dataset = cast(Any, None)
+    backbone: Backbone = cast(Any, None)
+    chosen = FeatureOptions()
 
     def __init__(self, options: Mapping[str, Any] | None = None, data_dir: Path | None = None, trial: int = 0) -> None:
         given, ours = dict(options or {}), self.plain_class.feature_option_names()
@@ -60,6 +62,7 @@ class FeatureDataset(Dataset):
     # The plain class is a base too, so that its name, metric and code are this one's; its ways with pixels are not.
     augment, preprocess, composition = Dataset.augment, Dataset.preprocess, Dataset.composition
     synthetic_twin, search = Dataset.synthetic_twin, Dataset.search
+    data, fingerprint, offers = (vars(Dataset)[name] for name in ("data", "fingerprint", "offers"))
 
     def __getattr__(self, name: str) -> Any:
         if "pictures" not in vars(self) or hasattr(type(self), name):
@@ -76,6 +79,10 @@ class FeatureDataset(Dataset):
     def image_format(self) -> ImageFormat | None:
         return self.pictures.image_format()
 
+    def without_features(self) -> Dataset:
+        """A data set of the pictures themselves, for drawing them."""
+        return self.pictures.with_options(features="none")
+
     def with_options(self, **changes: Any) -> Dataset:
         options = {name: value for name, value in vars(self.options).items() if (name, value) != ("image_size", None)}
         return self.plain_class({**options, **changes}, self.data_dir, self.trial)
@@ -91,7 +98,8 @@ class FeatureDataset(Dataset):
         """Two files or networks of one name may hold other weights, and must not share a table."""
         shown = super().shown_options()
         if not self.backbone.is_published:
-            shown["features"] = f"{shown['features']}@{self.backbone.traits.weights_hash[:8]}"
+            weights, code = self.backbone.traits.weights_hash, self.backbone.code
+            shown["features"] = f"{shown['features']}@{(digest(weights, code) if code else weights)[:8]}"
         return shown
 
     def load(self) -> Data:
@@ -133,6 +141,7 @@ class FeatureDataset(Dataset):
             "weights": str(self.chosen.weights or ""),
             "options": {"features": "none", **fields.as_json(vars(self.pictures.options))},
             "traits": dataclasses.asdict(self.backbone.traits),
+            "probe": self.backbone.probe if self.backbone.code else None,
             "framing": dataclasses.asdict(self.pictures.framing()) if from_files else None,
             "stored_shape": None if from_files else tuple(images.shape[1:]),
             "own_preprocess": not from_files and type(self.pictures).preprocess is not Dataset.preprocess,

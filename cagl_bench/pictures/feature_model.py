@@ -38,6 +38,8 @@ class FeatureModel(nn.Module):
             ) from None
         if backbone.traits.weights_hash != self.traits.weights_hash:
             raise UserError(f"{backbone} is not the backbone that this model was trained on; {advice}")
+        if (saved := about.get("probe")) is not None and not _close(backbone.probe, saved):
+            raise UserError(f"the network {backbone} no longer computes what it did; use the code that was trained on")
         self.register_buffer("mean", about["mean"])
         self.register_buffer("std", about["std"])
 
@@ -46,3 +48,7 @@ class FeatureModel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return ((self.encoder.parts(x)[0] - self.mean) / self.std)[:, :, None, None]
+
+
+def _close(found: Any, saved: Tensor) -> bool:
+    return found.shape == saved.shape and bool((found - saved).abs().max() <= 1e-3 * saved.abs().max())

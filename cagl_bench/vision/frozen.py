@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..atomic import file_lock, write_json
 from ..errors import UserError, describe, unknown_name
 from ..hashing import digest
-from ..plugin.loading import source_hashes
+from ..plugin.code import CodeReader, Plugin
 from ..plugin.networks import Normalize, channel_statistics, find_backbone, has_pretrained_weights
 from ..plugin.registry import NETWORKS
 from ..plugin.weights import WEIGHT_SUFFIXES, weights_hash, weights_in
@@ -34,7 +34,7 @@ SHORT_NAMES = {
 
 @dataclass(frozen=True)
 class Traits:
-    """All that a backbone's output depends on."""
+    """What a backbone's output depends on, apart from a registered network's code."""
 
     architecture: str
     weights_hash: str
@@ -93,6 +93,8 @@ class Backbone:
     def __init__(self, name: str | Path, size: int | None = None, weights: Path | None = None) -> None:
         self.name, self.size, self.weights = canonical_name(name), size, weights
         self._unused: Encoder | None = None
+        self.probe: Tensor | None = None
+        """Once it has been built, its answer to fixed noise."""
 
     def __str__(self) -> str:
         network = self.traits.architecture if isinstance(self.name, Path) else SHORT_NAMES.get(self.name, self.name)
@@ -103,6 +105,12 @@ class Backbone:
     def is_published(self) -> bool:
         """Whether the name alone says which weights these are."""
         return not self.weights and (self.name in SHORT_NAMES or str(self.name).startswith("timm/"))
+
+    @functools.cached_property
+    def code(self) -> list[str]:
+        """Hashes of a registered network's own code, which may compute anything from the same weights."""
+        family = self._source()[0].partition("/")[0]
+        return [] if family == "timm" else CodeReader().code(Plugin(NETWORKS.kind, family)).own
 
     @functools.cached_property
     def traits(self) -> Traits:
@@ -161,12 +169,13 @@ class Backbone:
         mean, std = map(list, channel_statistics(module))
         encoder = Encoder(module, mean, std)
         try:
-            with torch.no_grad():
-                pooled, *patches = encoder.parts(torch.zeros(1, 3, size, size))
+            with torch.no_grad(), seeded(0):
+                pooled, *patches = encoder.parts(torch.rand(1, 3, size, size))
         except (RuntimeError, AssertionError, ValueError) as error:
             raise UserError(
                 f"{network} cannot take pictures of {size} pixels ({describe(error)[:200]}); give another image_size"
             ) from None
+        self.probe = pooled.clone()
         traits = Traits(
             architecture=architecture,
             weights_hash=checksum,
@@ -198,8 +207,7 @@ class Backbone:
     def _registered(self, network: str, file: Path | None) -> tuple[nn.Module, str, str, int]:
         size = self.size or USUAL_SIZE
         module = find_backbone(network, file or has_pretrained_weights(network))((3, size, size))
-        code = source_hashes(NETWORKS.get(network.partition("/")[0]))
-        return module, network, digest(weights_hash(module), code), size
+        return module, network, weights_hash(module), size
 
 
 @contextlib.contextmanager
