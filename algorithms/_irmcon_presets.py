@@ -102,6 +102,7 @@ _PACS_FAST = {
     "n_random": 7,
 }
 
+CONVOLUTIONAL_PRESETS = (_CIFAR["context_network"], _CIFAR_FAST["context_network"])
 PRESETS = [
     preset("PACS", _PACS),
     *(

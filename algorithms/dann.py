@@ -35,6 +35,7 @@ class DANN(ContextAlgorithm):
         mlp_depth: int = hparam(3, search=choice(3, 4, 5), within=(2, None))
         mlp_dropout: float = hparam(0.0, search=choice(0.0, 0.1, 0.5), within=(0, 1))
 
+    shapes_features = True
     presets = [preset("PACS", {"lr_g": 5e-5, "lr_d": 5e-5}, recipe="paper")]
 
     def setup(self) -> None:

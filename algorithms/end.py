@@ -35,6 +35,7 @@ class EnD(Algorithm):
         disentangle_weight: float = hparam(0.1, search=log_uniform(0.01, 10), within=(0, None), help="α, of R⊥")
         entangle_weight: float = hparam(0.1, search=log_uniform(0.01, 10), within=(0, None), help="β, of R∥")
 
+    shapes_features = True
     needs = {"context"}
 
     def loss(self, batch: Batch) -> Tensor:

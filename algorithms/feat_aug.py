@@ -34,6 +34,7 @@ class FeatAug(Algorithm):
         swap_weight: float = hparam(1.0, search=log_uniform(0.1, 10), within=(0, None))
         swap_from: float = hparam(0.2, search=uniform(0.1, 0.5), within=(0, 1), help="the fraction before swapping")
 
+    shapes_features = True
     presets = (
         preset("ColoredMNIST", {"bias_weight": 10}),
         *(preset("CorruptedCIFAR10", {"bias_weight": w}, ratio=r) for r, w in {99.5: 1, 99: 5, 98: 5, 95: 1}.items()),

@@ -6,6 +6,7 @@ as IRM's environments. Stage 2 weights the classifier's loss by the inverse prop
 Where paper and released code differ, the code's form is the default: `dummy="scalar"` and `weight_base=0` give the
 paper's. Departures from the code: stage 0 on Colored MNIST takes batches of 1,024, not the whole set; the candidate
 pool is drawn anew with every redraw, not every epoch; and the auxiliary weight starts afresh in each trial.
+On frozen features, which the paper does not use, φ is the recipe's network and the views are the stored ones.
 """
 
 from dataclasses import dataclass
@@ -15,12 +16,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Algorithm, Batch, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm
+from cagl_bench import Algorithm, Batch, Dataset, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm
 from cagl_bench.vision.geometry import random_quarter_turns, random_resized_crop
 
 from ._contrast import contrast_and_penalty
 from ._failure import generalized_cross_entropy, relative_difficulty
-from ._irmcon_presets import PRESETS
+from ._irmcon_presets import CONVOLUTIONAL_PRESETS, PRESETS
 
 MIN_VIEW_AREA = 0.3
 
@@ -97,10 +98,18 @@ class IRMConIPW(Algorithm):
     easiest: Tensor
     weights: Tensor
 
+    @classmethod
+    def declines(cls, dataset: Dataset) -> str | None:
+        if dataset.data.features and dataset.data.train.views is None:
+            return "it contrasts augmented views, which frozen features lack; add the data set's option views=2"
+        return None
+
     def setup(self) -> None:
         hp, n = self.hparams, len(self.train_set)
-        self.scorer = self.make_network(network=hp.context_network)
-        self.encoder = self.make_network(hp.context_dim, network=hp.context_network)
+        is_for_pixels = hp.context_network in CONVOLUTIONAL_PRESETS
+        network = "" if self.train_set.are_features and is_for_pixels else hp.context_network
+        self.scorer = self.make_network(network=network)
+        self.encoder = self.make_network(hp.context_dim, network=network)
         self.aux_head = nn.Linear(hp.context_dim, self.n_classes)
         layers = nn.Linear(hp.context_dim, hp.head_width), nn.Linear(hp.head_width, self.n_classes)
         for layer in layers if hp.head_xavier else ():
@@ -137,7 +146,7 @@ class IRMConIPW(Algorithm):
                 ],
                 sampler=self.sample_environments,
                 views=2,
-                augment=True if hp.views == "recipe" else self.view,
+                augment=True if hp.views == "recipe" or self.train_set.are_features else self.view,
                 start=self.score_examples,
             ),
             self.main_stage(

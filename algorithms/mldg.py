@@ -2,6 +2,7 @@
 
 For each pair of contexts (i, j), one step of a fresh Adam on R_i leads from θ to θ'. The outer step follows
 Σ [∇R_i(θ) + β·∇R_j(θ')] / E. A fresh Adam's step is lr·g / (|g| + ε), so the network is never copied.
+Under an optimiser that is no Adam, the inner step is plain SGD's.
 """
 
 import itertools
@@ -47,7 +48,8 @@ class MLDG(ContextAlgorithm):
             stepped = {}
             for (name, parameter), gradient in zip(parameters.items(), gradients, strict=True):
                 g = gradient.add(parameter.detach(), alpha=adam["weight_decay"])
-                stepped[name] = parameter - adam["lr"] * g / (g.abs() + adam["eps"])  # ∂θ'/∂θ = 1: first order
+                size = g.abs() + adam["eps"] if "betas" in adam else 1
+                stepped[name] = parameter - adam["lr"] * g / size  # ∂θ'/∂θ = 1: first order
             torch.autograd.backward(list(parameters.values()), [gradient / len(groups) for gradient in gradients])
             # BatchNorm's running statistics belong to θ, so θ' gets copies.
             buffers = {name: value.clone() for name, value in self.network.named_buffers()}

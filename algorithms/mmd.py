@@ -27,6 +27,8 @@ class MMD(ContextAlgorithm):
     class HParams:
         mmd_gamma: float = hparam(1.0, search=log_uniform(0.1, 10), within=(0, None), help="the penalty's weight")
 
+    shapes_features = True
+
     def loss(self, batch: Batch) -> Tensor:
         features, contexts = self.network.features(batch.x), self.contexts(batch)
         risk = contexts.average(contexts.means(F.cross_entropy(self.network.head(features), batch.y, reduction="none")))

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, hparam, log_uniform, preset, register_algorithm
+from cagl_bench import Algorithm, Batch, Dataset, hparam, log_uniform, preset, register_algorithm
 
 
 def gaussian_gram(features: Tensor, sigma: float) -> Tensor:
@@ -48,6 +48,12 @@ class Rebias(Algorithm):
         weak_network: str = hparam("", help="empty means pointwise_cnn beside the MLP, and otherwise patch_cnn")
 
     presets = (preset(("CorruptedCIFAR10", "BAR"), {"weak_network": "bag_resnet18"}, recipe="paper"),)
+
+    @classmethod
+    def declines(cls, dataset: Dataset) -> str | None:
+        return (
+            "its weak network looks at patches of pixels, which frozen features lack" if dataset.data.features else None
+        )
 
     def setup(self) -> None:
         usual = "pointwise_cnn" if self.recipe.network == "mlp" else "patch_cnn"

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, hparam, register_algorithm, uniform
+from cagl_bench import Algorithm, Batch, Dataset, hparam, register_algorithm, uniform
 
 
 def with_statistics_of(x: Tensor, donors: Tensor) -> Tensor:
@@ -34,6 +34,10 @@ class StatSwap(Algorithm):
         swapped: float = hparam(0.5, search=uniform(0.25, 1), within=(0, 1), help="the fraction of a batch")
 
     caveat = "an augmentation matched to a colour bias; it counts toward no record."
+
+    @classmethod
+    def declines(cls, dataset: Dataset) -> str | None:
+        return "it swaps colour statistics, which frozen features lack" if dataset.data.features else None
 
     def swap(self, x: Tensor) -> Tensor:
         order, n = torch.randperm(len(x), device=x.device), int(self.hparams.swapped * len(x))

@@ -29,6 +29,7 @@ class TRM(ContextAlgorithm):
         iters: int = hparam(200, search=log_uniform(1, 1e4), within=(0, None), help="steps of plain ERM")
         groupdro_eta: float = hparam(0.01, search=log_uniform(1e-3, 0.1), within=(0, None), help="the rate of the a_QP")
 
+    shapes_features = True
     head_weights: Tensor
     head_biases: Tensor
     mixture: Tensor

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from .plugin.hparams import uniform as uniform
     from .plugin.networks import Network as Network
     from .plugin.networks import register_network as register_network
+    from .plugin.optimizers import register_optimizer as register_optimizer
     from .plugin.recipe import Recipe as Recipe
     from .plugin.recipe import Schedule as Schedule
     from .plugin.sampling import PerGroupSampler as PerGroupSampler
@@ -67,6 +68,7 @@ _EXPORTS = {
     "plugin.frozen": ["FeatureOptions", "Framing"],
     "plugin.hparams": ["choice", "hparam", "log_uniform", "preset", "uniform"],
     "plugin.networks": ["Network", "register_network"],
+    "plugin.optimizers": ["register_optimizer"],
     "plugin.recipe": ["Recipe", "Schedule"],
     "plugin.sampling": ["PerGroupSampler", "ShuffledSampler"],
     "plugin.training_set": ["Batch", "TrainingSet", "evaluating"],

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -15,11 +14,19 @@ from .dataset import Dataset
 from .fields import instantiate
 from .hparams import Preset
 from .networks import Network
-from .recipe import Recipe, Schedule
+from .optimizers import build_optimizer
+from .recipe import Recipe, Schedule, recipe_of
 from .registry import ALGORITHMS, T, class_decorator
 from .training_set import Batch, TrainingSet
 
 CONSTANT = Schedule()
+NO_BACKBONE = "it shapes the layers below the head, and this network has none; give it the hyper-parameter network=mlp"
+NEEDS = {
+    "context": "context labels",
+    "composition": "a data set that composes objects and contexts",
+    "validation": "two validation images or more",
+    "validation_context": "context labels of the validation images",
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,9 @@ class Stage:
     augment: bool | Callable[[Tensor], Tensor] = True
     """The data set's augmentation, none, or a function of the unaugmented batch."""
     start: Callable[[], None] | None = None
-    """Runs before the first step, and not again on resume: keep what it computes in buffers."""
+    """Runs before the first step, and not again on resume."""
+    scales: bool = True
+    """Whether `--steps` changes its length. It sets that of the last such stage."""
 
 
 @dataclass(frozen=True)
@@ -60,21 +69,25 @@ class Algorithm(nn.Module):
 
     name: ClassVar[str]
     needs: ClassVar[Iterable[str]] = ()
-    """Any of "context" (labels) and "composition". What is not asked for is not given."""
+    """Any of "context" (labels), "composition", "validation" and "validation_context". Nothing else is given."""
     presets: ClassVar[Sequence[Preset]] = ()
     sharing: ClassVar[Sharing | None] = None
     caveat: ClassVar[str] = ""
     """A warning that tables print beside the method, which also keeps it out of the ranking."""
+    shapes_features: ClassVar[bool] = False
+    """Whether it acts through the layers below the head, so that it is pointless with a network that has none."""
 
     def __init__(self, train_set: TrainingSet, hparams: Mapping[str, Any]) -> None:
         super().__init__()
         self.train_set = train_set
         self.hparams: Any = instantiate(self.HParams, hparams)
-        self.recipe: Recipe = instantiate(Recipe, hparams)
+        self.recipe: Recipe = recipe_of(hparams, self.HParams)
         self.n_classes = train_set.n_classes
         self.logged: dict[str, list[Tensor | float]] = {}
         self.scheduled: list[tuple[Optimizer, float, Schedule]] = []
         self.network = self.make_network()
+        if self.shapes_features and not self.has_backbone:
+            raise UserError(f"{self.name} cannot run: {NO_BACKBONE}")
         self.setup()
 
     def setup(self) -> None:
@@ -93,6 +106,12 @@ class Algorithm(nn.Module):
 
     def predict(self, x: Tensor) -> Tensor:
         return self.network(x)
+
+    def on_evaluation(self, metrics: Mapping[str, Mapping[str, Any]]) -> None:
+        """Called after each evaluation with `acc`, `loss` and more for "train", "train_val" and "validation".
+
+        It gets those of the three that exist, and scores by group only where it has the context labels.
+        """
 
     @classmethod
     def declines(cls, dataset: Dataset) -> str | None:
@@ -121,6 +140,18 @@ class Algorithm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.predict(x)
+
+    @property
+    def validation_set(self) -> TrainingSet:
+        """The half of the validation split that is the method's own. The other half is scored."""
+        if self.train_set.validation is None:
+            raise RuntimeError('this algorithm gets no validation images; declare needs = {"validation"}')
+        return self.train_set.validation
+
+    @property
+    def has_backbone(self) -> bool:
+        """Whether the network has parameters below its head. A linear head on frozen features has none."""
+        return any(True for _ in self.network.features.parameters())
 
     @property
     def step(self) -> int:
@@ -169,17 +200,18 @@ class Algorithm(nn.Module):
         lr: float | None = None,
         schedule: Schedule | None = None,
         decoupled: bool = False,
+        optimizer: str | None = None,
         **adam: Any,
     ) -> Optimizer:
-        """Adam, or AdamW if `decoupled`, with the recipe's rate, weight decay and schedule, unless told otherwise."""
-        lr = self.recipe.lr if lr is None else lr
-        fused = self.train_set.device.type in ("cpu", "cuda")
-        adam = {"weight_decay": self.recipe.weight_decay, "fused": fused, **adam}
-        optimizer = (torch.optim.AdamW if decoupled else torch.optim.Adam)(
-            nn.ModuleList(modules).parameters(), lr=lr, **adam
-        )
-        self.scheduled.append((optimizer, lr, schedule or self.recipe.schedule))
-        return optimizer
+        """The recipe's optimiser, rate, momentum, weight decay and schedule, unless told otherwise.
+
+        `decoupled` turns Adam into AdamW. Further keywords go to the optimiser.
+        """
+        name, lr = optimizer or self.recipe.optimizer, self.recipe.lr if lr is None else lr
+        options = {"weight_decay": self.recipe.weight_decay, "momentum": self.recipe.momentum, **adam}
+        made = build_optimizer(name, list(nn.ModuleList(modules).parameters()), decoupled, lr=lr, **options)
+        self.scheduled.append((made, lr, schedule or self.recipe.schedule))
+        return made
 
     def minimize(self, loss: Tensor, *optimizers: Optimizer) -> Tensor:
         """One step of each optimiser on `loss`."""
@@ -198,17 +230,27 @@ class Algorithm(nn.Module):
             self.logged.setdefault(name, []).append(value.detach() if isinstance(value, Tensor) else value)
 
 
-def misfit(algorithm: type[Algorithm], dataset: Dataset) -> str | None:
-    """Why the pair can't run, if it can't."""
-    wording = {"context": "context labels", "composition": "a data set that composes objects and contexts"}
-    if isinstance(algorithm.needs, str) or not set(algorithm.needs) <= wording.keys():
-        raise UserError(f'{algorithm.name}.needs must be a set holding "context", "composition" or both')
-    for need in algorithm.needs:
-        if need not in dataset.offers:
-            return f"it needs {wording[need]}"
+def misfit(algorithm: type[Algorithm], dataset: Dataset, hparams: Mapping[str, Any] | None = None) -> str | None:
+    """Why the pair can't run, if it can't. `hparams` are those that the user has set."""
+    if isinstance(algorithm.needs, str) or not set(algorithm.needs) <= NEEDS.keys():
+        raise UserError(f"{algorithm.name}.needs must be a set of some of these: {', '.join(map(repr, NEEDS))}")
+    for need in sorted(algorithm.needs):
+        if not _offers(dataset, need):
+            return f"it needs {NEEDS[need]}"
+    if algorithm.shapes_features and (hparams or {}).get("network", dataset.recipe.network) == "linear":
+        return NO_BACKBONE
     if "context" in algorithm.needs and len(set(dataset.data.train.contexts.tolist())) < 2:  # type: ignore[union-attr]
         return "it needs two training contexts or more"
     return algorithm.declines(dataset)
+
+
+def _offers(dataset: Dataset, need: str) -> bool:
+    data = dataset.data
+    if need == "validation":
+        return data.val is None or len(data.val) > 1
+    if need == "validation_context":
+        return (data.test if data.val is None else data.val).contexts is not None
+    return need in dataset.offers
 
 
 def register_algorithm(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,3 +32,18 @@ class ImageStore:
         rows = self.rows[index] if isinstance(index, slice) else self.rows.index_select(0, index.to(self.rows.device))
         stored = self.images.index_select(0, rows).to(self.device)
         return stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float()
+
+
+class ViewStore:
+    """The stored augmented copies of a split's frozen features."""
+
+    def __init__(self, split: Split, device: torch.device) -> None:
+        assert split.views is not None
+        self.count = split.views.shape[1]
+        rows = (split.rows[:, None] * self.count + np.arange(self.count)).ravel()
+        self.store = ImageStore(Split(split.views.reshape(-1, *split.views.shape[2:]), 0 * rows, rows=rows), device)
+
+    def draw(self, index: Tensor, n: int) -> list[Tensor]:
+        """`n` different random views of each example, or as many as there are."""
+        picks = torch.rand(len(index), self.count, device=index.device).argsort(1)
+        return [self.store[index * self.count + pick] for pick in picks.T[:n]]

@@ -1,10 +1,12 @@
 """The training settings that a data set gives to every algorithm alike."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from . import fields
 from .hparams import hparam, log_uniform
 
 
@@ -53,6 +55,8 @@ class Recipe:
     bf16_backbone: bool = hparam(
         False, help="train it in bfloat16; weights, losses and evaluation stay float32", added=True
     )
+    optimizer: str = hparam("adam", help="adam, adamw, sgd or a registered one", added=True)
+    momentum: float = hparam(0.9, within=(0, 0.9999), help="SGD's, or Adam's β₁", added=True)
 
     @property
     def schedule(self) -> Schedule:
@@ -68,3 +72,14 @@ class Recipe:
             return {*range(interval, steps, interval), steps}
         first = self.evaluate_after * steps
         return {max(1, round(first + (steps - first) * (k + 1) / self.evaluations)) for k in range(self.evaluations)}
+
+
+def without_taken_names(values: Mapping[str, Any], hparams_schema: type) -> dict[str, Any]:
+    """A method's own `optimizer` or `momentum` may be older than the recipe's, and mean something else."""
+    taken = {"optimizer", "momentum"} & fields.field_types(hparams_schema).keys()
+    return {name: value for name, value in values.items() if name not in taken}
+
+
+def recipe_of(hparams: Mapping[str, Any], hparams_schema: type) -> Recipe:
+    """The recipe among a run's hyper-parameters."""
+    return fields.instantiate(Recipe, without_taken_names(hparams, hparams_schema))

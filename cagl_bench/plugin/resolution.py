@@ -11,7 +11,7 @@ from . import fields
 from .algorithm import Algorithm
 from .dataset import Dataset
 from .hparams import Distribution, preset_values
-from .recipe import Recipe
+from .recipe import Recipe, without_taken_names
 from .registry import normal_name
 
 
@@ -43,7 +43,7 @@ def draw_values(algorithm: type[Algorithm], space: Mapping[str, Distribution], d
 
 def default_hparams(algorithm: type[Algorithm], dataset: Dataset) -> dict[str, Any]:
     matching = [item for item in algorithm.presets if normal_name(dataset.name) in map(normal_name, item.datasets)]
-    values = with_overrides(algorithm, {}, vars(dataset.recipe))
+    values = with_overrides(algorithm, {}, without_taken_names(vars(dataset.recipe), algorithm.HParams))
     values = with_overrides(algorithm, values, fields.defaults(algorithm.HParams))
     options = dict(vars(dataset.options))
     if dataset.setting_option and isinstance(options[dataset.setting_option], str):

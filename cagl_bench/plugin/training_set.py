@@ -14,7 +14,7 @@ from .clock import Clock
 from .composition import Composition, Objects
 from .data import Split
 from .dataset import Dataset
-from .images import ImageStore
+from .images import ImageStore, ViewStore
 from .recipe import Recipe
 from .sampling import PerGroupSampler, ShuffledSampler
 
@@ -46,17 +46,28 @@ class Batch:
 
 class TrainingSet:
     def __init__(
-        self, dataset: Dataset, split: Split, recipe: Recipe, needs: Iterable[str], device: torch.device, seed: int
+        self,
+        dataset: Dataset,
+        split: Split,
+        recipe: Recipe,
+        needs: Iterable[str],
+        device: torch.device,
+        seed: int,
+        validation: Split | None = None,
     ) -> None:
+        """Without `validation`, the split stands in for it, which is enough to rebuild a saved model."""
         self.device, self.seed, self.clock = device, seed, Clock()
         self._recipe, self._images = recipe, ImageStore(split, device)
         self._rows = torch.from_numpy(split.rows).to(device)
-        composition = dataset.composition()
+        self.are_features = dataset.data.features is not None
+        self._views = None if split.views is None else ViewStore(split, device)
+        composition = None if self.are_features or isinstance(self, ValidationSet) else dataset.composition()
         composition = None if composition is None else composition.to(device)
         self._renderer = composition if composition is not None and composition.renders else None
         # A process takes run after run on one data set, and what `augment` counts must not pass from one to the next.
         self._dataset = object.__new__(type(dataset))
         vars(self._dataset).update(vars(dataset), data=dataset.data)
+        self._augment, self._preprocess = self._dataset.augment, self._dataset.preprocess
 
         self.labels = torch.tensor(split.labels, device=device)
         self.n_classes = len(dataset.data.classes)
@@ -64,15 +75,22 @@ class TrainingSet:
         present, contexts = np.unique(
             split.labels * 0 if split.contexts is None else split.contexts, return_inverse=True
         )
-        self._context_of = contexts
+        self._context_of, self._context_names = contexts, present
         self.contexts = torch.from_numpy(contexts).to(device) if "context" in needs else None
         self.n_contexts = len(present) if "context" in needs else 0
         self.contexts_are_domains = dataset.data.domains
         self.composition: Composition | None = composition if "composition" in needs else None
         self.is_augmented = self._renderer is not None or type(dataset).augment is not Dataset.augment
+        if self.are_features:
+            self.is_augmented = self._views is not None
         self.recipe_steps = recipe.length(len(split), len(present))
         _, channels, height, width = self.images(torch.zeros(1, dtype=torch.long, device=device), augment=False).shape
         self.shape = (channels, height, width)
+        self.validation: TrainingSet | None = None
+        if needs_validation(needs):
+            self.validation = ValidationSet(
+                self, split if validation is None else validation, "validation_context" in needs
+            )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -94,11 +112,17 @@ class TrainingSet:
             return augment(self.images(index, augment=False))
         if self._renderer is not None:
             return self._renderer.render(self._rows[index], self._ramp(self._renderer) if augment else None)
-        return (self._dataset.augment if augment else self._dataset.preprocess)(self._images[index])
+        if augment and self._views is not None:
+            return self._preprocess(self._views.draw(index, 1)[0])
+        return (self._augment if augment and not self.are_features else self._preprocess)(self._images[index])
 
     def fetch(self, index: Tensor, *, augment: Augment = True, views: int = 1) -> Batch:
         """The examples at these positions."""
-        images = tuple(self.images(index, augment) for _ in range(views))
+        if augment is True and self._views is not None and views > 1:
+            stored = self._views.draw(index, views)  # all different; the picture itself makes up for too few
+            images = tuple(map(self._preprocess, (*stored, *(self._images[index] for _ in range(views - len(stored))))))
+        else:
+            images = tuple(self.images(index, augment) for _ in range(views))
         contexts = None if self.contexts is None else self.contexts.index_select(0, index)
         return Batch(images, self.labels.index_select(0, index), index, contexts)
 
@@ -134,6 +158,25 @@ class TrainingSet:
             return PerGroupSampler([torch.from_numpy(g).to(self.device) for g in groups], self._recipe.batch_size, seed)
         positions = torch.arange(len(self), device=self.device)
         return ShuffledSampler(positions, min(batch_size or self._recipe.batch_size, len(self)), seed)
+
+
+class ValidationSet(TrainingSet):
+    """Validation images that a method may train on. Contexts keep the training set's numbers, and new ones follow."""
+
+    def __init__(self, train_set: TrainingSet, split: Split, with_contexts: bool) -> None:
+        split = Split(split.images, split.labels, split.contexts if with_contexts else None, rows=split.rows)
+        seed, needs = derive_seed(train_set.seed, "validation"), ["context"] * with_contexts
+        super().__init__(train_set._dataset, split, train_set._recipe, needs, train_set.device, seed)
+        self._dataset, self.clock = train_set._dataset, train_set.clock
+        self._augment, self._preprocess = train_set._augment, train_set._preprocess
+        if self.contexts is not None:
+            order = list(dict.fromkeys([*train_set._context_names, *self._context_names]))
+            numbers = torch.tensor([order.index(name) for name in self._context_names], device=self.device)
+            self.contexts, self.n_contexts = numbers[self.contexts], len(order)
+
+
+def needs_validation(needs: Iterable[str]) -> bool:
+    return "validation" in needs or "validation_context" in needs
 
 
 def inference_batch_size(shape: tuple[int, ...]) -> int:

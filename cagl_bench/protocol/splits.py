@@ -1,4 +1,4 @@
-"""A trial's four splits. They depend on the data and the trial alone, never on labels or the algorithm."""
+"""A trial's four splits. They depend on the data and the trial alone. A method's own half of `val` follows labels."""
 
 import numpy as np
 
@@ -19,6 +19,22 @@ def split_for_trial(data: Data, trial: int, holdout_fraction: float) -> dict[str
         fraction = holdout_fraction if data.domains and holdout_fraction else VALIDATION_FRACTION
         splits["val"], splits["test"] = _divide(data, "test", fraction, trial)
     return splits
+
+
+def halve_validation(split: Split, trial: int, by_context: bool) -> tuple[Split, Split]:
+    """A method's own half and the half that selects, each with half of every class or, `by_context`, of every group."""
+    units = np.arange(len(split)) if split.units is None else split.units
+    _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    if len(first) < 2:
+        raise UserError(
+            f"the {len(split)} validation images cannot be halved for a method that trains on some; add images"
+        )
+    keys = [np.random.RandomState(derive_seed("halves", trial) % 2**32).permutation(len(first))]
+    if by_context and split.contexts is not None:
+        keys.append(split.contexts[first])
+    is_own = np.zeros(len(first), bool)
+    is_own[np.lexsort([*keys, split.labels[first]])[1::2]] = True
+    return split.subset(is_own[unit_of]), split.subset(~is_own[unit_of])
 
 
 def _divide(data: Data, name: str, fraction: float, trial: int) -> tuple[Split, Split]:

@@ -10,7 +10,12 @@ from ..store.plan import Cell
 if TYPE_CHECKING:
     from .tables import Row, Table
 
-MARKS = {"context": ("†", "uses context labels"), "composition": ("‡", "composes objects and contexts")}
+MARKS = {
+    "context": ("†", "uses context labels"),
+    "composition": ("‡", "composes objects and contexts"),
+    "validation": ("§", "trains on half of the validation images, and is selected on the other half"),
+    "validation_context": ("¶", "uses the context labels of those validation images"),
+}
 IN_RECIPE_NOTE = ("network", "pretrained", "steps", "epochs", "batch_size", "batches", "batch_norm")
 Place = tuple[str, str]
 """A row's label and a setting."""

@@ -29,6 +29,8 @@ class Evaluator:
         self.train_index = np.sort(np.random.RandomState(0).permutation(n_train)[:TRAIN_SUBSAMPLE])
         self.splits = {**splits, "train": splits["train"].subset(self.train_index)}
         self.stores = {name: ImageStore(split, device) for name, split in splits.items() if name != "train"}
+        self.training_logits: dict[str, Tensor] = {}
+        """Of the last evaluation, for the splits whose scores a method may hear."""
 
     def batches(self, algorithm: Algorithm, name: str) -> Iterator[Tensor]:
         """The images of one split, as the network sees them."""
@@ -56,6 +58,8 @@ class Evaluator:
             raise RuntimeError(f"predict must give one logit a class, not the shape {tuple(outputs[0].shape)}")
         if not logits.isfinite().all():
             raise Diverged("the model's predictions are not finite")
+        if name in ("train", "train_val"):
+            self.training_logits[name] = logits
         scores = metrics(logits.argmax(1).cpu().numpy(), split, self.dataset.data, with_groups=name == "test")
         if biased_outputs:
             scores["biased_head_acc"] = float(

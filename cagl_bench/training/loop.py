@@ -11,13 +11,13 @@ from torch import Tensor
 from ..hashing import derive_seed
 from ..plugin.algorithm import Algorithm, Stage, get_algorithm_class
 from ..plugin.dataset import Dataset
-from ..plugin.fields import instantiate
-from ..plugin.recipe import Recipe
-from ..plugin.training_set import TrainingSet
-from ..protocol.splits import split_for_trial
+from ..plugin.recipe import recipe_of
+from ..plugin.training_set import TrainingSet, needs_validation
+from ..protocol.splits import halve_validation, split_for_trial
 from ..store.spec import RunSpec
 from . import rates, state
 from .evaluation import Evaluator
+from .feedback import feedback
 from .log_book import LogBook
 from .probe import probe
 from .randomness import random_state, seed_all, set_random_state
@@ -31,9 +31,15 @@ class Trainer:
     def __init__(self, spec: RunSpec, dataset: Dataset, device: torch.device, recorder: Recorder | None = None) -> None:
         self.device, self.seed = device, derive_seed(spec.trial, spec.seed)
         self.splits = split_for_trial(dataset.data, spec.trial, spec.holdout_fraction)
-        algorithm_class, recipe = get_algorithm_class(spec.algorithm), instantiate(Recipe, spec.hparams)
+        algorithm_class = get_algorithm_class(spec.algorithm)
+        needs, recipe = algorithm_class.needs, recipe_of(spec.hparams, algorithm_class.HParams)
+        self._own_half = None
+        if needs_validation(needs):
+            self._own_half, self.splits["val"] = halve_validation(
+                self.splits["val"], spec.trial, "validation_context" in needs
+            )
         seed_all(self.seed, device)
-        train_set = TrainingSet(dataset, self.splits["train"], recipe, algorithm_class.needs, device, self.seed)
+        train_set = TrainingSet(dataset, self.splits["train"], recipe, needs, device, self.seed, self._own_half)
         state.separate_generators(train_set._dataset)
         with device:
             self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
@@ -41,8 +47,9 @@ class Trainer:
         self.samplers = [stage.sampler or train_set.sampler() for stage in self.stages]
         self.evaluate = Evaluator(dataset, self.splits, device)
         self._checkpoint_freq = spec.checkpoint_freq
-        scale = spec.steps / self.stages[-1].steps if spec.steps else 1
-        self.set_lengths([max(1, round(stage.steps * scale)) for stage in self.stages])
+        scaled = [stage.steps for stage in self.stages if stage.scales]
+        scale = spec.steps / scaled[-1] if spec.steps and scaled else 1
+        self.set_lengths([max(1, round(stage.steps * scale)) if stage.scales else stage.steps for stage in self.stages])
 
         self.stage_index, self.step = 0, 0
         self._recorder = recorder
@@ -75,6 +82,7 @@ class Trainer:
             self._read_log()
         if is_checkpoint:
             self._record()
+            self._tell_algorithm()
         if self.step == stage.steps:
             self.stage_index, self.step = self.stage_index + 1, 0
 
@@ -153,6 +161,13 @@ class Trainer:
         for rule, split in SPLIT_OF_RULE.items():
             if split in metrics and (rule not in self.best or metrics[split]["acc"] > self.best[rule]["score"]):
                 self.best[rule] = {"score": metrics[split]["acc"], "step": self.step, **self.snapshot()}
+
+    def _tell_algorithm(self) -> None:
+        if type(self.algorithm).on_evaluation is not Algorithm.on_evaluation:
+            if self.replayer:
+                self.replayer.forget()
+            self.algorithm.on_evaluation(feedback(self.algorithm, self.evaluate, self._own_half))
+            self._read_log()
 
 
 def _checked(stages: list[Stage]) -> list[Stage]:

@@ -72,6 +72,11 @@ class Replayer:
                 "change tensors in place, or leave out --cuda_graphs"
             )
 
+    def forget(self) -> None:
+        """Before a hook that may change anything, after which a step is watched anew."""
+        self.check()
+        self._index = self._replay = None
+
     def _watch(self, index: Tensor) -> None:
         self._groups = list(rates.scheduled_groups(self.algorithm))
         if any(map(rates.is_taken_over, self._groups)):
@@ -139,7 +144,9 @@ class Replayer:
     @contextlib.contextmanager
     def _rates_on_device(self, **settings: bool) -> Iterator[None]:
         """A number would be fixed in the recording, so the schedule's rate is a tensor meanwhile."""
-        usual = [{key: group.get(key) for key in ("lr", rates.LAST_SET, *settings)} for group in self._groups]
+        usual = [
+            {key: group[key] for key in ("lr", rates.LAST_SET, *settings) if key in group} for group in self._groups
+        ]
         versions = [rate._version for rate in self._rates]
         for group, rate in zip(self._groups, self._rates, strict=True):
             group.update({rates.LAST_SET: None}, lr=rate, **settings)
@@ -149,6 +156,8 @@ class Replayer:
             for group, values, rate, version in zip(self._groups, usual, self._rates, versions, strict=True):
                 if group["lr"] is not rate or rate._version != version:  # the step has set it
                     values["lr"] = float(group["lr"])
+                for key in {rates.LAST_SET, *settings} - values.keys():
+                    del group[key]
                 group.update(values)
 
     def _is_unchanged(self) -> bool:

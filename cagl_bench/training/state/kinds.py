@@ -66,7 +66,9 @@ def state_attributes(value: Any) -> dict[str, Any]:
     """Its attributes, without the data and what the engine saves by itself."""
     found = attributes(value)
     if isinstance(value, TrainingSet):
-        return {name: found[name] for name in ("labels", "contexts", "_dataset", "_renderer", "composition")}
+        return {
+            name: found[name] for name in ("labels", "contexts", "_dataset", "_renderer", "composition", "validation")
+        }
     if isinstance(value, Dataset):
         return {name: item for name, item in found.items() if name not in _DATA_SETS_OWN and _may_move(item)}
     if isinstance(value, Composition):
