@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from .plugin.training_set import TrainingSet as TrainingSet
     from .plugin.training_set import evaluating as evaluating
     from .predictor import load_model as load_model
+    from .protocol.catalogue import register_metric as register_metric
+    from .protocol.selection import register_selection as register_selection
     from .results.frame import load_results as load_results
     from .sources.download import Source as Source
     from .sources.pictures import ImageFormat as ImageFormat
@@ -73,6 +75,8 @@ _EXPORTS = {
     "plugin.sampling": ["PerGroupSampler", "ShuffledSampler"],
     "plugin.training_set": ["Batch", "TrainingSet", "evaluating"],
     "predictor": ["load_model"],
+    "protocol.catalogue": ["register_metric"],
+    "protocol.selection": ["register_selection"],
     "results.frame": ["load_results"],
     "sources.download": ["Source"],
     "sources.pictures": ["ImageFormat"],

@@ -12,7 +12,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from .errors import UserError, describe, unknown_name
+from .errors import UserError, describe
 from .pictures.feature_model import FeatureModel
 from .pictures.inputs import resized
 from .plugin.data import Data, Split
@@ -23,7 +23,9 @@ from .plugin.networks import Network
 from .plugin.recipe import Recipe
 from .plugin.registry import ALGORITHMS, DATASETS, NETWORKS
 from .plugin.training_set import TrainingSet, inference_batch_size
-from .protocol.selection import RULES
+from .protocol.catalogue import USUAL
+from .protocol.selection import find_rule
+from .results.checkpoints import chosen_step
 from .sources.pictures import ImageFormat, as_colour, open_picture
 from .store.run_folder import RunFolder
 from .store.spec import RunSpec
@@ -118,14 +120,16 @@ def load_model(
     plugins: Iterable[str | os.PathLike[str]] = (),
     device: str | torch.device = "cpu",
     weights: str | os.PathLike[str] | None = None,
+    select_by: str = USUAL,
 ) -> Predictor:
     """The checkpoint of one run that this rule picks. No code runs from its folder: `plugins` are yours to name.
 
+    It is the one that the tables score, and `select_by` has their default.
     A run on frozen features keeps its head alone. `weights` is the backbone's file, if it is no longer where it was.
     """
     folder = RunFolder(Path(run_dir).expanduser())
-    spec, saved = _read(folder, selection)
     load_plugin_files(map(Path, plugins))
+    spec, saved = _read(folder, selection, select_by)
     needed = ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset), (NETWORKS, spec.hparams["network"].split("/")[0]))
     absent = [f"the {registry.kind} {name}" for registry, name in needed if not registry.find(name)]
     dataset_class = DATASETS.find(spec.dataset)
@@ -162,25 +166,39 @@ def load_model(
     )
 
 
-def _read(folder: RunFolder, selection: str) -> tuple[RunSpec, dict[str, Any]]:
-    if selection not in RULES:
-        raise unknown_name("selection", selection, RULES)
-    if selection == "leave_one_out":
-        raise UserError("no weights are kept for leave_one_out, which chooses across runs; use train_val or last")
+def _read(folder: RunFolder, selection: str, select_by: str) -> tuple[RunSpec, dict[str, Any]]:
+    rule = find_rule(selection)
     if not (folder.path / "run.json").is_file():
         example = next(folder.path.glob("*/*/*/run.json"), None)
         advice = f", such as {example.parent}; `collect_results --best_hparams` names the winners" if example else ""
         raise UserError(f"{folder.path} holds no run.json; give the folder of one run{advice}")
     if (state := folder.state()).name != "done":
         raise UserError(f"the run in {folder.path} is {state.name} ({state.cause or 'no model yet'}); launch it again")
-    path = folder.model("last" if selection == "oracle" else selection)
-    if not path.exists():
-        fix = RULES[selection].requirement if folder.model("last").exists() else "a run without --skip_model_save"
-        raise UserError(f"{folder.path} has no {path.name}; it needs {fix or 'to be run again'}")
+    paths = [path for name in folder.own_names() if name.startswith("model-") and (path := folder.path / name).exists()]
+    if not paths:
+        raise UserError(
+            f"{folder.path} has no {folder.model(selection).name}; it needs a run without --skip_model_save"
+        )
+    step, select_by = chosen_step(folder, selection, select_by)
+    likeliest = folder.model(selection if rule.chooses_checkpoint else "last")
+    for path in sorted(paths, key=lambda path: path != likeliest):
+        if (saved := _model_file(path))["step"] == step:
+            return folder.spec(), saved
+    again = f"launch into a new --output_dir with --selection {selection} --select_by {select_by}"
+    if rule.needs_partners:
+        again = "it chooses across runs, so use train_val or last"
+    elif rule.sight:
+        again += ", which keeps a checkpoint if the rule prefers it when it is made"
+    raise UserError(
+        f"{selection} by {select_by} chooses step {step} of {folder.path}, whose weights were not kept; {again}"
+    )
+
+
+def _model_file(path: Path) -> dict[str, Any]:
     try:
         saved = tensor_files.load(path)
-        _ = saved["weights"], saved["probe"]
-        return folder.spec(), saved
+        _ = saved["weights"], saved["probe"], saved["step"]
+        return saved
     except (pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, OSError, EOFError, LookupError, TypeError):
         raise UserError(f"{path} is damaged, or holds more than plain weights; get a clean copy") from None
 

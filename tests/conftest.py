@@ -21,12 +21,17 @@ def isolated_environment(tmp_path_factory):
 def own_plugins(monkeypatch):
     """What a test registers or loads ends with it."""
     from cagl_bench.plugin import loading, registry
+    from cagl_bench.protocol.selection import RULES
 
     loading.load_installed_plugins()
+    rules = dict(RULES)
     for entries in registry.REGISTRIES.values():
         monkeypatch.setattr(entries, "_entries", dict(entries._entries))
     monkeypatch.setattr(loading, "_user_sources", dict(loading._user_sources))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for name in RULES.keys() - rules:
+        del RULES[name]
 
 
 @pytest.fixture

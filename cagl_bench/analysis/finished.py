@@ -50,7 +50,10 @@ class FinishedRun:
                 raise DoesNotApply(f"{path} cannot be read ({describe(error)[:80]}); train the run again") from None
             if saved["step"] == self.step:
                 return saved
-        raise DoesNotApply(f"the model of step {self.step} was not kept; use --selection test_val, train_val or last")
+        raise DoesNotApply(
+            f"the model of step {self.step} was not kept; use --selection test_val, train_val or last, with the "
+            "--select_by that it was trained under"
+        )
 
 
 class Reopened:

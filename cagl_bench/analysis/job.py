@@ -16,7 +16,8 @@ from ..messages import say
 from ..plugin.dataset import Dataset
 from ..plugin.loading import load_plugin_files
 from ..plugin.registry import ALGORITHMS, DATASETS
-from ..protocol.selection import RULES
+from ..protocol.catalogue import USUAL
+from ..protocol.selection import RULES, check_rule
 from ..results.formats import as_plain_text
 from ..results.loading import load_folders
 from ..results.narrowing import narrowed_to
@@ -54,6 +55,7 @@ class Inquiry:
     attack_steps: int = 0
     n_objects: int = 0
     n_contexts: int = 0
+    select_by: str = USUAL
 
 
 class Job:
@@ -68,12 +70,16 @@ class Job:
         """Each cell's selected runs: those of `--trials`, or else of its first finished trial, or of all."""
         rule = self.args.selection
         for cell, runs in self.cells:
-            score = score_cell(cell, read_states(runs), View(rule))
+            view = View(rule, "acc", self.args.select_by).of([c for c, _ in self.cells if c.title == cell.title])
+            check_rule(rule, view.select_by)
+            score = score_cell(cell, read_states(runs), view)
             found = [FinishedRun(cell, run, choice.record["step"]) for run, choice in score.chosen.values()]
             if self.args.trials:
                 found = [run for run in found if run.trial in self.args.trials]
             if found:
                 yield found if all_trials or self.args.trials else found[:1]
+            elif score.unrecorded:
+                self.skipped.append(f"{cell}: {score.unrecorded}")
             elif score.chosen or score.problems or not RULES[rule].requirement:
                 self.skipped.append(f"{cell}: it has no finished run" + " in those trials" * bool(self.args.trials))
             else:

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..protocol.selection import RULES
+from ..protocol.catalogue import USUAL
 from .cli import Parser, add_data_flags, exit_code, user_path
+from .flags import METRIC_NAMES, RULE_NAMES
 from .narrowing import add_narrowing_flags
 
 # Each is a module of `analysis`, with `_` for `-`, whose `analyze(job)` returns the rows of a summary, or None if
@@ -33,7 +34,8 @@ def _parser() -> Parser:
     parser.add_argument("what", choices=ANALYSES, help="; ".join(f"{name}: {text}" for name, text in ANALYSES.items()))
     parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
     parser.add_argument("--output_dir", type=user_path, help="default: analysis/ in the sweep's folder")
-    parser.add_argument("--selection", choices=RULES, default="test_val", help="which checkpoint and draw to look at")
+    parser.add_argument("--selection", default="test_val", help=f"which checkpoint and draw to look at: {RULE_NAMES}")
+    parser.add_argument("--select_by", default=USUAL, metavar="METRIC", help=f"what the rule goes by: {METRIC_NAMES}")
     add_narrowing_flags(parser)
     parser.add_argument("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")

@@ -62,7 +62,7 @@ def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="FILE",
-        help="Python files that register algorithms, data sets or networks",
+        help="Python files that register algorithms, data sets, networks, metrics or selection rules",
     )
 
 

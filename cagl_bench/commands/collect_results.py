@@ -4,14 +4,15 @@ import sys
 from collections.abc import Sequence
 
 from ..messages import say
-from ..protocol.selection import METRICS, RULES
+from ..plugin.loading import load_plugin_files
+from ..protocol.catalogue import USUAL
 from ..results.additions import Additions
 from ..results.best_hparams import best_hparams
 from ..results.loading import export, load_folders
 from ..results.report import FORMATS, report
 from ..results.scores import ERRORS, View
-from .cli import Parser, exit_code, user_path
-from .flags import add_unsupported
+from .cli import Parser, add_plugin_flag, exit_code, user_path
+from .flags import METRIC_NAMES, RULE_NAMES, add_unsupported
 from .narrowing import add_narrowing_flags, narrowed
 
 
@@ -19,9 +20,9 @@ def _parser() -> Parser:
     parser = Parser(prog="collect_results", description=__doc__)
     parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
     add_narrowing_flags(parser)
-    parser.add_argument("--selection", choices=RULES, default="test_val", help="how checkpoint and draw are chosen")
-    parser.add_argument("--metric", choices=METRICS, default="acc", help="what is reported")
-    parser.add_argument("--select_by", choices=METRICS, default="acc", help="what the selection rule maximises")
+    parser.add_argument("--selection", default="test_val", help=f"how checkpoint and draw are chosen: {RULE_NAMES}")
+    parser.add_argument("--metric", default=USUAL, help=f"what is reported: {METRIC_NAMES}")
+    parser.add_argument("--select_by", default=USUAL, metavar="METRIC", help="what the rule goes by; defaults likewise")
     parser.add_argument("--error", choices=ERRORS, default="std", help="what follows the ±")
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--latex", dest="format", action="store_const", const="latex", help="--format latex")
@@ -33,12 +34,14 @@ def _parser() -> Parser:
     )
     parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
     parser.add_argument("--best_hparams", action="store_true", help="print the winning settings as a sweep file")
+    add_plugin_flag(parser)
     add_unsupported(parser, "--auto_lr", "--selection alone chooses among the draws")
     return parser
 
 
 def _collect(argv: Sequence[str] | None) -> int:
     args = _parser().parse_args(argv)
+    load_plugin_files(args.plugin)
     results = narrowed(load_folders(args.input_dir), args)
     view = View(args.selection, args.metric, args.select_by, args.error)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)

@@ -5,8 +5,13 @@ import json
 from typing import Any
 
 from ..errors import UserError
+from ..protocol.catalogue import BUILT_IN
+from ..protocol.selection import RULES
 from ..training.settings import DEVICES, check_device
 from .cli import add_data_flags
+
+RULE_NAMES = f"{', '.join(RULES)}, or a plugin's"
+METRIC_NAMES = f"{', '.join(BUILT_IN)}, or a plugin's (default: the sweep's, the data set's, or acc)"
 
 
 def at_least_one(text: str) -> int:
@@ -46,6 +51,9 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint_freq", type=at_least_one, help="steps between evaluations")
     add("--holdout_fraction", type=float, help="of the training data (default: 0.2 for domain sets, or 0)")
     add("--seed", type=int, help="another initialisation and batch order on the same splits")
+    add("--selection", metavar="RULE", help=f"the rule of the tables printed at the end: {RULE_NAMES}")
+    add("--metric", help=f"what this folder's tables show: {METRIC_NAMES}")
+    add("--select_by", metavar="METRIC", help="what chooses this folder's checkpoints, draws and saved weights")
     add("--test_envs", nargs="+", metavar="ENV", help="the domains to hold out together, by number or name")
     add("--device", type=check_device, choices=DEVICES, default="auto")
     add("--cuda_graphs", action="store_true", help="on a GPU, replay recorded steps: much faster for small networks")

@@ -1,4 +1,4 @@
-"""List the algorithms, data sets, networks and sweeps; with a name, show its hyper-parameters or options."""
+"""List the algorithms, data sets, networks, metrics, rules and sweeps; with a name, show its settings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,8 @@ from ..plugin.frozen import FeatureOptions
 from ..plugin.loading import load_plugin_files
 from ..plugin.recipe import Recipe
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS
+from ..protocol.catalogue import BUILT_IN, registered_metrics
+from ..protocol.selection import RULES
 from .cli import Parser, add_plugin_flag, exit_code
 
 
@@ -55,6 +57,8 @@ def _list(argv: Sequence[str] | None) -> int:
             tabulate([(name, _first_line(entry)) for name, entry in registry.all().items()], (f"{registry.kind}s", ""))
             for registry in (ALGORITHMS, DATASETS, NETWORKS)
         ]
+        for heading, entries in (("metrics", BUILT_IN | registered_metrics()), ("selection rules", RULES)):
+            parts.append(tabulate([(name, entry.description) for name, entry in entries.items()], (heading, "")))
         parts.append(tabulate([(name, read_sweep(name).description) for name in builtin_sweeps()], ("sweeps", "")))
     print("\n\n".join(parts))
     return 0

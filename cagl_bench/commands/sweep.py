@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ..launch import status
-from ..protocol.selection import RULES
 from . import flags
 from .cli import Parser, exit_code, user_path
 from .slurm_flags import add_slurm_flags
@@ -26,7 +25,6 @@ def _add_launch_flags(parser: Parser) -> None:
     add("--n_hparams_from", type=int, help="the first draw to run")
     add("--leave_one_out", action="store_const", const=True, help="add the runs that hold out pairs of domains")
     add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="don't (the default)")
-    add("--selection", choices=RULES, help="the rule of the tables printed at the end")
     add("--command_launcher", choices=("local", "multi_gpu", "slurm", "dummy", "inline"), default="local")
     add("--workers", type=flags.at_least_one, help="local processes (default: one a core, or one a GPU)")
     add("--runs_per_gpu", type=flags.at_least_one, default=1)

@@ -10,6 +10,7 @@ from ..plugin.algorithm import Algorithm, register_algorithm
 from ..plugin.code import lives_in_memory
 from ..plugin.dataset import Dataset, register_dataset
 from ..plugin.registry import ALGORITHMS, DATASETS
+from ..protocol.catalogue import USUAL
 from ..results.additions import Additions, sections
 from ..results.formats import as_html
 from ..results.report import report
@@ -31,7 +32,7 @@ class SweepResults:
         self._results, self._preview = launched.results(), launched.preview
         self._view, self._additions = View(request.selection), Additions(test_bias=request.test_bias)
 
-    def frame(self, selection: str | None = "", select_by: str = "acc") -> "pd.DataFrame":
+    def frame(self, selection: str | None = "", select_by: str = USUAL) -> "pd.DataFrame":
         """As `load_results`, by default under the sweep's own selection rule."""
         from ..results.frame import results_frame
 

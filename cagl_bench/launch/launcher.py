@@ -28,6 +28,7 @@ from .order import Execution, Order
 from .plan import Plan, make_plan
 from .pool import Pool
 from .request import Request
+from .scoring import check_names, settle_scoring
 from .single import check_folder, into_own_folder
 from .slurm import arrays, scheduler
 from .status import Standing, summary, survey
@@ -126,14 +127,17 @@ def _planned(order: Order) -> tuple[Plan, Order]:
     """With the launcher made definite, and with all that its workers need."""
     request, launcher = order.request, order.execution.command_launcher
     reader = CodeReader(for_workers=launcher != "inline")
+    check_names(request, order.root)
     trials = None if order.single_trial is None else [order.single_trial]
     try:
         plan = make_plan(request, order.hparams, order.settings.data_dir, trials, Sources(reader, order.root))
     except SystemExit as error:
         raise UserError(f"a plugin ended the program: {describe(error)}. Raise an exception instead") from None
     _check_selection(request, plan)
+    scoring = settle_scoring(request, plan.manifest, order.root, reader)
+    plan.plugins.update(scoring.plugins())
     launcher = launcher or ("inline" if any(lives_in_memory(plugin.entry) for plugin in plan.plugins) else "local")
-    settings = order.settings
+    settings = dataclasses.replace(order.settings, scoring=scoring)
     if launcher == "inline":
         for path in edited_since_import(plan.plugins):
             raise UserError(
@@ -153,12 +157,11 @@ def _planned(order: Order) -> tuple[Plan, Order]:
 
 def _check_selection(request: Request, plan: Plan) -> None:
     """Refuse now a rule that would give no table once everything has run."""
-    possible = {
-        "train_val": any(spec.holdout_fraction for spec in plan.specs.values()),
-        "leave_one_out": any(run.also_held_out for cell in plan.manifest.cells for run in cell.runs),
-    }
-    if not possible.get(request.selection, True):
-        raise UserError(f"selection {request.selection} needs {RULES[request.selection].requirement}")
+    rule = RULES[request.selection]
+    has_holdout = any(spec.holdout_fraction for spec in plan.specs.values())
+    has_partners = any(run.also_held_out for cell in plan.manifest.cells for run in cell.runs)
+    if ("train_val" in rule.splits and not has_holdout) or (rule.needs_partners and not has_partners):
+        raise UserError(f"selection {request.selection} needs {rule.requirement}")
 
 
 def worker_devices(execution: Execution) -> list[str]:

@@ -299,4 +299,6 @@ class _DatasetPlanner:
             caveat=row.algorithm.caveat,
             defaults=identity,
             data_version=self.data_version,
+            metric="" if dataset.metric == "acc" else dataset.metric,
+            select_by="" if dataset.select_by == "acc" else dataset.select_by,
         )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..errors import UserError, unknown_name
 from ..plugin import fields, hparams
@@ -48,9 +48,11 @@ class Request:
     checkpoint_freq: int | None = hparam(None, within=(1, None))
     holdout_fraction: float | None = hparam(None, within=(0, 0.99))
     leave_one_out: bool = False
-    selection: Literal["test_val", "train_val", "last", "oracle", "leave_one_out"] = "test_val"
+    selection: str = "test_val"
     test_bias: tuple[float, ...] = ()
     slurm: dict = field(default_factory=dict)
+    metric: str | None = None
+    select_by: str | None = None
 
     def __post_init__(self) -> None:
         check_biases(self.test_bias)

@@ -135,7 +135,7 @@ def _is_frozen(module: str) -> bool:
 def _named_by(texts: frozenset[str], *others: Registry) -> list[Plugin]:
     """Not data sets, which an algorithm's presets name without using them, nor anything in the `others`."""
     names = {normal_name(text.partition("/")[0]) for text in texts}
-    registries = [registry for registry in REGISTRIES.values() if registry not in (DATASETS, *others)] if names else []
+    registries = [r for r in REGISTRIES.values() if names and r.in_identity and r not in (DATASETS, *others)]
     return [
         Plugin(registry.kind, name)
         for registry in registries

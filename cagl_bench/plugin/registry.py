@@ -23,8 +23,8 @@ REGISTRIES: dict[str, "Registry"] = {}
 
 
 class Registry:
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, *, in_identity: bool = True) -> None:
+        self.kind, self.in_identity = kind, in_identity
         self._entries: dict[str, tuple[str, Any]] = {}
         self._replaceable: set[Any] = set()
         REGISTRIES.setdefault(kind, self)
@@ -65,6 +65,10 @@ class Registry:
 
     def all(self) -> dict[str, Any]:
         load_installed_plugins()
+        return self.loaded()
+
+    def loaded(self) -> dict[str, Any]:
+        """Without loading the installed plugins, which load torch."""
         return dict(sorted(self._entries.values(), key=lambda item: item[0].lower()))
 
 

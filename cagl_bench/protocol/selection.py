@@ -1,12 +1,20 @@
 """The rules that pick one checkpoint of one draw for a trial."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..errors import UserError
+from ..errors import UserError, describe, unknown_name
+from ..plugin.loading import load_installed_plugins
+from ..plugin.registry import Registry
 from ..store.run_folder import Record
+from .catalogue import BUILT_IN, F, add_function, check_plugin_name, find_metric
+from .catalogue import FUNCTIONS as METRIC_FUNCTIONS
 
 METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicting_acc")
+"""Those that every release records. `catalogue` has them all."""
+SELECTION_SPLITS = ("train", "train_val", "val")
+FUNCTIONS = Registry("selection rule", in_identity=False)
 
 
 class Draw(NamedTuple):
@@ -54,6 +62,24 @@ def _at_step(records: Sequence[Record], step: int) -> list[Record]:
     return [record for record in records if record["step"] == step]
 
 
+class Checkpoint(NamedTuple):
+    """What a plugin's rule sees of one evaluation. It holds nothing of the test split."""
+
+    step: int
+    score: dict[str, float]
+    """By split, the metric to select by, negated if lower is better."""
+    metrics: dict[str, dict[str, float | None]]
+    """By split, then by name."""
+    losses: dict[str, float | None]
+
+
+class Sight(NamedTuple):
+    """What a plugin's rule has asked to see."""
+
+    splits: tuple[str, ...]
+    metrics: tuple[str, ...]
+
+
 class Rule(NamedTuple):
     candidates: Callable[[Draw, str], Candidates]
     description: str
@@ -61,12 +87,25 @@ class Rule(NamedTuple):
     of_one_draw: str = ""
     """The description where there is no draw to choose."""
     metrics: tuple[str, ...] = METRICS
-    """What it can maximise; none if it looks at no score."""
+    """What it can select by: none if it looks at no score, and by default any metric."""
     chooses_checkpoint: bool = True
     uses_every_draw: bool = True
+    splits: tuple[str, ...] = ("val",)
+    """Those of a run's own whose scores it reads."""
+    scores_checkpoints_alone: bool = False
+    """Whether a checkpoint's score depends on no other, so that every run can keep the best one's weights."""
+    needs_partners: bool = False
+    """Whether it reads the runs that hold out a second domain."""
+    sight: Sight | None = None
+    """Set for a plugin's rule."""
+    signed_candidates: Callable[[Draw, str, int], Candidates] | None = None
+    """For a rule that minds the metric's direction itself."""
+
+    def selects_by(self, metric: str) -> bool:
+        return self.metrics == METRICS or metric in self.metrics
 
     def refusal(self, name: str, select_by: str) -> str:
-        if not self.metrics or select_by in self.metrics:
+        if not self.metrics or self.selects_by(select_by):
             return ""
         can = " or ".join(self.metrics)
         return f"--selection {name} can only select by {can}, not by {select_by}; drop --select_by, or use another rule"
@@ -77,12 +116,15 @@ RULES = {
         _validated_on("val"),
         "checkpoint and draw chosen on a validation split of the test distribution",
         of_one_draw="checkpoint chosen on a validation split of the test distribution",
+        scores_checkpoints_alone=True,
     ),
     "train_val": Rule(
         _validated_on("train_val"),
         "checkpoint and draw chosen on held-out training data",
         requirement="runs launched with --holdout_fraction above 0",
         of_one_draw="checkpoint chosen on held-out training data",
+        splits=("train_val",),
+        scores_checkpoints_alone=True,
     ),
     "last": Rule(
         _last,
@@ -91,6 +133,7 @@ RULES = {
         metrics=(),
         chooses_checkpoint=False,
         uses_every_draw=False,
+        splits=(),
     ),
     "oracle": Rule(
         _validated_on("val", last_only=True),
@@ -104,21 +147,91 @@ RULES = {
         requirement="a domain data set launched with --leave_one_out",
         of_one_draw="checkpoint chosen by leaving each training domain out in turn",
         metrics=("acc",),  # the only one that is recorded for each held-out domain
+        splits=(),
+        needs_partners=True,
     ),
 }
+_BUILT_IN_RULES = tuple(RULES)
+
+
+def register_selection(
+    name: str, *, splits: Sequence[str] = ("train", "val"), metrics: Sequence[str] = ()
+) -> Callable[[F], F]:
+    """Registers `function(checkpoints)`, which gives each `Checkpoint` of a run a number, or None. The highest wins.
+
+    It sees the `splits` that it names: of each, the built-in metrics that need no context labels, and `metrics`.
+    """
+    check_plugin_name("selection", name, _BUILT_IN_RULES)
+    if isinstance(metrics, str) or not set(splits) <= set(SELECTION_SPLITS):
+        raise UserError(f"the rule {name} needs lists of splits and metrics, and may see only {SELECTION_SPLITS}")
+
+    def decorate(function: F) -> F:
+        description = add_function(FUNCTIONS, name, function).removesuffix(".")
+        RULES[name] = plugin_rule(name, function, Sight(tuple(splits), tuple(metrics)), description)
+        return function
+
+    return decorate
+
+
+def plugin_rule(name: str, function: Callable[..., Any], sight: Sight, description: str = "") -> Rule:
+    visible = [*(key for key, metric in BUILT_IN.items() if not metric.needs_contexts), *sight.metrics]
+
+    def candidates(draw: Draw, select_by: str, sign: int = 1) -> Candidates:
+        checkpoints = []
+        for record in draw.records:
+            seen = {split: record["metrics"].get(split, {}) for split in sight.splits}
+            if any(scores.get(select_by) is None for scores in seen.values()):
+                return
+            score = {split: sign * scores[select_by] for split, scores in seen.items()}
+            metrics = {split: {key: scores[key] for key in visible if key in scores} for split, scores in seen.items()}
+            checkpoints.append(Checkpoint(record["step"], score, metrics, dict(record.get("losses", {}))))
+        try:
+            scores = (
+                [None if s is None or math.isnan(s) else float(s) for s in function(checkpoints)] if checkpoints else []
+            )
+            yield from zip(scores, draw.records, strict=True)
+        except Exception as error:
+            raise UserError(
+                f"the selection rule {name} failed: {describe(error)}. Mend it to return one number, or None, for "
+                "each checkpoint, however few there are"
+            ) from error
+
+    requirement = RULES["train_val"].requirement if "train_val" in sight.splits else ""
+    description = f"{description or 'the rule of a plugin'}; it sees {' and '.join(sight.splits) or 'no split'}"
+    return Rule(candidates, description, requirement, splits=sight.splits, sight=sight, signed_candidates=candidates)
+
+
+def find_rule(name: str) -> Rule:
+    if name not in RULES:
+        load_installed_plugins()  # only now, since they load torch
+    if name not in RULES:
+        raise UserError(f"{unknown_name('selection rule', name, RULES)} (a rule of your own needs its plugin file)")
+    return RULES[name]
 
 
 def check_rule(rule: str, select_by: str) -> None:
-    if refusal := RULES[rule].refusal(rule, select_by):
+    if refusal := find_rule(rule).refusal(rule, select_by):
         raise UserError(refusal)
 
 
-def select(rule: str, draws: Sequence[Draw], select_by: str = "acc") -> Choice | None:
-    """The best candidate. As in DomainBed, ties go to a draw's earliest checkpoint, then to the highest draw."""
+def select(rule: str, draws: Sequence[Draw], select_by: str = "acc", sign: int | None = None) -> Choice | None:
+    """The best candidate. `sign` is -1 if lower is better; by default it is the metric's own."""
+    if sign is None:
+        is_known = select_by in BUILT_IN or select_by in METRIC_FUNCTIONS.loaded()
+        sign = find_metric(select_by).sign if is_known else 1
+    best = best_of(RULES[rule], draws, select_by, sign)
+    return best[1] if best else None
+
+
+def best_of(rule: Rule, draws: Sequence[Draw], select_by: str, sign: int) -> tuple[float, Choice] | None:
+    """As in DomainBed, ties go to a draw's earliest checkpoint, then to the highest draw."""
     best: tuple[float, int, int] | None = None
-    choice = None
+    winner = None
+    signed = rule.signed_candidates
     for draw in draws:
-        for score, record in RULES[rule].candidates(draw, select_by):
-            if score is not None and (best is None or (score, draw.number, -record["step"]) > best):
-                best, choice = (score, draw.number, -record["step"]), Choice(draw.number, record)
-    return choice
+        for score, record in signed(draw, select_by, sign) if signed else rule.candidates(draw, select_by):
+            if score is not None:
+                rank = (score if signed else sign * score, draw.number, -record["step"])
+                if best is None or rank > best:
+                    best, winner = rank, (score, Choice(draw.number, record))
+    return winner

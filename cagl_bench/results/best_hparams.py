@@ -18,7 +18,8 @@ PROTOCOL = ("steps", "checkpoint_freq", "seed")
 
 def best_hparams(results: Results, view: View) -> str:
     blocks, protocols, plugins = [], [], []
-    for table in build_tables(results, view):
+    tables = build_tables(results, view)
+    for table in tables:
         for row in table.rows:
             for setting, cell in row.cells.items():
                 score = row.scores[setting]
@@ -45,11 +46,15 @@ def best_hparams(results: Results, view: View) -> str:
             "into its own --output_dir, and collect them one by one"
         )
     head: dict[str, Any] = {"name": f"{results.name}-best", "selection": view.selection, **protocols[0]}
-    if view.selection == "leave_one_out":
+    names = {key: sorted({getattr(table.view, key) for table in tables}) for key in ("metric", "select_by")}
+    for key, found in names.items():
+        if len(found) == 1 and (found != ["acc"] or any(getattr(cell, key) for cell, _ in results.cells)):
+            head[key] = found[0]
+    if RULES[view.selection].needs_partners:
         head["leave_one_out"] = True
     if plugins:
         head["plugins"] = list(dict.fromkeys(plugins))
-    by = f" by {view.select_by}" if RULES[view.selection].metrics else ""
+    by = f" by {' and '.join(names['select_by'])}" if RULES[view.selection].metrics else ""
     title = _comment(f"The settings that {view.selection} chose{by} in each trial.")
     return "\n".join([title + tomli_w.dumps(head), *blocks])
 

@@ -30,6 +30,8 @@ class Comparison:
             for column in row.scores
             if self.baseline and row is not self.baseline and column in self.baseline.scores
         }
+        for difference in self.differences.values():
+            difference.higher_is_better = table.metric.higher_is_better
         correct_family(list(self.differences.values()))
         self.ranks, self.ranked_settings = _ranks(table)
 
@@ -44,8 +46,9 @@ class Comparison:
         table, title = self.table, f"{self.table.title} against {self.label}"
         if self.baseline is None:
             return Sheet(title, f"This table has no row {self.label} to compare with.", [], [])
+        measure = table.metric.heading(table.view.metric).replace(" in percent", " in points")
         caption = (
-            f"Difference in test {table.view.metric} in points, paired by trial, with its {1 - LEVEL:.0%} confidence "
+            f"Difference in test {measure}, paired by trial, with its {1 - LEVEL:.0%} confidence "
             f"interval and the Holm-corrected p of a paired t-test. Selection: {table.view.selection}."
         )
         sheet = grid(table, title, caption, self._entry)
@@ -62,13 +65,13 @@ class Comparison:
             return Entry("baseline" if row is self.baseline else "")
         if difference.mean is None:
             return Entry(difference.verdict)
-        details = [f"({difference.verdict})"]
+        details, digits = [f"({difference.verdict})"], self.table.metric.digits
         if (p := difference.p_holm) is not None:
             shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-            details = [f"[{difference.low:.1f}, {difference.high:.1f}]", shown, *details]
+            details = [f"[{difference.low:.{digits}f}, {difference.high:.{digits}f}]", shown, *details]
         if any(side.scores[column].is_incomplete for side in (row, self.baseline or row)):
             details.append("(incomplete)")
-        return Entry(f"{difference.mean:+.1f}", value=difference.mean, details=details)
+        return Entry(f"{difference.mean:+.{digits}f}", value=difference.mean, details=details)
 
     def _notes(self) -> list[str]:
         notes, verdicts = [], [difference.verdict for difference in self.differences.values()]
@@ -100,7 +103,9 @@ def _is_incomplete(row: Row) -> bool:
 def _ranks(table: Table) -> tuple[dict[str, float], list[str]]:
     """Over the settings in which every ranked row has a score, so that none gains by missing a hard one."""
     means = {
-        row.label: {setting: mean for setting in row.cells if (mean := row.scores[setting].mean) is not None}
+        row.label: {
+            setting: table.metric.sign * mean for setting in row.cells if (mean := row.scores[setting].mean) is not None
+        }
         for row in table.rows
         if not row.about.caveat and not _is_incomplete(row)
     }

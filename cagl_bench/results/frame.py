@@ -7,11 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import unknown_name
-from ..protocol.selection import METRICS, RULES, check_rule
+from ..protocol.catalogue import BUILT_IN, USUAL, Metric, find_metric
+from ..protocol.selection import check_rule
+from ..store.plan import Cell
 from ..store.run_folder import RunState
 from .loading import Results, Run, load_folders
 from .provenance import provenance_columns
+from .recorded import stored_metrics, why_unrecorded
 from .scores import Score, View, read_states
 from .tables import build_views
 
@@ -20,10 +22,11 @@ LAST_COLUMNS = ["n_runs", "n_runs_expected", "warnings", "commit", "code"]
 
 
 def load_results(
-    *folders: str | os.PathLike[str], selection: str | None = "test_val", select_by: str = "acc"
+    *folders: str | os.PathLike[str], selection: str | None = "test_val", select_by: str = USUAL
 ) -> pd.DataFrame:
     """One row for each trial of each cell, with the test metrics, in percent, of the checkpoint that the rule picks.
 
+    `select_by` is by default the sweep's or the data set's own. A plugin's metric has the scale that it declares.
     With `selection=None`, one row for each split at each checkpoint of each finished run.
     `attrs["warnings"]` holds all the tables' warnings, also those of cells that have no row here.
     """
@@ -32,13 +35,12 @@ def load_results(
     return results_frame(load_folders([Path(folder).expanduser() for folder in folders]), selection, select_by)
 
 
-def results_frame(results: Results, selection: str | None = "test_val", select_by: str = "acc") -> pd.DataFrame:
+def results_frame(results: Results, selection: str | None = "test_val", select_by: str = USUAL) -> pd.DataFrame:
     """What `load_results` gives, for results that are loaded already."""
-    if selection is not None and selection not in RULES:
-        raise unknown_name("selection rule", selection, RULES)
-    if select_by not in METRICS:
-        raise unknown_name("metric", select_by, METRICS)
-    view = View(selection, select_by=select_by) if selection else View()
+    stored = stored_metrics(cell for cell, _ in results.cells)
+    find_metric(select_by, stored)
+    plugins = {name: find_metric(name, stored) for name in stored}
+    view = View("test_val", "acc", "acc") if selection is None else View(selection, "acc", select_by)
     check_rule(view.selection, view.select_by)
     tables = {table.title: table for table in build_views(results, [view])[view]}
     scores = {(title, row.label): row.scores for title, table in tables.items() for row in table.rows}
@@ -49,14 +51,17 @@ def results_frame(results: Results, selection: str | None = "test_val", select_b
         for run, state in _chosen(score) if selection else _finished(runs):
             about = {f"hparams.{name}": value for name, value in run.hparams().items()}
             about.update(run=str(run.folder.path), n_runs=score.n_runs, n_runs_expected=score.n_runs_expected)
-            about.update(provenance_columns(state.provenance), warnings=warnings)
+            absent = _unrecorded(plugins, cell, state)
+            remarks = [warnings, *(f"No {name}: {reason}." for name, reason in absent.items())]
+            about.update(provenance_columns(state.provenance), warnings=" ".join(filter(None, remarks)))
             for record in state.records:
                 for split in record["metrics"] if selection is None else ["test"]:
                     keys = (cell.dataset, cell.variant, cell.setting, cell.row, run.plan.trial, run.plan.draw)
                     row = dict(zip(KEYS, (*keys, record["step"], split), strict=True))
-                    rows.append({**row, **_percentages(record["metrics"][split]), **about})
+                    values = {name: value for name, value in record["metrics"][split].items() if name not in absent}
+                    rows.append({**row, **_scaled(values, plugins), **about})
     found = [name for name in dict.fromkeys(name for row in rows for name in row) if name not in LAST_COLUMNS]
-    metrics = [name for name in found if name.endswith("_acc") and not name.startswith("hparams.")]
+    metrics = [n for n in found if n in BUILT_IN or n in plugins or (n.endswith("_acc") and "hparams." not in n)]
     frame = pd.DataFrame(rows, columns=list(dict.fromkeys([*KEYS, "acc", *metrics, "run", *found, *LAST_COLUMNS])))
     frame.attrs["warnings"] = [warning for table in tables.values() for warning in table.warnings]
     return frame
@@ -71,5 +76,11 @@ def _finished(runs: list[Run]) -> Iterator[tuple[Run, RunState]]:
     return ((run, state) for run, state in read_states(runs) if state.records and not run.plan.also_held_out)
 
 
-def _percentages(metrics: dict[str, Any]) -> dict[str, float]:
-    return {name: 100 * value for name, value in metrics.items() if isinstance(value, int | float)}
+def _unrecorded(plugins: dict[str, Metric], cell: Cell, state: RunState) -> dict[str, str]:
+    reasons = {name: why_unrecorded(name, metric, cell, state) for name, metric in plugins.items()}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _scaled(metrics: dict[str, Any], plugins: dict[str, Metric]) -> dict[str, float]:
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    return {name: (plugins[name].scale if name in plugins else 100) * value for name, value in numbers.items()}

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from ..store.exports import same_numbers
 from ..store.plan import Cell
+from ..store.run_folder import RunState
 from . import domainbed
+from .recorded import OR
 from .runs import Results, Run
 
 STATES_BY_PROGRESS = ("done", "failed", "damaged", "unreadable", "unfinished", "not launched")
@@ -104,19 +106,27 @@ def _joined(label: str, members: list[_Member]) -> tuple[Cell, list[Run]]:
         runs=[run.plan for run in runs],
         data_notes=list(dict.fromkeys(note for cell in cells for note in cell.data_notes)),
         tuned={name: value for cell in cells for name, value in cell.tuned.items()},
+        metric=OR.join(sorted({cell.metric for cell in cells} - {""})),
+        select_by=OR.join(sorted({cell.select_by for cell in cells} - {""})),
+        metrics={name: metric for cell in cells for name, metric in cell.metrics.items()},
     )
     return joined, runs
 
 
 def _one_of(copies: list[Run]) -> Run:
-    """The copy that got furthest; then a run folder, which has more than an export; then the first by its path."""
+    """The copy that got furthest; then the one with the most metrics; then a run folder; then the first by path."""
     states = [(run, run.state(groups=False)) for run in copies]
-    states.sort(key=lambda s: (STATES_BY_PROGRESS.index(s[1].name), bool(s[0].stored), s[0].folder.path.resolve()))
+    states.sort(key=lambda s: (bool(s[0].stored), s[0].folder.path.resolve()))
+    states.sort(key=lambda s: (STATES_BY_PROGRESS.index(s[1].name), -_n_metrics(s[1])))
     (kept, state), others = states[0], states[1:]
     rivals = [run for run, other in others if other.name == "done" and not same_numbers(state.records, other.records)]
     if rivals:
         return dataclasses.replace(kept, disagreeing=tuple(dict.fromkeys(map(_location, [kept, *rivals]))))
     return dataclasses.replace(kept, disagreeing=next((run.disagreeing for run, _ in states if run.disagreeing), ()))
+
+
+def _n_metrics(state: RunState) -> int:
+    return len(state.records[0]["metrics"]["test"].keys() - {"group_acc"}) if state.records else 0
 
 
 def _location(run: Run) -> str:

@@ -3,14 +3,16 @@
 import dataclasses
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..protocol.selection import RULES, Choice, Draw, select
+from ..protocol.catalogue import USUAL, Metric, Usual, find_metric
+from ..protocol.selection import RULES, Choice, Draw, find_rule, select
 from ..store.plan import Cell
 from ..store.run_folder import RunState
 from .domainbed import NOT_LAUNCHED
+from .recorded import Reading, named_or_usual, stored_metrics, why_unrecorded
 from .runs import Run
 
 ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation", "sem": "standard error"}
@@ -21,9 +23,19 @@ class View:
     """How to turn records into a table."""
 
     selection: str = "test_val"
-    metric: str = "acc"
-    select_by: str = "acc"
+    metric: str = USUAL
+    select_by: str = USUAL
     error: str = "std"
+
+    def of(self, cells: Sequence[Cell]) -> "View":
+        """For the table of these cells, whose own metrics stand in for those that were not named."""
+        rule, select_by = find_rule(self.selection), named_or_usual(self.select_by, "select_by", cells)
+        if isinstance(self.select_by, Usual) and rule.refusal(self.selection, select_by):
+            select_by = rule.metrics[0]
+        return dataclasses.replace(self, metric=named_or_usual(self.metric, "metric", cells), select_by=select_by)
+
+    def reading(self, stored: Mapping[str, Metric]) -> Reading:
+        return Reading(find_metric(self.metric, stored), find_metric(self.select_by, stored))
 
 
 class Problem(NamedTuple):
@@ -34,7 +46,7 @@ class Problem(NamedTuple):
 
 @dataclass
 class Score:
-    """Percentages by trial."""
+    """A metric by trial, in the scale that tables show."""
 
     values: dict[int, float]
     n_expected: int
@@ -45,6 +57,9 @@ class Score:
     """The runs that the rule looks at: one for each draw of each trial, and more for leave-one-out."""
     provenance: dict[int, tuple[dict[str, Any], ...]] = field(default_factory=dict)
     """Of each trial's chosen run."""
+    digits: int = 1
+    unrecorded: str = ""
+    """Why some trials give no value, if their runs lack a metric that they could have had."""
 
     @property
     def is_incomplete(self) -> bool:
@@ -66,7 +81,7 @@ class Score:
         if self.mean is None:
             return ""
         spread = self.spread(error)
-        return f"{self.mean:.1f}" if spread is None else f"{self.mean:.1f} ± {spread:.1f}"
+        return f"{self.mean:.{self.digits}f}" + ("" if spread is None else f" ± {spread:.{self.digits}f}")
 
     def count(self) -> str:
         """The mark of an incomplete cell: its trials if some are missing, or else its runs."""
@@ -88,27 +103,44 @@ def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: View) -> Sc
     return score_views(cell, states, [view])[view]
 
 
-def score_views(cell: Cell, states: list[tuple[Run, RunState]], views: Iterable[View]) -> dict[View, Score]:
-    """Views that differ only in what they report share one selection."""
+def score_views(
+    cell: Cell,
+    states: list[tuple[Run, RunState]],
+    views: Iterable[View],
+    settled: Mapping[View, tuple[View, Reading]] | None = None,
+) -> dict[View, Score]:
+    """Views that differ only in what they report share one selection. `settled` has them as the cell's table does."""
     selected: dict[tuple[str, str], Score] = {}
-    scores = {}
-    for view in views:
+    scores, by_slot = {}, {run.plan.slot: state for run, state in states}
+    for asked in views:
+        view, reading = settled[asked] if settled else settle(asked, [cell], stored_metrics([cell]))
         if (key := (view.selection, view.select_by)) not in selected:
-            selected[key] = _select(cell, states, *key)
-        tests = {trial: choice.record["metrics"]["test"] for trial, (_, choice) in selected[key].chosen.items()}
-        values = {trial: 100 * test[view.metric] for trial, test in tests.items() if test.get(view.metric) is not None}
-        scores[view] = dataclasses.replace(selected[key], values=values)
+            selected[key] = _select(cell, states, *key, reading.select_by)
+        score = scores[asked] = dataclasses.replace(selected[key], values={}, digits=reading.metric.digits)
+        for trial, (run, choice) in score.chosen.items():
+            state = by_slot[run.plan.slot]._replace(records=(choice.record,))
+            if reason := why_unrecorded(view.metric, reading.metric, cell, state):
+                score.unrecorded = reason
+            elif (value := choice.record["metrics"]["test"].get(view.metric)) is not None:
+                score.values[trial] = reading.metric.scale * value
     return scores
 
 
-def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str) -> Score:
+def settle(view: View, cells: Sequence[Cell], stored: Mapping[str, Metric]) -> tuple[View, Reading]:
+    view = view.of(cells)
+    return view, view.reading(stored)
+
+
+def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str, metric: Metric) -> Score:
     """A score with its choices, and no values yet."""
-    trials = sorted({run.plan.trial for run, _ in states})
-    if selection == "leave_one_out":
+    rule, trials = RULES[selection], sorted({run.plan.trial for run, _ in states})
+    read = {select_by: metric} if rule.metrics else {}
+    read |= {name: find_metric(name, stored_metrics([cell])) for name in (rule.sight.metrics if rule.sight else ())}
+    if rule.needs_partners:
         states = states + _unplanned_partners(cell, [run for run, _ in states])
     else:
         states = [(run, state) for run, state in states if not run.plan.also_held_out]
-    if not RULES[selection].uses_every_draw:
+    if not rule.uses_every_draw:
         states = [(run, state) for run, state in states if not run.plan.draw]
     score = Score({}, len(trials), n_runs_expected=len(states))
     finished: dict[int, dict[int, dict[str, tuple[Run, RunState]]]] = defaultdict(lambda: defaultdict(dict))
@@ -125,7 +157,11 @@ def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, sele
                 others = {domain: state.records for domain, (_, state) in members.items() if domain}
                 has_all = len(others) == len(cell.contexts) - 1
                 draws.append(Draw(number, members[""][1].records, others if has_all else {}))
-        if choice := select(selection, draws, select_by):
+        own = [members[""][1] for members in finished[trial].values() if "" in members]
+        reasons = (why_unrecorded(name, about, cell, state) for name, about in read.items() for state in own)
+        if reason := next(filter(None, reasons), ""):  # a choice among the other draws would be of a smaller search
+            score.unrecorded = reason
+        elif choice := select(selection, draws, select_by, metric.sign):
             run, state = finished[trial][choice.draw][""]
             score.chosen[trial], score.provenance[trial] = (run, choice), state.provenance
     return score
@@ -153,4 +189,5 @@ def average(scores: list[Score]) -> Score:
         n_expected=max(score.n_expected for score in scores),
         n_runs=sum(score.n_runs for score in scores),
         n_runs_expected=sum(score.n_runs_expected for score in scores),
+        digits=scores[0].digits,
     )

@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
+from ..protocol.selection import RULES
 from .scores import Score
 from .sheets import Entry, Sheet, grid
 from .tables import Row, Table
 from .warnings import texts
 
-SELECTING_RULES = ("test_val", "train_val")
+SELECTING_RULES = tuple(name for name, rule in RULES.items() if rule.scores_checkpoints_alone)
 NEEDED_RULES = ("last", *SELECTING_RULES)
 COLUMNS = ("last_mean", *(f"{rule}_{what}" for rule in SELECTING_RULES for what in ("mean", "gain")))
 
@@ -27,8 +28,9 @@ class SelectionEffect:
 
     def sheet(self) -> Sheet:
         caption = (
-            f"Test {self.table.view.metric} in percent with no selection (last), then under each rule with its gain "
-            "over last. The gain comes from choosing the checkpoint, and the draw where there are several."
+            f"Test {self.table.metric.heading(self.table.view.metric)} with no selection (last), then under each "
+            "rule with its gain over last. "
+            "The gain comes from choosing the checkpoint, and the draw where there are several."
         )
         sheet = grid(self.table, f"{self.table.title}: what selection adds", caption, self._entry)
         warnings = texts(warning for table in self._selecting for warning in table.warnings)
@@ -40,12 +42,15 @@ class SelectionEffect:
         if values.get("last_mean") is None:
             return Entry("")
         counts = {rule: self.scores[rule][row.label][column].count() for rule in NEEDED_RULES}
+        digits = self.table.metric.digits
         details = [
-            f"{rule} {values[f'{rule}_mean']:.1f} ({gain:+.1f}){counts[rule]}"
+            f"{rule} {values[f'{rule}_mean']:.{digits}f} ({gain:+.{digits}f}){counts[rule]}"
             for rule in SELECTING_RULES
             if (gain := values[f"{rule}_gain"]) is not None
         ]
-        return Entry(f"last {values['last_mean']:.1f}{counts['last']}", value=values["last_mean"], details=details)
+        return Entry(
+            f"last {values['last_mean']:.{digits}f}{counts['last']}", value=values["last_mean"], details=details
+        )
 
 
 def _gain(selected: Score, last: Score) -> float | None:

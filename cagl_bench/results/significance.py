@@ -22,12 +22,13 @@ class Difference:
     p: float | None = None
     p_holm: float | None = None
     untested_because: str = ""
+    higher_is_better: bool = True
 
     @property
     def verdict(self) -> str:
         if self.p_holm is None or self.mean is None:
             return self.untested_because
-        return "undecided" if self.p_holm > LEVEL else "better" if self.mean > 0 else "worse"
+        return "undecided" if self.p_holm > LEVEL else "better" if (self.mean > 0) == self.higher_is_better else "worse"
 
 
 def paired_difference(ours: Mapping[int, float], baseline: Mapping[int, float]) -> Difference:

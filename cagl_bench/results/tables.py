@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import UserError
+from ..protocol.catalogue import BUILT_IN, Metric
 from ..protocol.selection import RULES, check_rule
 from ..store.plan import Cell
 from .notes import MARKS, describe, draws_by_trial, searched_recipe
 from .provenance import Origin, origin_of
+from .recorded import Reading, stored_metrics
 from .runs import Results
-from .scores import ERRORS, Score, View, average, read_states, score_views
+from .scores import ERRORS, Score, View, average, read_states, score_views, settle
 from .warnings import RUN_KINDS, TableWarning, find_warnings, texts, why_no_score
 
 AVERAGE = "average"
@@ -54,6 +56,11 @@ class Table:
     """The column of the average over domains, if there is one."""
     averaged: Cell | None = None
     """A cell of the version of the data that the average is taken over."""
+    reading: Reading = Reading(BUILT_IN["acc"], BUILT_IN["acc"])  # noqa: RUF009
+
+    @property
+    def metric(self) -> Metric:
+        return self.reading.metric
 
     @property
     def cells(self) -> list[Cell]:
@@ -74,10 +81,10 @@ class Table:
 
     @property
     def chosen_by(self) -> str | None:
-        """The metric that the rule maximised, if it had a choice to make."""
+        """The metric that the rule went by, if it had a choice to make."""
         rule = RULES[self.view.selection]
         chooses = rule.chooses_checkpoint or self.searches
-        return self.view.select_by if chooses and self.view.select_by in rule.metrics else None
+        return self.view.select_by if chooses and rule.selects_by(self.view.select_by) else None
 
     def protocol(self) -> str:
         view, rule = self.view, RULES[self.view.selection]
@@ -88,7 +95,7 @@ class Table:
         if self.cells[0].given_validation:
             how = how.replace("a validation split of the test distribution", "the given validation split")
         by = f", by {self.chosen_by}" if self.chosen_by not in ("acc", None) else ""
-        return f"Test {view.metric} in percent, {over}. Selection: {view.selection} ({how}{by})."
+        return f"Test {self.metric.heading(view.metric)}, {over}. Selection: {view.selection} ({how}{by})."
 
     def best(self, column: str) -> set[str]:
         """The rows that lead this column among two or more complete ones with the same supervision."""
@@ -96,7 +103,7 @@ class Table:
         for row in self.rows:
             score = row.scores.get(column)
             if score and (mean := score.mean) is not None and not score.is_incomplete and not row.about.caveat:
-                rivals[tuple(row.about.supervision)][row.label] = round(mean, 1)
+                rivals[tuple(row.about.supervision)][row.label] = self.metric.sign * round(mean, score.digits)
         contests = [means for means in rivals.values() if len(means) > 1]
         return {label for means in contests for label, mean in means.items() if mean == max(means.values())}
 
@@ -129,9 +136,9 @@ def build_tables(results: Results, view: View) -> list[Table]:
 
 def check_scores(tables: list[Table], view: View) -> None:
     check_rule(view.selection, view.select_by)
-    scores = [(row.scores[setting], cell) for t in tables for row in t.rows for setting, cell in row.cells.items()]
-    if scores and not any(score.values or score.problems for score, _ in scores):
-        raise UserError(f"these runs give no score: {why_no_score(view, *scores[0])}")
+    scores = [(t.view, row.scores[name], cell) for t in tables for row in t.rows for name, cell in row.cells.items()]
+    if scores and not any(score.values or score.problems for _, score, _ in scores):
+        raise UserError(f"these runs give no score: {why_no_score(*scores[0])}")
 
 
 @contextlib.contextmanager
@@ -150,21 +157,32 @@ def _without_garbage_collection() -> Iterator[None]:
 def build_views(results: Results, views: Iterable[View], *, groups: bool = False) -> dict[View, list[Table]]:
     """The tables of several views, from one reading of the runs."""
     rows: dict[View, dict[str, dict[str, Row]]] = {view: defaultdict(dict) for view in views}
+    cells = defaultdict(list)
+    for cell, _ in results.cells:
+        cells[cell.title].append(cell)
+    anywhere = stored_metrics(cell for cell, _ in results.cells)
+    settled = {
+        title: {view: settle(view, members, anywhere | stored_metrics(members)) for view in rows}
+        for title, members in cells.items()
+    }
     for cell, runs in results.cells:
         states = read_states(runs, groups=groups)
         origin = origin_of(states)
-        for view, score in score_views(cell, states, rows).items():
+        for view, score in score_views(cell, states, rows, settled[cell.title]).items():
             row = rows[view][cell.title].setdefault(cell.row, Row(cell.row))
             row.cells[cell.setting], row.scores[cell.setting], row.origins[cell.setting] = cell, score, origin
     return {
-        view: [_table(title, view, list(members.values()), results) for title, members in by_title.items()]
+        view: [
+            _table(title, *settled[title][view], list(members.values()), results) for title, members in by_title.items()
+        ]
         for view, by_title in rows.items()
     }
 
 
-def _table(title: str, view: View, rows: list[Row], results: Results) -> Table:
+def _table(title: str, view: View, reading: Reading, rows: list[Row], results: Results) -> Table:
     columns = list(dict.fromkeys(setting for row in rows for setting in row.cells))
-    table = Table(title, view, columns, rows, [(s.row, s.reason) for s in results.skipped if s.table == title])
+    skipped = [(s.row, s.reason) for s in results.skipped if s.table == title]
+    table = Table(title, view, columns, rows, skipped, reading=reading)
     if all(cell.domains and cell.setting in cell.contexts for cell in table.cells):
         _add_average(table)
     elif all(column.replace(".", "", 1).isdecimal() for column in columns):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..plugin.fields import as_assignments, as_text
-from ..protocol.selection import RULES
+from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
 from .notes import Place, draws_by_trial, grouped, searched_recipe, who
 from .scores import Problem, Score, View
@@ -52,10 +52,25 @@ def why_no_score(view: View, score: Score, cell: Cell) -> str:
     rule = RULES[view.selection]
     if refusal := rule.refusal(view.selection, view.select_by):
         return refusal
-    if score.chosen or not rule.requirement:
-        metric = view.metric if score.chosen else view.select_by
+    if score.unrecorded:
+        return score.unrecorded
+    if score.chosen:
+        return _why_undefined(view.metric, cell)
+    if rule.requirement:
+        return f"--selection {view.selection} needs {rule.requirement}"
+    if rule.sight:
+        return f"--selection {view.selection} gave no checkpoint a number, or these runs have no {view.select_by}"
+    return _why_undefined(view.select_by, cell)
+
+
+def _why_undefined(metric: str, cell: Cell) -> str:
+    if metric in ("aligned_acc", "conflicting_acc") and cell.contexts:
+        return f"{metric} needs each class to have a context of its own, and such examples in the split; use acc"
+    if metric in METRICS:
         return f"{cell.dataset} does not have the context labels that {metric} needs; use acc"
-    return f"--selection {view.selection} needs {rule.requirement}"
+    needs = {"weighted_acc": "the labelled groups of the training set", "auroc": "two classes"}
+    lack = f", which lacks {needs[metric]}" if metric in needs else ""
+    return f"{metric} has no value on this split of {cell.dataset}{lack}; use another metric"
 
 
 def _cells(table: "Table") -> Iterator[tuple[Place, Cell, Score]]:
@@ -209,10 +224,11 @@ def _scores(table: "Table") -> _Findings:
             states = ", ".join(f"{n} {state}" for state, n in Counter(p.state for p in score.problems).items())
             runs = f", on {score.n_runs} of {score.n_runs_expected} runs" * (score.n_runs_expected > score.n_expected)
             missing.append((place, f"{states}; {len(score.values)} of {score.n_expected} trials count{runs}"))
+            missing.append((place, score.unrecorded))
         elif not score.values:
             empty.append((place, why_no_score(table.view, score, cell)))
         elif lacking := score.n_expected - len(score.values):
-            reason = why_no_score(table.view, Score({}, 0), cell)
+            reason = why_no_score(table.view, Score({}, 0, unrecorded=score.unrecorded), cell)
             missing.append((place, f"{lacking} of {score.n_expected} trials give no score, as {reason}"))
         if count := _unconverged(score, cell):
             stuck.append((place, f"{count} of {len(score.chosen)}"))

@@ -38,11 +38,18 @@ def lacks_its_plan(folder: Path) -> bool:
 
 
 def same_numbers(first: Sequence[Record], second: Sequence[Record]) -> bool:
-    """Up to what an export rounds or leaves out, and the time taken."""
+    """Up to what an export rounds or leaves out, the time taken, and the metrics that only one of them records."""
     return len(first) == len(second) and all(
-        a == b or compact({**a, "seconds": 0}) == compact({**b, "seconds": 0})
-        for a, b in zip(first, second, strict=True)
+        a == b or _comparable(a, b) == _comparable(b, a) for a, b in zip(first, second, strict=True)
     )
+
+
+def _comparable(record: Record, other: Record) -> Record:
+    metrics = {
+        split: {name: value for name, value in scores.items() if name in other["metrics"].get(split, scores)}
+        for split, scores in record["metrics"].items()
+    }
+    return compact({**record, "metrics": metrics, "seconds": 0})
 
 
 def compact(value: Any) -> Any:

@@ -64,6 +64,11 @@ class Cell:
     """The identity of draw 0 in trial 0, which no search range has a part in. Format 1 lacks it."""
     data_version: str = ""
     """For a data set of domains, a hash of all its pictures, whichever domain is held out."""
+    metric: str = ""
+    select_by: str = ""
+    """What its table shows and selects by unless told otherwise, if the sweep or the data set names that."""
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The plugins' metrics, as they were last launched."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -119,6 +124,15 @@ class StoredPlan:
     skipped: list[Skipped] = field(default_factory=list)
     adopted: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each plugin with runs in format 1: the `code` that they are taken to have run, and their `sources`."""
+    asked: dict[str, str] = field(default_factory=dict)
+    """The `metric` and `select_by` that a launch gave, which hold until another launch gives others."""
+
+    def impose(self, metrics: dict[str, dict[str, Any]]) -> None:
+        """Give every cell what was asked, and these versions of the plugins' metrics."""
+        for cell in self.cells:
+            cell.metric = self.asked.get("metric", cell.metric)
+            cell.select_by = self.asked.get("select_by", cell.select_by)
+            cell.metrics = cell.metrics | metrics
 
     def run_paths(self) -> list[str]:
         return list(dict.fromkeys(run.path for cell in self.cells for run in cell.runs))
@@ -146,7 +160,10 @@ class StoredPlan:
         planned = {(cell.title, cell.row) for cell in newer.cells}
         skipped = [item for item in self.skipped if (item.table, item.row) not in planned] + newer.skipped
         cells += successors.values()
-        return StoredPlan(newer.name, cells, list(dict.fromkeys(skipped)), newer.adopted | self.adopted), superseded
+        adopted, asked = newer.adopted | self.adopted, self.asked | newer.asked
+        plan = StoredPlan(newer.name, cells, list(dict.fromkeys(skipped)), adopted, asked)
+        plan.impose({name: metric for cell in (*self.cells, *newer.cells) for name, metric in cell.metrics.items()})
+        return plan, superseded
 
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {
@@ -155,6 +172,7 @@ class StoredPlan:
             "skipped": self.skipped,
         }
         content |= {"adopted": self.adopted} if self.adopted else {}
+        content |= {"asked": self.asked} if self.asked else {}
         write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **content}, indent=None)
 
     @classmethod
@@ -167,9 +185,8 @@ class StoredPlan:
             if (version := content["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{path} is in the newer format {version}; upgrade cagl-bench")
             cells = [Cell(**{**cell, "runs": [PlannedRun(*run) for run in cell["runs"]]}) for cell in content["cells"]]
-            return cls(
-                content["name"], cells, [Skipped(*item) for item in content["skipped"]], content.get("adopted", {})
-            )
+            skipped = [Skipped(*item) for item in content["skipped"]]
+            return cls(content["name"], cells, skipped, content.get("adopted", {}), content.get("asked", {}))
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{path} is damaged ({describe(error)}). Delete it and launch again; finished runs are kept"

@@ -19,7 +19,7 @@ from .spec import RunSpec
 
 FORMAT_VERSION = 2
 MODEL_RULES = ("last", "test_val", "train_val")
-PROVENANCE = ("commit", "code", "versions", "hardware")
+PROVENANCE = ("commit", "code", "versions", "hardware", "metrics")
 ZIP_END_BYTES = 22
 Record = dict[str, Any]
 _MODEL_NAMES = tuple(f"model-{rule}.pt" for rule in MODEL_RULES)
@@ -37,7 +37,7 @@ class RunState(NamedTuple):
     cause: str = ""
     records: tuple[Record, ...] = ()
     provenance: tuple[dict[str, Any], ...] = ()
-    """What made a finished run: `commit`, `code` (a hash for each plugin), `versions` and `hardware`.
+    """What made a finished run: `commit`, `code` (a hash a plugin), `versions`, `hardware`, and any plugins' `metrics`.
 
     One entry, or several if it was resumed with other code or elsewhere. Format 1 has no `commit` and no `code`.
     """
@@ -145,7 +145,8 @@ class RunFolder:
             if not with_records and "crc32" in mark:
                 return RunState("done")
             text = text if groups else _GROUP_TABLE.sub(b'"group_acc":null', text)
-            records = tuple(json.loads(line) for line in text.splitlines() if line.strip())
+            # In one call, so that the parser makes each key once.
+            records = tuple(json.loads(b"[%b]" % b",".join(line for line in text.splitlines() if line.strip())))
             if len(records) == mark["records"]:
                 return RunState("done", "", records, provenance(description))
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):

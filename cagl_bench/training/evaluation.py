@@ -1,6 +1,6 @@
 """Scoring a model on every split."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from ..plugin.data import Split
 from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
 from ..plugin.training_set import evaluating, inference_batch_size
-from ..protocol.metrics import metrics
+from ..protocol.catalogue import Metric
+from ..protocol.metrics import Scorer
+from ..protocol.metrics import metrics as metrics
 from .randomness import own_randomness
 
 TRAIN_SUBSAMPLE = 2000
@@ -23,8 +25,15 @@ class Diverged(Exception):
 
 
 class Evaluator:
-    def __init__(self, dataset: Dataset, splits: dict[str, Split], device: torch.device) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        splits: dict[str, Split],
+        device: torch.device,
+        plugin_metrics: Mapping[str, Metric] | None = None,
+    ) -> None:
         self.dataset, self.device = dataset, device
+        self._scorer = Scorer(dataset.data, splits["train"], plugin_metrics or {})
         n_train = len(splits["train"])
         self.train_index = np.sort(np.random.RandomState(0).permutation(n_train)[:TRAIN_SUBSAMPLE])
         self.splits = {**splits, "train": splits["train"].subset(self.train_index)}
@@ -60,7 +69,7 @@ class Evaluator:
             raise Diverged("the model's predictions are not finite")
         if name in ("train", "train_val"):
             self.training_logits[name] = logits
-        scores = metrics(logits.argmax(1).cpu().numpy(), split, self.dataset.data, with_groups=name == "test")
+        scores = self._scorer(logits.detach().cpu().double().numpy(), split, with_groups=name == "test")
         if biased_outputs:
             scores["biased_head_acc"] = float(
                 (torch.cat(biased_outputs).argmax(1).cpu().numpy() == split.labels).mean()

@@ -13,9 +13,12 @@ from ..plugin.algorithm import Algorithm, Stage, get_algorithm_class
 from ..plugin.dataset import Dataset
 from ..plugin.recipe import recipe_of
 from ..plugin.training_set import TrainingSet, needs_validation
+from ..protocol.scoring import Scoring
 from ..protocol.splits import halve_validation, split_for_trial
 from ..store.spec import RunSpec
 from . import rates, state
+from .best_weights import SPLIT_OF_RULE as SPLIT_OF_RULE
+from .best_weights import BestWeights
 from .evaluation import Evaluator
 from .feedback import feedback
 from .log_book import LogBook
@@ -24,11 +27,18 @@ from .randomness import random_state, seed_all, set_random_state
 from .speed.replay import Recorder, Replayer
 
 STEPS_BETWEEN_READS = 100
-SPLIT_OF_RULE = {"test_val": "val", "train_val": "train_val"}
 
 
 class Trainer:
-    def __init__(self, spec: RunSpec, dataset: Dataset, device: torch.device, recorder: Recorder | None = None) -> None:
+    def __init__(
+        self,
+        spec: RunSpec,
+        dataset: Dataset,
+        device: torch.device,
+        recorder: Recorder | None = None,
+        scoring: Scoring | None = None,
+    ) -> None:
+        scoring = scoring or Scoring()
         self.device, self.seed = device, derive_seed(spec.trial, spec.seed)
         self.splits = split_for_trial(dataset.data, spec.trial, spec.holdout_fraction)
         algorithm_class = get_algorithm_class(spec.algorithm)
@@ -45,7 +55,7 @@ class Trainer:
             self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
             self.stages = _checked(list(self.algorithm.stages()))
         self.samplers = [stage.sampler or train_set.sampler() for stage in self.stages]
-        self.evaluate = Evaluator(dataset, self.splits, device)
+        self.evaluate = Evaluator(dataset, self.splits, device, scoring.metrics)
         self._checkpoint_freq = spec.checkpoint_freq
         scaled = [stage.steps for stage in self.stages if stage.scales]
         scale = spec.steps / scaled[-1] if spec.steps and scaled else 1
@@ -56,7 +66,7 @@ class Trainer:
         self.replayer: Replayer | None = None
         self.log_book = LogBook()
         self.records: list[dict[str, Any]] = []
-        self.best: dict[str, dict[str, Any]] = {}
+        self._best = BestWeights(scoring, dataset.select_by)
         self._origin = state.Origin(self.algorithm, self.stages)
         self._started = time.monotonic()
 
@@ -64,6 +74,14 @@ class Trainer:
         self.stages = [dataclasses.replace(stage, steps=n) for stage, n in zip(self.stages, lengths, strict=True)]
         self.evaluation_steps = self.algorithm.recipe.evaluation_steps(lengths[-1], self._checkpoint_freq)
         self.total_steps = sum(lengths)
+
+    @property
+    def best(self) -> dict[str, dict[str, Any]]:
+        return self._best.by_rule
+
+    @best.setter
+    def best(self, models: dict[str, dict[str, Any]]) -> None:
+        self._best.restore(self.records, models)
 
     @property
     def finished(self) -> bool:
@@ -158,9 +176,7 @@ class Trainer:
         self.records.append(
             {"step": self.step, "metrics": metrics, "losses": self.log_book.take_means(), "seconds": seconds}
         )
-        for rule, split in SPLIT_OF_RULE.items():
-            if split in metrics and (rule not in self.best or metrics[split]["acc"] > self.best[rule]["score"]):
-                self.best[rule] = {"score": metrics[split]["acc"], "step": self.step, **self.snapshot()}
+        self._best.update(self.records, self.snapshot)
 
     def _tell_algorithm(self) -> None:
         if type(self.algorithm).on_evaluation is not Algorithm.on_evaluation:

@@ -148,7 +148,8 @@ class Runner:
         return trainer
 
     def _new_trainer(self, spec: RunSpec, device: torch.device) -> Trainer:
-        trainer = Trainer(spec, self._open_dataset(spec), device, CudaGraphs() if self._replays_on(device) else None)
+        recorder = CudaGraphs() if self._replays_on(device) else None
+        trainer = Trainer(spec, self._open_dataset(spec), device, recorder, self.settings.scoring)
         if self._uses_onednn_on(device):
             onednn.convert(trainer.algorithm)
         return trainer
@@ -168,14 +169,17 @@ class Runner:
 
     def _environment(self, spec: RunSpec, device: torch.device) -> dict[str, Any]:
         kernels = {"cuda_graphs": self._replays_on(device), "onednn": self._uses_onednn_on(device)}
-        return {
+        scoring = self.settings.scoring
+        environment = {
             "commit": commit(),
             "code": code_hashes(spec, self._code),
             "versions": versions(),
             "hardware": hardware(device) | kernels,
             "plugins": [plugin.path for plugin in self.settings.plugins],
             "data_dir": str(self.settings.data_dir),
+            "select_by": scoring.select_by or get_dataset_class(spec.dataset).select_by,
         }
+        return environment | ({"metrics": scoring.described(self._code)} if scoring.metrics else {})
 
 
 def _save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> None:

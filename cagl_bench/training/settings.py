@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from ..errors import UserError, unknown_name
 from ..plugin.carrying import Carried
 from ..plugin.loading import PluginFile
+from ..protocol.scoring import Scoring
 from ..sources import folders
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -28,6 +29,7 @@ class WorkerSettings:
     cuda_graphs: bool = False
     onednn: bool = False
     carried: Carried = Carried()
+    scoring: Scoring = field(default_factory=Scoring)
 
 
 class Outcome(NamedTuple):

@@ -8,9 +8,11 @@ from typing import Any
 
 import jinja2
 
-from ...protocol.selection import METRICS, RULES
+from ...protocol.catalogue import BUILT_IN, Usual
+from ...protocol.selection import RULES, find_rule
 from ..additions import Additions, sections
 from ..loading import Results
+from ..recorded import stored_metrics
 from ..scores import View
 from ..tables import Table, build_views, check_scores
 from .charts import chart_data
@@ -20,7 +22,10 @@ MAX_FIGURE_BYTES = 5_000_000  # a third more once encoded
 
 
 def build_page(results: Results, view: View, additions: Additions) -> str:
-    wanted = [dataclasses.replace(view, selection=rule, metric=metric) for rule in RULES for metric in METRICS]
+    find_rule(view.selection)
+    view = dataclasses.replace(view, metric=_first_metric(results, view))
+    names = dict.fromkeys([*BUILT_IN, *stored_metrics(cell for cell, _ in results.cells), view.metric])
+    wanted = [dataclasses.replace(view, selection=rule, metric=metric) for rule in RULES for metric in names]
     views = build_views(results, wanted, groups=True)
     check_scores(views[view], view)
     scored = [other for other in wanted if other == view or not all(table.is_empty for table in views[other])]
@@ -53,6 +58,14 @@ def build_page(results: Results, view: View, additions: Additions) -> str:
         script=source("page_charts.js") + source("page.js"),
     )
     return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"  # safe in any encoding of a redirect
+
+
+def _first_metric(results: Results, view: View) -> str:
+    """If the tables have different metrics of their own, the switch gets an entry that stands for those."""
+    cells = [cell for cell, _ in results.cells]
+    titles = {cell.title for cell in cells}
+    names = {view.of([cell for cell in cells if cell.title == title]).metric for title in titles} or {"acc"}
+    return names.pop() if len(names) == 1 else Usual("usual")
 
 
 def _problems(tables: list[Table]) -> list[tuple[str, str, str, str]]:

@@ -3,6 +3,9 @@
 const tables = JSON.parse(document.getElementById("charts").textContent);
 const [rule, metric] = ["rule", "metric"].map((id) => document.getElementById(id));
 const currentView = () => `${rule.value} ${metric.value}`;
+const metricOf = (table) => (metric.value === "usual" ? table.usual : metric.value);
+const isPercent = (table) => !table.unscaled.includes(metricOf(table));
+const axisName = (table) => metricOf(table) + (isPercent(table) ? ", %" : "");
 const cellAt = (row, setting) => new Map(row.cells).get(setting);
 
 // A heading with its panels, or with the reason why there are none.
@@ -19,7 +22,7 @@ function againstSetting(table) {
     index,
     points: settings.map((setting) => [setting, ...(cellAt(row, setting)?.scores[currentView()] ?? [])]),
   }));
-  const panel = plot(`Test ${metric.value}, %`, table.axis, categoryScale(settings), series);
+  const panel = plot(`Test ${axisName(table)}`, table.axis, categoryScale(settings), series, { percent: isPercent(table) });
   const caption = "The table's means, with its \u00b1 as bars. The settings are evenly spaced.";
   return block(`Accuracy against ${table.axis}`, caption, [panel], "No scores.", { key: legend(table.rows), large: true });
 }
@@ -30,10 +33,10 @@ function learningCurves(table, cells) {
     const series = drawn.map(({ name, index, cell: { curves } }) => ({
       name,
       index,
-      points: curves.steps.map((step, k) => [step, curves[split][metric.value]?.[k]]),
+      points: curves.steps.map((step, k) => [step, curves[split][metricOf(table)]?.[k]]),
     }));
     const steps = linearScale([0, ...drawn.flatMap(({ cell }) => cell.curves.steps)]);
-    return plot(`${split === "test" ? "Test" : "Training"} ${metric.value}, %`, "step of the last stage", steps, series);
+    return plot(`${split === "test" ? "Test" : "Training"} ${axisName(table)}`, "step of the last stage", steps, series, { percent: isPercent(table) });
   });
   const which = drawn.some(({ cell }) => cell.curves.draw) ? "each row's first finished draw" : "the default hyper-parameters";
   const caption = `The mean over trials, with ${which}.`;
@@ -47,16 +50,16 @@ function groupMaps(cells) {
   return block("Class \u00d7 context accuracy", caption, panels, otherwise);
 }
 
-function sensitivity(cells) {
-  const split = ["train_val", "leave_one_out"].includes(rule.value) ? "train_val" : "val";
+function sensitivity(table, cells) {
+  const split = table.searched_on[rule.value];
   const panels = cells.flatMap(({ name, index, cell: { search } }) =>
     Object.entries(search?.values ?? {}).map(([parameter, values]) => {
-      const points = values.map((value, k) => [value, search.scores[split]?.[metric.value]?.[k]]);
-      return plot(`${name}: ${parameter}`, parameter, scaleFor(values), [{ name, index, points }], { joined: false, width: 340 });
+      const points = values.map((value, k) => [value, search.scores[split]?.[metricOf(table)]?.[k]]);
+      return plot(`${name}: ${parameter}`, parameter, scaleFor(values), [{ name, index, points }], { joined: false, width: 340, percent: isPercent(table) });
     }),
   );
   const where = split === "val" ? "the validation split" : "held-out training data";
-  const caption = `A dot a run: ${metric.value} in percent on ${where}, at the run's best checkpoint there. The other searched values vary too.`;
+  const caption = `A dot a run: ${metricOf(table)}${isPercent(table) ? " in percent" : ""} on ${where}, at the run's best checkpoint there. The other searched values vary too.`;
   return block("Sensitivity to hyper-parameters", caption, panels, "Nothing was searched; launch with --n_hparams above 1.");
 }
 
@@ -64,7 +67,7 @@ function drawCharts(table, holder) {
   const setting = table.settings[table.chosen ?? 0];
   const cells = table.rows.map((row, index) => ({ name: row.label, index, cell: cellAt(row, setting) })).filter(({ cell }) => cell);
   holder.querySelector(".overview").replaceChildren(...(table.axis ? againstSetting(table) : []));
-  holder.querySelector(".details").replaceChildren(...learningCurves(table, cells), ...groupMaps(cells), ...sensitivity(cells));
+  holder.querySelector(".details").replaceChildren(...learningCurves(table, cells), ...groupMaps(cells), ...sensitivity(table, cells));
 }
 
 function prepareCharts(table, holder) {

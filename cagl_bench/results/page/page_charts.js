@@ -61,12 +61,12 @@ function scaleFor(values) {
 }
 
 // Each series has a name, the index of its pen, and points [x, y, spread].
-function plot(title, xName, x, series, { joined = true, width = 480 } = {}) {
+function plot(title, xName, x, series, { joined = true, width = 480, percent = true } = {}) {
   series = series.map((one) => ({ ...one, points: one.points.filter((point) => typeof point[1] === "number") }));
   const ends = series.flatMap((one) => one.points.flatMap(([, value, spread]) => [value - (spread ?? 0), value + (spread ?? 0)]));
   if (!ends.length) return null;
   width = Math.max(300, Math.min(width, document.body.clientWidth - 32));
-  const y = linearScale(ends.map((end) => Math.min(Math.max(end, 0), 100)));
+  const y = linearScale(percent && series.every((one) => one.points.every(([, value]) => value >= 0 && value <= 100)) ? ends.map((end) => Math.min(Math.max(end, 0), 100)) : ends);
   const [left, right, top, bottom] = [36, width - 20, 10, width * 0.55];
   const across = (value) => left + x.place(value) * (right - left);
   const up = (value) => bottom - y.place(value) * (bottom - top);
@@ -84,7 +84,7 @@ function plot(title, xName, x, series, { joined = true, width = 480 } = {}) {
     for (const [a, b, spread] of points) {
       if (spread) picture.append(svg("path", { d: `M${across(a)} ${up(b - spread)}V${up(b + spread)}`, stroke }));
       const dot = { cx: across(a), cy: up(b), r: joined ? 2.3 : 3, fill: stroke, opacity: joined ? 1 : 0.7 };
-      picture.append(svg("circle", dot, svg("title", {}, `${name} at ${a}: ${b.toFixed(1)}`)));
+      picture.append(svg("circle", dot, svg("title", {}, `${name} at ${a}: ${percent ? b.toFixed(1) : numberText(b)}`)));
     }
   }
   return html("figure", {}, html("figcaption", {}, title), picture);

@@ -1,0 +1,38 @@
+"""Settling what a launch records and selects by: its flags, then what its folder remembers, then the data set's."""
+
+from pathlib import Path
+
+from ..plugin.code import CodeReader
+from ..plugin.loading import load_installed_plugins
+from ..protocol.catalogue import find_metric, registered_metrics
+from ..protocol.scoring import Scoring
+from ..protocol.selection import check_rule, find_rule
+from ..results.recorded import stored_metrics
+from ..store.plan import FILE_NAME, StoredPlan
+from .request import Request
+
+
+def check_names(request: Request, root: Path) -> None:
+    """Before any data is prepared."""
+    find_rule(request.selection)
+    if request.select_by:
+        check_rule(request.selection, request.select_by)
+    for name in filter(None, (request.metric, request.select_by)):
+        find_metric(name, stored_metrics(_stored(root).cells))
+
+
+def settle_scoring(request: Request, manifest: StoredPlan, root: Path, reader: CodeReader) -> Scoring:
+    """Writes it into the manifest too."""
+    load_installed_plugins()
+    metrics, stored = registered_metrics(reader), _stored(root)
+    flags = {key: name for key in ("metric", "select_by") if (name := getattr(request, key))}
+    manifest.asked = stored.asked | flags
+    manifest.impose({name: metric._asdict() for name, metric in metrics.items()})
+    for name in sorted({name for cell in manifest.cells for name in (cell.metric, cell.select_by) if name}):
+        find_metric(name)  # new runs must record it, so its plugin must be loaded
+    sight = find_rule(request.selection).sight
+    return Scoring(manifest.asked.get("select_by", ""), metrics, {request.selection: sight} if sight else {})
+
+
+def _stored(root: Path) -> StoredPlan:
+    return StoredPlan.read(root) if (root / FILE_NAME).exists() else StoredPlan("")
