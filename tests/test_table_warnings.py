@@ -71,7 +71,8 @@ def test_every_format_and_sheet_has_the_same_warnings(tmp_path):
     for page in (report(results, View(), "html"), as_html(score_sheet(table(tmp_path)))):
         assert "<a_b>" not in page and all(text in html.unescape(page) for text in texts)
     rows = list(csv.DictReader(io.StringIO(report(results, View(), "csv"))))
-    assert list(rows[0]) == [*CSV_COLUMNS, "n_runs", "n_runs_expected", "warnings"]
+    given = ["context_labels", "validation_pictures", "pretrained", "draws"]
+    assert list(rows[0]) == [*CSV_COLUMNS, "n_runs", "n_runs_expected", "warnings", *given]
     for row in rows:
         own = {warning.text for warning in warnings if warning.row in ("", row["algorithm"])}
         assert {text for text in texts if text in row["warnings"]} == own

@@ -21,7 +21,9 @@ def chosen_step(folder: RunFolder, selection: str, select_by: str) -> tuple[int,
     score = score_cell(cell, read_states(runs), view)
     for _, choice in score.chosen.values():
         return choice.record["step"], view.select_by
-    raise UserError(f"{selection} chooses no checkpoint of {folder.path}: {why_no_score(view, score, cell)}")
+    reason = "runs that it compares are unfinished" if score.problems else why_no_score(view, score, cell)
+    otherwise = "; otherwise use train_val or last" * find_rule(selection).needs_partners
+    raise UserError(f"{selection} chooses no checkpoint of {folder.path}: {reason}{otherwise}")
 
 
 def _in_its_sweep(path: Path) -> tuple[Cell, list[Cell], list[Run]] | None:

@@ -1,10 +1,12 @@
 """`--compare`: every row of a table against a baseline."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from ..errors import unknown_name
 from ..plugin.registry import normal_name
+from .given import Given
 from .sheets import Entry, Sheet, grid
 from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_difference
 from .tables import Row, Table
@@ -33,10 +35,12 @@ class Comparison:
         for difference in self.differences.values():
             difference.higher_is_better = table.metric.higher_is_better
         correct_family(list(self.differences.values()))
-        self.ranks, self.ranked_settings = _ranks(table)
+        self.ranks, self.ranked_settings = _ranks(table, among_equals=True)
+        self._overall_ranks, _ = _ranks(table, among_equals=False)
 
     def columns(self, row: Row, column: str) -> dict[str, Any]:
-        values: dict[str, Any] = {"baseline": self.baseline and self.label, "mean_rank": self.ranks.get(row.label)}
+        values: dict[str, Any] = {"baseline": self.baseline and self.label}
+        values.update(mean_rank=self._overall_ranks.get(row.label), rank_among_equals=self.ranks.get(row.label))
         if d := self.differences.get((row.label, column)):
             values.update(n_pairs=d.n, difference=d.mean, ci_low=d.low, ci_high=d.high, verdict=d.verdict)
             values.update(p=d.p, p_holm=d.p_holm)
@@ -83,7 +87,9 @@ class Comparison:
             notes.append(f"Too few trials to decide: a test needs {MIN_TRIALS} that both rows have; raise --n_trials.")
         if self.ranks:
             settings = ", ".join(filter(None, self.ranked_settings)) or "the one setting"
-            notes.append(f"Mean rank (1 is best, whatever the supervision) over: {settings}.")
+            notes.append(
+                f"Mean rank (1 is best, among rows with the same supervision, pretraining and draws) over: {settings}."
+            )
         if unranked := [row.label for row in self.table.rows if _is_incomplete(row)]:
             notes.append(f"Not ranked, as runs are missing: {'; '.join(unranked)}.")
         return notes + self.table.mark_notes()
@@ -100,7 +106,7 @@ def _is_incomplete(row: Row) -> bool:
     return any(row.scores[setting].is_incomplete for setting in row.cells)
 
 
-def _ranks(table: Table) -> tuple[dict[str, float], list[str]]:
+def _ranks(table: Table, *, among_equals: bool) -> tuple[dict[str, float], list[str]]:
     """Over the settings in which every ranked row has a score, so that none gains by missing a hard one."""
     means = {
         row.label: {
@@ -113,4 +119,11 @@ def _ranks(table: Table) -> tuple[dict[str, float], list[str]]:
     settings = [column for column in table.columns if all(column in scores for scores in means.values())]
     if len(means) < 2 or not settings:
         return {}, []
-    return mean_ranks({label: [scores[s] for s in settings] for label, scores in means.items()}), settings
+    rivals: dict[frozenset[Given], dict[str, list[float]]] = defaultdict(dict)
+    for row in table.rows:
+        if row.label in means:
+            rivals[table.given(row, settings if among_equals else ())][row.label] = [
+                means[row.label][setting] for setting in settings
+            ]
+    contests = (mean_ranks(contest) for contest in rivals.values() if len(contest) > 1)
+    return {label: rank for ranks in contests for label, rank in ranks.items()}, settings

@@ -1,11 +1,13 @@
 """The notes that describe a table: its recipe, its marks, and the values that were set by hand."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ..plugin.fields import as_assignments, as_text
 from ..store.plan import Cell
+from .given import draws_by_trial as draws_by_trial
+from .given import given_to, selection_metrics_with_contexts
 
 if TYPE_CHECKING:
     from .tables import Row, Table
@@ -13,8 +15,8 @@ if TYPE_CHECKING:
 MARKS = {
     "context": ("†", "uses context labels"),
     "composition": ("‡", "composes objects and contexts"),
-    "validation": ("§", "trains on half of the validation images, and is selected on the other half"),
-    "validation_context": ("¶", "uses the context labels of those validation images"),
+    "validation": ("¶", "trains on half of the validation images, and is selected on the other half"),
+    "validation_context": ("‖", "uses the context labels of those validation images"),
 }
 IN_RECIPE_NOTE = ("network", "pretrained", "steps", "epochs", "batch_size", "batches", "batch_norm")
 Place = tuple[str, str]
@@ -25,6 +27,7 @@ def describe(table: "Table") -> list[str]:
     notes = list(dict.fromkeys(_recipe_note(cell) for cell in table.cells if cell.recipe))
     needs = {need for cell in table.cells for need in cell.supervision}
     notes += [f"{mark} {meaning}." for need, (mark, meaning) in MARKS.items() if need in needs]
+    notes += _given_notes(table)
     for heading, attribute in (("* Overrides the recipe", "overrides"), ("Set by hand", "tuned")):
         values = grouped(((cell.row, cell.setting), as_assignments(getattr(cell, attribute))) for cell in table.cells)
         notes += [f"{heading} ({who(table, places)}): {text}." for text, places in values.items()]
@@ -56,8 +59,11 @@ def who(table: "Table", places: Iterable[Place]) -> str:
     return "; ".join(label if label in whole else f"{label} at {', '.join(at)}" for label, at in settings.items())
 
 
-def draws_by_trial(cell: Cell) -> dict[int, int]:
-    return Counter(run.trial for run in cell.runs if not run.also_held_out)
+def _given_notes(table: "Table") -> Iterator[str]:
+    if names := selection_metrics_with_contexts(table):
+        yield f"Every row, marked or not, was selected with context labels, which {' and '.join(names)} needs."
+    if any(given_to(cell, table).balanced_by_context for cell in table.cells):
+        yield "batches=per_domain balances every batch by context labels, even for a method without †."
 
 
 def searched_recipe(cell: Cell) -> list[str]:

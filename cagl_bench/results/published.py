@@ -1,4 +1,4 @@
-"""`--published`: the papers' figures (published.csv), and how our runs differ from theirs (published.toml)."""
+"""`--published`: the papers' figures (published*.csv), and how our runs differ from theirs (published.toml)."""
 
 import csv
 import functools
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from ..plugin.fields import as_assignments, as_text
 from ..plugin.registry import normal_name
 from ..store.plan import Cell
+from .given import frozen_backbone
 from .sheets import Sheet
 from .tables import Row, Table
 
 COLUMNS = ("published_source", "published_note", "published_differs")
+LAST_COLUMNS = ("published_metric", "published_backbone")
 
 
 class Figure(NamedTuple):
@@ -23,6 +25,7 @@ class Figure(NamedTuple):
     std: float | None
     source: str
     note: str
+    features: str = ""
 
     def __str__(self) -> str:
         return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
@@ -30,12 +33,18 @@ class Figure(NamedTuple):
 
 @functools.cache
 def _figures() -> dict[tuple[str, str, str], Figure]:
-    lines = files(__package__).joinpath("published.csv").read_text("utf-8").splitlines()
+    return _read("published.csv") | _read("published_photographs.csv")
+
+
+@functools.cache
+def _read(file: str, features: str = "") -> dict[tuple[str, str, str], Figure]:
+    lines = files(__package__).joinpath(file).read_text("utf-8").splitlines()
     return {
         (line["dataset"], line["setting"], normal_name(name)): Figure(
-            float(line["mean"]), float(line["std"]) if line["std"] else None, line["source"], line["note"]
+            float(line["mean"]), float(line["std"]) if line["std"] else None, line["source"], line["note"], features
         )
         for line in csv.DictReader(lines)
+        if features in line.get("features", "").split("|")
         for name in line["rows"].split("|")
     }
 
@@ -48,7 +57,11 @@ def _protocols() -> dict[str, Any]:
 def find_figure(row: Row, column: str) -> Figure | None:
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
     label = re.sub(r" \[.*\]$", "", row.label)  # the folder's name, which tells pooled rows apart
-    return _figures().get((row.about.dataset, column, normal_name(label)))
+    key, backbone = (row.about.dataset, column, normal_name(label)), frozen_backbone(row.about)
+    for features in (backbone, "any") if backbone else ():
+        if figure := _read("published_photographs.csv", features).get(key):
+            return figure
+    return _figures().get(key)
 
 
 class Published:
@@ -65,6 +78,8 @@ class Published:
         if (figure := self.figures.get((row.label, column))) is None:
             return {}
         values = {"mean": figure.mean, "std": figure.std, "source": self._citation(figure), "note": figure.note}
+        paper = _protocols()["sources"][figure.source]
+        values.update(metric=paper.get("metric", "acc"), backbone=paper.get("backbone"))
         values["differs"] = "; ".join(self._differences(row, column, figure))
         return {f"published_{name}": value for name, value in values.items()}
 
@@ -79,13 +94,17 @@ class Published:
                 if figure := self.figures.get((row.label, column)):
                     entry.details.append(f"[{figure}]")
                     remarks = [f"Unlike the paper: {text}" for text in self._differences(row, column, figure)]
+                    if "backbone" in _protocols()["sources"][figure.source]:
+                        remarks.append(f"Source: {self._citation(figure)}")
                     for remark in [*remarks, *([f"Published figure: {figure.note}"] if figure.note else [])]:
                         owners[remark][row.label] = None
         everyone = {label for label, _ in self.figures}
         sources = "; ".join(dict.fromkeys(map(self._citation, self.figures.values())))
         remark = _protocols()["datasets"][self.table.rows[0].about.dataset].get("remark", "")
+        metrics = {_protocols()["sources"][figure.source].get("metric", "acc") for figure in self.figures.values()}
+        measure = "accuracy" if metrics == {"acc"} else " or ".join(sorted(metrics))
         sheet.notes[:0] = [
-            f"[In brackets]: the published accuracy, from {sources}. {remark}".strip(),
+            f"[In brackets]: the published {measure}, from {sources}. {remark}".strip(),
             *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
         ]
 
@@ -97,17 +116,28 @@ class Published:
         view = self.table.view
         found: list[str] = []
         for cell in [row.cells[column]] if column in row.cells else row.cells.values():
+            found += _backbone_differences(cell, paper, figure)
             found += _cell_differences(cell, paper)
         if (n := len(row.scores[column].values)) and n != paper.get("trials", n):
             found.append(f"the budget is {n} trial{'s' * (n > 1)}, not {paper['trials']}")
         by = f" by {view.select_by}" if self.table.chosen_by not in ("acc", None) else ""
-        if by or view.selection != paper["selection"]:
-            found.append(f"selection is {view.selection}{by}, not {paper['selection']}")
-        if view.metric != "acc":
-            found.append(f"the metric is {view.metric}, not acc")
+        theirs = paper["selection"] + (f" by {paper['select_by']}" if "select_by" in paper else "")
+        if view.selection + by != theirs:
+            found.append(f"selection is {view.selection}{by}, not {theirs}")
+        if view.metric != (metric := paper.get("metric", "acc")):
+            found.append(f"the metric is {view.metric}, not {metric}")
         if view.error != "std" and figure.std is not None:
             found.append(f"the ± is {view.error}, not std")
         return list(dict.fromkeys(found))
+
+
+def _backbone_differences(cell: Cell, paper: dict[str, Any], figure: Figure) -> Iterator[str]:
+    frozen, recipe = frozen_backbone(cell), cell.recipe | cell.overrides
+    if frozen and frozen != figure.features:
+        yield f"the backbone is frozen {frozen}, not {paper.get('backbone', 'a network that is trained on the pixels')}"
+    elif not frozen and "backbone" in paper and cell.recipe:
+        weights = "pretrained" if recipe["pretrained"] else "random"
+        yield f"ours is {recipe['network']} from {weights} weights under our recipe; theirs is {paper['backbone']}"
 
 
 def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
@@ -119,7 +149,7 @@ def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
         assignment = as_assignments({name: value})
         if name in expected and value != expected[name]:
             yield f"{assignment}, not {as_text(expected[name])}"
-        elif name not in expected and assignment in changed:
+        elif name not in (*expected, "features") and assignment in changed:
             yield f"the data set has {assignment}"
     if not cell.recipe:
         yield "the runs do not record their recipe, which may be another"
@@ -127,7 +157,10 @@ def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
         yield f"the recipe or budget is changed to {as_assignments(cell.overrides)}"
     if cell.tuned:
         yield f"set by hand to {as_assignments(cell.tuned)}"
-    if (draws := len({run.draw for run in cell.runs})) > 1:
+    draws = len({run.draw for run in cell.runs})
+    if paper.get("searched"):
+        yield f"the budget is {draws} hyper-parameter draw{'s' * (draws > 1)} of our own recipe"
+    elif draws > 1:
         yield f"the budget is {draws} hyper-parameter draws, not one setting"
     elif cell.runs and cell.runs[0].draw:
         yield f"the hyper-parameters are those of random draw {cell.runs[0].draw}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..plugin.fields import as_assignments
+from . import given, published
 from .additions import Additions, Section, sections
 from .formats import RENDERERS, as_csv
 from .loading import Results
@@ -30,7 +31,7 @@ CSV_COLUMNS = [
     "overrides",
     "official_data",
 ]
-LAST_CSV_COLUMNS = ["n_runs", "n_runs_expected", "warnings"]
+LAST_CSV_COLUMNS = ["n_runs", "n_runs_expected", "warnings", *given.COLUMNS]
 """After those that flags add, which so keep their positions."""
 NO_ADDITIONS = Additions()
 
@@ -45,6 +46,8 @@ def report(results: Results, view: View, output_format: str = "text", additions:
     parts = sections(views, view, additions)
     if output_format == "csv":
         columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
+        columns += ["rank_among_equals"] if additions.compare is not None else ()
+        columns += published.LAST_COLUMNS if additions.published else ()
         return as_csv((row for part in parts for row in _csv_rows(part)), columns)
     return "\n\n".join(RENDERERS[output_format](sheet) for part in parts for sheet in part.sheets()) + "\n"
 
@@ -69,6 +72,7 @@ def _csv_rows(section: Section) -> Iterator[dict[str, Any]]:
                 "n_runs": score.n_runs,
                 "n_runs_expected": score.n_runs_expected,
                 "warnings": " ".join(table.warnings_about(row.label, setting)),
+                **given.columns(cell, table),
                 **vars(table.view),
                 **section.columns(row, setting),
             }

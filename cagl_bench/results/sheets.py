@@ -31,7 +31,9 @@ class Sheet:
     def notes_with_bold(self) -> list[str]:
         """For the formats that can show bold type."""
         has_bold = any(entry.bold for row in self.rows for entry in row)
-        return ["Bold: the best mean among complete cells with the same supervision."] * has_bold + self.notes
+        return [
+            "Bold: the best mean among complete cells with the same supervision, pretraining and number of draws."
+        ] * has_bold + self.notes
 
 
 def grid(table: Table, title: str, caption: str, entry: Callable[[Row, str], Entry]) -> Sheet:

@@ -11,6 +11,7 @@ from ..errors import UserError
 from ..protocol.catalogue import BUILT_IN, Metric
 from ..protocol.selection import RULES, check_rule
 from ..store.plan import Cell
+from .given import Given, given_to
 from .notes import MARKS, describe, draws_by_trial, searched_recipe
 from .provenance import Origin, origin_of
 from .recorded import Reading, stored_metrics
@@ -37,7 +38,9 @@ class Row:
     def marks(self) -> str:
         departs = any(cell.overrides or searched_recipe(cell) for cell in self.cells.values())
         return (
-            "".join(MARKS[need][0] for need in self.about.supervision) + "*" * departs + "§" * bool(self.about.caveat)
+            "".join(mark for need, (mark, _) in MARKS.items() if need in self.about.supervision)
+            + "*" * departs
+            + "§" * bool(self.about.caveat)
         )
 
     @property
@@ -97,13 +100,18 @@ class Table:
         by = f", by {self.chosen_by}" if self.chosen_by not in ("acc", None) else ""
         return f"Test {self.metric.heading(view.metric)}, {over}. Selection: {view.selection} ({how}{by})."
 
+    def given(self, row: Row, settings: Iterable[str]) -> frozenset[Given]:
+        return frozenset(given_to(row.cells[setting], self) for setting in settings)
+
     def best(self, column: str) -> set[str]:
-        """The rows that lead this column among two or more complete ones with the same supervision."""
-        rivals: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
+        """The rows that lead this column among two or more complete ones that were given the same."""
+        rivals: dict[frozenset[Given], dict[str, float]] = defaultdict(dict)
         for row in self.rows:
             score = row.scores.get(column)
             if score and (mean := score.mean) is not None and not score.is_incomplete and not row.about.caveat:
-                rivals[tuple(row.about.supervision)][row.label] = self.metric.sign * round(mean, score.digits)
+                rivals[self.given(row, [column] if column in row.cells else row.cells)][row.label] = (
+                    self.metric.sign * round(mean, score.digits)
+                )
         contests = [means for means in rivals.values() if len(means) > 1]
         return {label for means in contests for label, mean in means.items() if mean == max(means.values())}
 

@@ -29,7 +29,7 @@ class WorkerSettings:
     cuda_graphs: bool = False
     onednn: bool = False
     carried: Carried = Carried()
-    scoring: Scoring = field(default_factory=Scoring)
+    scoring: Scoring = Scoring()
 
 
 class Outcome(NamedTuple):

@@ -1,0 +1,72 @@
+"""What each row was given besides its training pictures and their classes. Only rows given the same are rivals."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..protocol.catalogue import find_metric
+from ..protocol.selection import RULES
+from ..store.plan import Cell
+from .recorded import stored_metrics
+
+if TYPE_CHECKING:
+    from .tables import Table
+
+COLUMNS = ("context_labels", "validation_pictures", "pretrained", "draws")
+
+
+class Given(NamedTuple):
+    """In training. What selection was given is the same for all rows of a table."""
+
+    supervision: tuple[str, ...]
+    balanced_by_context: bool
+    pretrained: str
+    """`frozen`, `fine-tuned`, or empty."""
+    draws: int
+
+
+def given_to(cell: Cell, table: "Table") -> Given:
+    recipe = cell.recipe | cell.overrides
+    is_balanced = recipe.get("batches") == "per_domain" and "context" not in cell.supervision
+    pretrained = "frozen" if frozen_backbone(cell) else "fine-tuned" if recipe.get("pretrained") else ""
+    draws = max(draws_by_trial(cell).values(), default=0) if RULES[table.view.selection].uses_every_draw else 1
+    return Given(tuple(cell.supervision), is_balanced, pretrained, draws)
+
+
+def draws_by_trial(cell: Cell) -> dict[int, int]:
+    return Counter(run.trial for run in cell.runs if not run.also_held_out)
+
+
+def frozen_backbone(cell: Cell) -> str:
+    """Empty for pixels. The recipe has an `input_size` only for those."""
+    name = str(cell.options.get("features"))
+    return "" if name.lower() == "none" or "input_size" in cell.recipe else name
+
+
+def selection_metrics_with_contexts(table: "Table") -> list[str]:
+    """Those that the rule read and that need context labels."""
+    if not (table.chosen_by and any(cell.contexts for cell in table.cells)):
+        return []
+    sight, stored = RULES[table.view.selection].sight, stored_metrics(table.cells)
+    names = [table.chosen_by] * table.reading.select_by.needs_contexts
+    return names + [name for name in (sight.metrics if sight else ()) if find_metric(name, stored).needs_contexts]
+
+
+def columns(cell: Cell, table: "Table") -> dict[str, Any]:
+    given, rule = given_to(cell, table), RULES[table.view.selection]
+    contexts = {
+        "training": "context" in given.supervision,
+        "batches": given.balanced_by_context,
+        "validation": "validation_context" in given.supervision,
+        "selection": bool(selection_metrics_with_contexts(table)) or bool(cell.domains and table.chosen_by),
+    }
+    pictures = {
+        "fitted": bool({"validation", "validation_context"} & {*given.supervision}),
+        "selection": "val" in rule.splits and bool(table.chosen_by),
+    }
+    values = (" ".join(_true(contexts)), " ".join(_true(pictures)), given.pretrained, given.draws)
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def _true(flags: dict[str, bool]) -> Iterator[str]:
+    return (name for name, is_set in flags.items() if is_set)
