@@ -95,10 +95,28 @@ def moved_name(module: str, name: str) -> Any:
     return getattr(import_module(new_module), new_name) if new_name else import_module(new_module)
 
 
+class _ForwardingModule(ModuleType):
+    """Setting a moved name, as a program or `mock.patch` may, sets it where it is read."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if new := MOVED.get(f"{self.__name__}:{name}"):
+            setattr(import_module(new.partition(":")[0]), new.partition(":")[2], value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if new := MOVED.get(f"{self.__name__}:{name}"):
+            delattr(import_module(new.partition(":")[0]), new.partition(":")[2])
+        else:
+            super().__delattr__(name)
+
+
 class _Forwarding(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = lambda name: moved_name(self.name, name)
         super().exec_module(module)
+        if any(old.startswith(f"{self.name}:") for old in MOVED):
+            module.__class__ = _ForwardingModule
 
 
 class Finder:

@@ -5,23 +5,25 @@ reach: defaults, closures, bases, and the globals that it names. Comments, docst
 """
 
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
-import itertools
 import re
 import sys
 import types
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from . import bytecode
 from .hashing import digest
 
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, PurePath, enum.Enum, types.NoneType)
+MAX_DEPTH = 40
+# What is written to, such as a logger, a file or a progress bar. Its insides change by themselves.
+_OUTLET_METHODS = ("write", "flush", "log", "add_scalar")
 _BOOKKEEPING = {"__doc__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__", "__slotnames__"}
-_COLLECTING = {"append", "extend", "add", "write", "add_scalar"}
 
 
 def is_live(definition: Any) -> bool:
@@ -32,11 +34,13 @@ def is_live(definition: Any) -> bool:
     has_file = hasattr(module, "__file__") or module.__name__.partition(".")[0] in sys.stdlib_module_names
     if not has_file or "<locals>" in (name := getattr(definition, "__qualname__", "<locals>")):
         return True
-    # Reloading a module leaves its old classes with whoever holds them.
+    if module.__name__.partition(".")[0] in sys.stdlib_module_names or "-packages" in str(module.__file__):
+        return False
+    # A reload leaves the old classes and functions with whoever holds them, and a factory's were never the module's.
     present: Any = module
     for part in name.split("."):
         present = getattr(present, part, None)
-    return isinstance(definition, type) and isinstance(present, type) and present is not definition
+    return present is not definition
 
 
 def live_hash(definition: Any) -> str:
@@ -52,6 +56,7 @@ class Inspection:
         self.texts: set[str] = set()
         """The strings that it holds."""
         self._root, self._seen = definition, dict[int, tuple[int, Any]]()
+        self._depth = 0
         self.hash = digest(self._describe(definition))
 
     def _describe(self, value: Any) -> Any:
@@ -72,21 +77,25 @@ class Inspection:
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         self._seen[id(value)] = (len(self._seen), value)  # kept, so that its id is not used again
-        return [type(value).__name__, self._describe(self._parts(value))]
+        if self._depth > MAX_DEPTH:
+            return _shown(value)
+        self._depth += 1
+        described = [type(value).__name__, self._describe(self._parts(value))]
+        self._depth -= 1
+        return described
 
     def _parts(self, value: Any) -> tuple[Any, ...]:
         match value:
             case type():
                 return value.__bases__, *_members(value)
             case types.FunctionType():
-                cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-                named = {name: value.__globals__[name] for name in _inputs(value.__code__) if name in value.__globals__}
-                return value.__code__, value.__defaults__, value.__kwdefaults__, cells, named
+                cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+                outside = ChainMap({n: c.cell_contents for n, c in cells if _is_filled(c)}, value.__globals__)
+                read = {name: outside[name] for name in sorted(bytecode.inputs(value.__code__)) if name in outside}
+                return value.__code__, value.__defaults__, value.__kwdefaults__, read
             case types.CodeType():
-                steps = [step for step in dis.get_instructions(value) if step.opname not in ("NOP", "EXTENDED_ARG")]
-                self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
-                place = functools.partial(_place, [step.offset for step in steps])
-                return tuple((s.opname, place(s.argval) if s.opcode in dis.hasjrel else s.argval) for s in steps)
+                self.modules.update(bytecode.imports(value))
+                return bytecode.steps(value)
             case types.MethodType():
                 return value.__func__, value.__self__
             case staticmethod() | classmethod():
@@ -106,6 +115,13 @@ class Inspection:
         return _contents(value)
 
 
+def _is_filled(cell: types.CellType) -> bool:
+    try:
+        return cell.cell_contents is not cell
+    except ValueError:
+        return False
+
+
 def _members(cls: type) -> list[tuple[str, Any]]:
     """Without what `dataclass` writes, which the fields determine."""
 
@@ -119,46 +135,29 @@ def _members(cls: type) -> list[tuple[str, Any]]:
     return [(n, m) for n, m in members if n not in skipped and (n == "__post_init__" or not is_generated(n, m))]
 
 
-def _inputs(code: types.CodeType) -> list[str]:
-    """The globals that the code reads. One that it only counts up or collects into, such as a log, is an output."""
-    pairs = [pair for part in _nested(code) for pair in itertools.pairwise(dis.get_instructions(part))]
-    read = {
-        step.argval
-        for step, following in pairs
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        and not (following.opname in ("LOAD_METHOD", "LOAD_ATTR") and following.argval in _COLLECTING)
-    }
-    return sorted(read - {step.argval for step, _ in pairs if step.opname == "STORE_GLOBAL"})
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _place(offsets: list[int], target: int) -> int:
-    """A jump's target, counted in the instructions that do something."""
-    return sum(offset < target for offset in offsets)
-
-
 def _contents(value: Any) -> tuple[Any, ...]:
-    """Of an object that is neither code nor a container."""
-    if hasattr(value, "detach") and hasattr(value, "untyped_storage"):  # a tensor; this module loads no torch
+    """Of an object that is neither code nor a container. Its class is asked, as the object may answer to any name."""
+    kind = type(value)
+    if hasattr(kind, "untyped_storage"):  # a tensor; this module loads no torch
         value = value.detach().cpu().to_dense()
-        value = (value.float() if value.is_floating_point() else value).numpy()
-    if hasattr(value, "__array_interface__") and hasattr(value, "dtype") and not value.dtype.hasobject:
-        return value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()
-    if hasattr(value, "__wrapped__"):
-        return (value.__wrapped__,)
-    if hasattr(value, "to_numpy") or hasattr(value, "tolist"):
-        return ((value.to_numpy() if hasattr(value, "to_numpy") else value).tolist(),)
-    shows_nothing = type(value).__repr__ is object.__repr__
-    if shows_nothing or is_live(type(value)) or dataclasses.is_dataclass(value) or hasattr(value, "state_dict"):
-        return type(value), getattr(value, "__dict__", None) or _shown(value)
-    # A library's object, such as a logger: its insides change by themselves.
-    return type(value), _shown(value)
+        return str(value.dtype), (value.float() if value.is_floating_point() else value).numpy()
+    if hasattr(kind, "__array_interface__") and hasattr(kind, "dtype"):
+        content = value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).hexdigest()
+        return value.shape, str(value.dtype), content
+    if hasattr(kind, "to_numpy"):
+        return (value.to_numpy(),)
+    attributes = vars(value) if kind.__dictoffset__ else {}
+    if "__wrapped__" in attributes:
+        return (attributes["__wrapped__"],)
+    if not is_live(kind) and any(hasattr(kind, name) for name in _OUTLET_METHODS):
+        return (kind,)
+    if attributes:
+        return kind, attributes
+    try:
+        _, arguments, *rest = value.__reduce_ex__(2)
+        return kind, arguments, [list(part) if isinstance(part, Iterator) else part for part in rest]
+    except Exception:  # it cannot be pickled
+        return kind, _shown(value)
 
 
 def _shown(value: Any) -> str:

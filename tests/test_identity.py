@@ -245,8 +245,14 @@ def test_an_edited_built_in_runs_again(tmp_path, monkeypatch, file, old, new):
 def test_a_run_records_what_made_it(tmp_path):
     launch(tmp_path, *SMALL, "--algorithms", "ERM")
     (made_by,) = RunFolder(next(tmp_path.glob("*/ERM/*"))).state().provenance
-    assert made_by["code"].keys() == {"algorithm ERM", "data set ColoredDigits", "network mlp", "engine"}
-    assert len(set(made_by["code"].values())) == 4
+    assert made_by["code"].keys() == {
+        "algorithm ERM",
+        "data set ColoredDigits",
+        "network mlp",
+        "optimizer adam",
+        "engine",
+    }
+    assert len({made_by["code"][label] for label in ("algorithm ERM", "network mlp", "engine")}) == 3
     assert {"cagl_bench", "python", "torch", "numpy", "pillow"} <= made_by["versions"].keys()
     assert made_by["hardware"]["device"] == "cpu"
     assert len(made_by["commit"] or "") == (40 if (ROOT / ".git").exists() else 0)
@@ -266,3 +272,11 @@ def test_a_variants_name_hides_neither_its_values_nor_its_algorithm(tmp_path, ca
     )
     table = capsys.readouterr().out
     assert "Set by hand (LfF): q=0.31." in table and "Set by hand (ERM): algorithm=LfF, q=0.31." in table
+
+
+def test_a_plugin_file_that_patches_a_built_in_counts_as_its_code(tmp_path, monkeypatch):
+    before = planned("ERM").specs.keys()
+    monkeypatch.setattr(erm := get_algorithm_class("ERM"), "loss", erm.loss)
+    patch = "import cagl_bench\ncagl_bench.get_algorithm_class('ERM').loss = lambda self, batch: 0"
+    load_plugin_files([write(tmp_path / "patch.py", patch)])
+    assert before.isdisjoint(planned("ERM").specs)

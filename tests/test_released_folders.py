@@ -11,7 +11,7 @@ import pytest
 import torch
 from helpers import csv_rows, launch
 
-from cagl_bench import load_model, train
+from cagl_bench import get_algorithm_class, load_model, run_sweep, train
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.run import Runner
 
@@ -102,3 +102,14 @@ def test_a_queued_slurm_task_is_still_understood(stored):
 @pytest.mark.parametrize("selection", ["test_val", "last"])
 def test_a_stored_model_loads(stored, selection):
     assert load_model("single", selection).probabilities(torch.rand(2, 3, 8, 8)).shape == (2, 10)
+
+
+def test_a_class_never_takes_over_the_runs_of_a_built_in_whose_name_it_has(stored, steps):
+    class JTT(get_algorithm_class("ERM")):
+        pass
+
+    flags = {"datasets": "ColoredDigits", "steps": 2, "n_trials": 1, "output_dir": "out", "command_launcher": "inline"}
+    description = Path(run_sweep(**flags, algorithms="JTT").frame().run[0], "run.json")
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 1}))
+    steps.clear()
+    assert "JTT is a plugin's algorithm here" in str(run_sweep(**flags, algorithms=JTT)) and steps == [0, 1]

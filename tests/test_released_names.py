@@ -64,3 +64,12 @@ def test_every_flag_is_there_with_its_default(command):
         parser = parser._subparsers._group_actions[0].choices[words[0]]
     defaults = {flag: action.default for action in parser._actions for flag in action.option_strings}
     assert json.loads(json.dumps({flag: defaults[flag] for flag in FLAGS[command]})) == FLAGS[command]
+
+
+def test_a_moved_name_can_still_be_patched():
+    from cagl_bench.launch import slurm
+    from cagl_bench.launch.slurm import arrays
+
+    with mock.patch.object(slurm, "MAX_PACKED_RUNS", 1):
+        assert arrays.MAX_PACKED_RUNS == 1
+    assert arrays.MAX_PACKED_RUNS == slurm.MAX_PACKED_RUNS == 8

@@ -176,3 +176,16 @@ def test_a_launch_into_an_export_is_refused(tmp_path, runs, capsys):
     before = {path: path.read_bytes() for path in export.iterdir()}
     assert launch(export, *FLAGS) == 2 and "holds an export" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in export.iterdir()} == before
+
+
+def test_a_users_numbered_copy_of_the_checkpoint_is_not_taken_for_it(tmp_path, runs):
+    interrupt(runs[0])
+    before = (copy := shutil.copy(runs[0].checkpoint, runs[0].path / "checkpoint-2.pt")).read_bytes()
+    sweep.main(["delete_incomplete", "--output_dir", str(tmp_path)])
+    assert launch(tmp_path, *FLAGS, "--save_seconds", 0) == 0 and copy.read_bytes() == before
+
+
+def test_a_users_records_file_makes_no_export(tmp_path):
+    mine = plant(tmp_path / "records.jsonl")
+    assert launch(tmp_path, *FLAGS) == 0 and csv_rows(tmp_path)[0]["n"] == "2"
+    assert (tmp_path / "records.jsonl").read_bytes() == mine

@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from helpers import launch
 
 from cagl_bench import Algorithm, UserError, get_algorithm_class, load_results, log_uniform, run_sweep
+from cagl_bench.live_code import live_hash
 from cagl_bench.store.run_folder import RunFolder
 
 SMALL = {"datasets": ["ColoredDigits:ratio=95"], "steps": 4, "checkpoint_freq": 2, "n_trials": 1, "device": "cpu"}
@@ -216,3 +217,78 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(example.replace("output_dir=", "steps=2, output_dir="), names := {"__name__": "__main__"})
     assert "Smoothed" in capsys.readouterr().out and len(names["trials"]) == 6 and "toprule" in names["latex"]
+
+
+OTHER = "class Other(Base): HParams, loss = Mine.HParams, Mine.loss"
+READS = """
+import collections, logging, types, numpy as np, torch
+class Lazy:
+    def __init__(self, **values): self.values = values
+    def __getattr__(self, name): return self.values[name]
+{}
+class Mine:
+    def loss(self):
+        {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("above", "body", "old", "new"),
+    [
+        ("", "return self.x.clamp(min=1)", "min=", "max="),
+        ("def ratio(a, b): return a / b", "return ratio(1, 2)", "(a, b)", "(b, a)"),
+        ("MIX = torch.distributions.Beta(1.0, 1.0)", "return MIX.sample()", "(1.0", "(9.0"),
+        ("RANDOM = np.random.default_rng(0)", "return RANDOM.random()", "(0)", "(1)"),
+        ("CONFIG = types.SimpleNamespace(f=lambda x: x + 1)", "return CONFIG.f(1)", "x + 1", "x + 2"),
+        ("CONFIG = Lazy(alpha=1)", "return CONFIG.alpha", "alpha=1", "alpha=2"),
+        ("QUEUE = collections.deque([1])", "return QUEUE[0]", "[1]", "[2]"),
+        ("RATE = 1", "global RATE; RATE *= 0.9; return RATE", "= 1", "= 5"),
+        ("OFFSET = torch.ones(1)", "return OFFSET.add(1)", "ones", "zeros"),
+        ("TABLE = [1]", "self.table = TABLE", "[1]", "[2]"),
+    ],
+)
+def test_what_a_class_reads_counts(notebook, above, body, old, new):
+    cell = READS.format(above, body)
+    first, again, edited = (live_hash(notebook(text)) for text in (cell, cell, cell.replace(old, new)))
+    assert first == again != edited
+
+
+@pytest.mark.parametrize(
+    ("above", "body"),
+    [
+        ("LOG = {'loss': []}", "LOG['loss'].append(1)"),
+        ("CALLS = 0", "global CALLS; CALLS += 1"),
+        ("CALLS = collections.Counter()", "CALLS['n'] += 1"),
+        ("LAST = {}", "LAST['loss'] = 1"),
+        ("LOG = logging.getLogger('mine')", "LOG.debug('step')"),
+    ],
+)
+def test_what_a_class_only_logs_into_does_not(notebook, above, body):
+    before = live_hash(mine := notebook(READS.format(above, body)))
+    mine().loss()
+    assert live_hash(mine) == before
+
+
+def test_a_name_follows_its_class_and_a_row_left_behind_says_so(tmp_path, notebook):
+    notebook(CELL + OTHER)
+    run_sweep(**SMALL, algorithms=[sys.modules["__main__"].Other, notebook("")], output_dir=tmp_path)
+    notebook(CELL.replace("weight + 0", "weight + 1") + OTHER)
+    results = run_sweep(**SMALL, algorithms="Mine", output_dir=tmp_path)
+    assert factors(results) == [1, 2] and "For Other: The algorithm's code has changed" in str(results)
+    assert "has changed" not in str(run_sweep(**SMALL, algorithms="Other", output_dir=tmp_path))
+
+
+def test_a_constant_that_is_set_from_outside_its_module_counts(tmp_path, monkeypatch):
+    (file := tmp_path / "configured.py").write_text(CELL.replace("FACTOR, SETTINGS", "FACTOR = 1\n_, SETTINGS"))
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("configured")
+    flags = SMALL | {"algorithms": module.Mine, "output_dir": tmp_path / "out", "command_launcher": "inline"}
+    file.write_text((text := file.read_text()) + "EDITED = 1")
+    with pytest.raises(UserError, match="has changed since it was imported"):
+        run_sweep(**flags)
+    file.write_text(text)
+    assert factors(run_sweep(**flags)) == [1]
+    module.FACTOR = 2
+    assert factors(run_sweep(**flags)) == [2]
+    module.Base.extra = 1
+    assert factors(run_sweep(**flags | {"command_launcher": None})) == [3]

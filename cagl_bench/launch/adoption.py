@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..messages import say
-from ..plugin.code import CodeReader, Plugin
+from ..plugin.code import CodeReader, Plugin, lives_in_memory
 from ..plugin.loading import source_hashes
-from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS, normal_name
-from ..store.plan import FILE_NAME, StoredPlan
+from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS, REGISTRIES, normal_name
+from ..store.plan import FILE_NAME, Cell, StoredPlan
 from ..store.spec import RunSpec
 
 _OTHER = "other: "
+_EDITED = "The algorithm's code has changed since these runs; launch it again."
 
 
 class RunCode(NamedTuple):
@@ -54,15 +55,31 @@ class Sources:
     def _of(self, plugin: Plugin, role: str) -> list[str]:
         code = self.reader.code(plugin)
         former = [] if role.startswith(_OTHER) else source_hashes(plugin.entry)
-        may_adopt = code.own != former and role not in self.adopted and not code.departs_from_release
-        if may_adopt and any(set(former) <= set(s.sources) and _names(s, plugin) for s in self._stored_in_format_1):
-            say(
-                f"an earlier release stored runs of the {plugin} without a record of all its code. They are kept; if "
-                "you have edited it or its imports since, launch into a new folder"
-            )
+        if code.own != former and role not in self.adopted and self._ran_in_format_1(plugin, former):
             self.adopted[role] = {"code": code.own, "sources": former}
+            if len(former) < len(code.own):
+                say(
+                    f"an earlier release stored runs of the {plugin} without a record of all its code. They are kept; "
+                    "if you have edited it or its imports since, launch into a new folder"
+                )
         adopted = self.adopted.get(role)
         return adopted["sources"] if adopted and adopted["code"] == code.own else code.own
+
+    def _ran_in_format_1(self, plugin: Plugin, former: list[str]) -> bool:
+        if self.reader.code(plugin).departs_from_release:
+            return False
+        # With no hash at all, a built-in's runs would pass for those of the class that took its name.
+        if not former and (lives_in_memory(plugin.entry) or REGISTRIES[plugin.kind].gave_way(plugin.name)):
+            return False
+        return any(set(former) <= set(spec.sources) and _names(spec, plugin) for spec in self._stored_in_format_1)
+
+    def note_edits(self, cell: Cell) -> None:
+        """Say under its table if a cell that this launch leaves alone ran other code than its algorithm now has."""
+        cell.data_notes = [note for note in cell.data_notes if note != _EDITED]
+        if cell.algorithm in cell.sources and ALGORITHMS.find(cell.algorithm) and cell.algorithm != cell.dataset:
+            plugin = Plugin(ALGORITHMS.kind, cell.algorithm)
+            if self._of(plugin, plugin.name) != cell.sources[cell.algorithm]:
+                cell.data_notes.append(_EDITED)
 
     @functools.cached_property
     def _stored_in_format_1(self) -> list[RunSpec]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,7 @@ def run_sweep(sweep: str | os.PathLike[str] | None = None, **flags: Any) -> Swee
     `sweep` is a built-in sweep's name or a sweep file. The keywords are the flags of `sweep launch` and the keys of a
     sweep file. `algorithms` and `datasets` take classes as well as names.
     """
+    _follow_redefinitions()
     classes: dict[tuple[type, str], type] = {}
     for key, base in (("algorithms", Algorithm), ("datasets", Dataset)):
         if flags.get(key) is not None:
@@ -76,13 +78,31 @@ def run_sweep(sweep: str | os.PathLike[str] | None = None, **flags: Any) -> Swee
     return SweepResults(launched, order.request)
 
 
+def _follow_redefinitions() -> None:
+    """The name of a class that has since been defined again, with no decorator, now stands for the new one."""
+    for registry, register, base in (
+        (ALGORITHMS, register_algorithm, Algorithm),
+        (DATASETS, register_dataset, Dataset),
+    ):
+        for name, old in registry.all().items():
+            new = getattr(sys.modules.get(old.__module__), old.__qualname__, old)
+            if new is not old and isinstance(new, type) and issubclass(new, base) and _own_name(new) == name:
+                registry.forget(name)
+                register(name)(new)
+
+
+def _own_name(cls: type) -> str:
+    """An inherited name would put its score under its parent's."""
+    return vars(cls).get("name", cls.__name__)
+
+
 def _name(item: Any, base: type, classes: dict[tuple[type, str], type]) -> str:
     """A class is registered, again if it was before, so that its name means this very class."""
     if isinstance(item, str):
         return item
     if not (isinstance(item, type) and issubclass(item, base)):
         raise UserError(f"{item!r} is neither a name nor a subclass of cagl_bench.{base.__name__}")
-    name = vars(item).get("name", item.__name__)  # an inherited name would put its score under its parent's
+    name = _own_name(item)
     if classes.setdefault((base, name), item) is not item:
         raise UserError(f'two different classes are called {name}; give each its own, as in `name = "{name}2"`')
     registry, register = (ALGORITHMS, register_algorithm) if base is Algorithm else (DATASETS, register_dataset)

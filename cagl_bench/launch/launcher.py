@@ -13,7 +13,7 @@ from joblib import cpu_count
 from ..errors import UserError, describe
 from ..messages import say
 from ..plugin.carrying import Carried
-from ..plugin.code import CodeReader, edited_since_import, lives_in_memory
+from ..plugin.code import LIVE, REASSIGNED, CodeReader, edited_since_import
 from ..plugin.loading import plugin_file_of
 from ..protocol.selection import RULES
 from ..results.loading import Results, Run, load_folders
@@ -83,7 +83,8 @@ def launch_sweep(order: Order) -> Launched:
         raise UserError(
             f"{root} holds an export, which keeps no run folders to go on from; choose another --output_dir"
         )
-    plan, order = _planned(order)
+    sources = Sources(CodeReader(for_workers=launcher != "inline"), root)
+    plan, order = _planned(order, sources)
     for item in plan.manifest.skipped:
         say(f"skipping {item.row} on {item.table}: {item.reason}")
     if launcher == "dummy":
@@ -93,7 +94,7 @@ def launch_sweep(order: Order) -> Launched:
     root.mkdir(parents=True, exist_ok=True)
     with ExitStack() as claim:
         with sweep_lock(root):
-            missing = _recorded(order, plan)
+            missing = _recorded(order, plan, sources)
             if launcher == "slurm":
                 tasks = arrays.pack({path: plan.pixels[path] for path in missing}, order.slurm)
                 arrays.submit(root, plan.specs, tasks, order.slurm, order.settings)
@@ -123,28 +124,30 @@ def _throttled(stop: StopFlag, cancel_file: Path) -> Callable[[], bool]:
     return should_stop
 
 
-def _planned(order: Order) -> tuple[Plan, Order]:
+def _planned(order: Order, sources: Sources) -> tuple[Plan, Order]:
     """With the launcher made definite, and with all that its workers need."""
     request, launcher = order.request, order.execution.command_launcher
-    reader = CodeReader(for_workers=launcher != "inline")
     check_names(request, order.root)
+    reader = sources.reader
     trials = None if order.single_trial is None else [order.single_trial]
     try:
-        plan = make_plan(request, order.hparams, order.settings.data_dir, trials, Sources(reader, order.root))
+        plan = make_plan(request, order.hparams, order.settings.data_dir, trials, sources)
     except SystemExit as error:
         raise UserError(f"a plugin ended the program: {describe(error)}. Raise an exception instead") from None
     _check_selection(request, plan)
     scoring = settle_scoring(request, plan.manifest, order.root, reader)
     plan.plugins.update(scoring.plugins())
-    launcher = launcher or ("inline" if any(lives_in_memory(plugin.entry) for plugin in plan.plugins) else "local")
+    hashes = (text for plugin in plan.plugins for text in reader.code(plugin).own)
+    launcher = launcher or ("inline" if any(text.startswith((LIVE, REASSIGNED)) for text in hashes) else "local")
     settings = dataclasses.replace(order.settings, scoring=scoring)
-    if launcher == "inline":
-        for path in edited_since_import(plan.plugins):
+    for path in edited_since_import(plan.plugins):
+        fix = "reload it with importlib.reload, or start Python again"
+        if launcher == "inline":
             raise UserError(
-                f"{path} has changed since it was imported, so this process would train its old code; reload it with "
-                "importlib.reload, or start Python again"
+                f"{path} has changed since it was imported, so this process would train its old code; {fix}"
             )
-    elif launcher != "dummy":
+        say(f"{path} has changed since it was imported: workers run the new code with the old defaults; {fix}")
+    if launcher not in ("inline", "dummy"):
         files = filter(None, (plugin_file_of(plugin.entry.__module__) for plugin in sorted(plan.plugins)))
         plugins = tuple(dict.fromkeys([*settings.plugins, *files]))
         settings = dataclasses.replace(settings, plugins=plugins, carried=Carried.of(sorted(plan.plugins), reader))
@@ -177,7 +180,7 @@ def _executor(order: Order, specs: Mapping[str, RunSpec]) -> Inline | Pool:
     return Pool(order.root, specs, order.settings, worker_devices(order.execution))
 
 
-def _recorded(order: Order, plan: Plan) -> list[str]:
+def _recorded(order: Order, plan: Plan, sources: Sources) -> list[str]:
     """Write the plan into the folder, and return the runs to do. The caller holds the sweep's lock."""
     root = order.root
     existing = StoredPlan.read(root) if (root / FILE_NAME).exists() else StoredPlan(plan.manifest.name)
@@ -188,6 +191,8 @@ def _recorded(order: Order, plan: Plan) -> list[str]:
     merged, superseded = existing.merged(plan.manifest)
     for cell in superseded:
         say(f"the settings, data or code of {cell} changed: its earlier runs are superseded, and stay on disk")
+    for cell in merged.cells:
+        sources.note_edits(cell)
     merged.write(root)
     missing = _missing(standings, order.execution.retry_failed, share=order.execution.command_launcher != "slurm")
     _announce(root, standings, missing)

@@ -14,6 +14,8 @@ class StopFlag:
         return self.signal is not None
 
     def set(self, number: int = signal.SIGTERM, frame: object = None) -> None:
+        if number == self.signal == signal.SIGINT and frame is not None:  # a step that hangs must not cost the kernel
+            raise KeyboardInterrupt
         self.signal = self.signal or number
 
     @property

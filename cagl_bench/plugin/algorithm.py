@@ -13,6 +13,7 @@ from ..errors import UserError
 from .dataset import Dataset
 from .fields import instantiate
 from .hparams import Preset
+from .loading import note_definition
 from .networks import Network
 from .optimizers import build_optimizer
 from .recipe import Recipe, Schedule, recipe_of
@@ -76,6 +77,10 @@ class Algorithm(nn.Module):
     """A warning that tables print beside the method, which also keeps it out of the ranking."""
     shapes_features: ClassVar[bool] = False
     """Whether it acts through the layers below the head, so that it is pointless with a network that has none."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        note_definition(cls)
 
     def __init__(self, train_set: TrainingSet, hparams: Mapping[str, Any]) -> None:
         super().__init__()

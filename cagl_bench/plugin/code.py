@@ -1,10 +1,12 @@
 """The code behind a run: which plugins it uses, and the hashes of their files."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from ..hashing import digest
-from ..live_code import Inspection, is_live
+from ..live_code import Inspection, is_live, live_hash
 from . import module_files
 from .loading import is_installed_plugin, is_ours, plugin_file_of
 from .module_files import ModuleFile
@@ -12,6 +14,7 @@ from .registry import ALGORITHMS, DATASETS, REGISTRIES, Registry, normal_name
 from .released import is_built_in, released_hash
 
 LIVE = "live:"
+REASSIGNED = "reassigned:"
 
 
 class Plugin(NamedTuple):
@@ -68,9 +71,10 @@ class CodeReader:
         parts = getattr(entry, "__mro__", [entry])
         inspections = [Inspection(part) for part in parts if lives_in_memory(part)]
         roots = {part.__module__ for part in parts if not lives_in_memory(part)}
+        roots.update(_patching_modules(parts))
         roots.update(module for inspection in inspections for module in inspection.modules)
-        # A package that holds a plugin's class is the user's own, even where it is installed.
-        home = entry.__module__.partition(".")[0] if isinstance(entry, type) else None
+        # The package that defines a plugin counts as the user's own, even where it is installed.
+        home = entry.__module__.partition(".")[0]
         files = module_files.closure(roots, lambda name: self._file(name, home), parents=lambda name: not is_ours(name))
         own = [file for file in files if file.syntax.hash != released_hash(file.name)]
         versions = [
@@ -79,15 +83,18 @@ class CodeReader:
             if is_built_in(part.__module__) and vars(part).get("version", 1) != 1
         ]
         texts = [*(i.texts for i in inspections), *(f.syntax.texts for f in own if not released_hash(f.name))]
+        reassigned = [REASSIGNED + text for file in own if not is_ours(file.name) for text in _reassigned(file)]
         return Code(
-            own=sorted({*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions}),
+            own=sorted(
+                {*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions, *reassigned}
+            ),
             released=[file.syntax.hash for file in files if file not in own],
             files=files,
             texts=frozenset().union(*texts),
             departs_from_release=bool(versions) or any(released_hash(file.name) for file in own),
         )
 
-    def _file(self, name: str, home: str | None) -> ModuleFile | None:
+    def _file(self, name: str, home: str) -> ModuleFile | None:
         if name == "__main__" or (is_ours(name) and not is_built_in(name)):
             return None
         loaded = module_files.as_loaded(name)
@@ -101,6 +108,27 @@ class CodeReader:
             is_current = loaded and (_is_frozen(name) or not self.for_workers)
             self._files[name] = loaded if is_current else ModuleFile.read(name, path)
         return self._files[name]
+
+
+def _patching_modules(classes: Iterable[Any]) -> set[str]:
+    """The plugin files that have put a method of their own onto one of these classes."""
+    members = (member for cls in classes if isinstance(cls, type) for member in vars(cls).values())
+    return {module for module in {m.__module__ for m in members if isinstance(m, FunctionType)} if _is_frozen(module)}
+
+
+def _reassigned(file: ModuleFile) -> Iterator[str]:
+    """The file's constants that now hold something else, as after `config.ALPHA = 2` in a notebook."""
+    module = sys.modules.get(file.name)
+    if module is None or module_files.as_loaded(file.name) != file:
+        return
+    for name, written in file.syntax.constants.items():
+        value: Any = module
+        for part in name.split("."):
+            value = getattr(value, part, written)
+        # A list, a dictionary or None may be there to be filled, and registering sets a class's name.
+        is_setting = isinstance(written, int | float | str | tuple) and not name.endswith(".name")
+        if is_setting and isinstance(value, int | float | str | tuple) and repr(value) != repr(written):
+            yield digest(name, live_hash(value))
 
 
 def edited_since_import(plugins: Iterable[Plugin]) -> list[str]:

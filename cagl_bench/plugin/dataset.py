@@ -21,7 +21,7 @@ from .data import Data
 from .fields import instantiate
 from .frozen import FEATURE_RECIPE, FeatureOptions, Framing
 from .hparams import Distribution
-from .loading import load_installed_plugins
+from .loading import load_installed_plugins, note_definition
 from .recipe import Recipe
 from .registry import DATASETS, T, class_decorator, normal_name
 
@@ -52,6 +52,10 @@ class Dataset:
     recipe: Recipe = Recipe()
     feature_recipe: Recipe = FEATURE_RECIPE
     """The recipe under `features=`."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        note_definition(cls)
 
     def __new__(cls, options: Any = None, data_dir: Any = None, trial: int = 0, *more: Any, **named: Any) -> Self:
         if "features" in cls.feature_option_names() and not hasattr(cls, "plain_class"):

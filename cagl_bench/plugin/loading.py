@@ -92,6 +92,12 @@ def plugin_file_of(module: str) -> PluginFile | None:
     return next((p for p in reversed(_plugin_files.values()) if file == p.file or file in p.helpers), None)
 
 
+def note_definition(definition: Any) -> None:
+    """A user's file is being imported, so this is the moment to read what it says."""
+    if not is_ours(definition.__module__):
+        note_new_modules()
+
+
 def is_ours(module: str) -> bool:
     return module.partition(".")[0] == "cagl_bench" or is_built_in(module)
 

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from ..errors import UserError, unknown_name
 from . import fields
-from .loading import is_ours, load_installed_plugins
-from .module_files import note_new_modules
+from .loading import is_ours, load_installed_plugins, note_definition
 
 T = TypeVar("T")
 
@@ -43,8 +42,7 @@ class Registry:
                 if taken not in self._replaceable and not (_is_typed_in(taken) and _is_typed_in(entry)):
                     raise UserError(f"the {self.kind} name '{spelling}' is taken by {taken.__module__}; choose another")
             self._entries[normal_name(spelling)] = (name, entry)
-        if not is_ours(entry.__module__):
-            note_new_modules()
+        note_definition(entry)
 
     def find(self, name: str) -> Any:
         load_installed_plugins()

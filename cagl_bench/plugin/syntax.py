@@ -1,8 +1,11 @@
 """What a Python file says, whatever its comments, docstrings and layout, and whichever Python reads it."""
 
 import ast
+import contextlib
 import functools
 import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 _IMPORTING = ("import_module", "__import__")
@@ -13,6 +16,8 @@ class Syntax(NamedTuple):
     imports: frozenset[tuple[str, str]]
     """Each module, with leading dots if it is relative, and a name that is taken from it, or else ""."""
     texts: frozenset[str]
+    constants: Mapping[str, Any]
+    """The literals that the module and its classes assign to names which nothing else in the file assigns to."""
 
 
 @functools.cache
@@ -20,6 +25,7 @@ def read_syntax(source: str) -> Syntax:
     words: list[str] = []
     imports: set[tuple[str, str]] = set()
     texts: set[str] = set()
+    stores: Counter[str] = Counter()
 
     # `ast.dump` would do, but every Python release changes what it prints.
     def visit(node: Any) -> None:
@@ -33,6 +39,8 @@ def read_syntax(source: str) -> Syntax:
             return
         if isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
             imports.update(_imports(node))
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            stores[node.id if isinstance(node, ast.Name) else node.attr] += 1
         words.append(type(node).__name__)
         for field in node._fields:
             value = getattr(node, field, None)
@@ -45,8 +53,22 @@ def read_syntax(source: str) -> Syntax:
                 visit(item)
         words.append(")")
 
-    visit(ast.parse(source))
-    return Syntax(hashlib.sha256(" ".join(words).encode()).hexdigest()[:16], frozenset(imports), frozenset(texts))
+    visit(tree := ast.parse(source))
+    constants = {name: value for name, value in _literals(tree.body) if stores[name.rpartition(".")[2]] == 1}
+    hashed = hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
+    return Syntax(hashed, frozenset(imports), frozenset(texts), constants)
+
+
+def _literals(body: list[ast.stmt], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for statement in body:
+        match statement:
+            case ast.ClassDef(name, body=inner):
+                yield from _literals(inner, f"{prefix}{name}.")
+            case ast.Assign([ast.Name(name)], ast.expr() as value) | ast.AnnAssign(
+                ast.Name(name), value=ast.expr() as value
+            ):
+                with contextlib.suppress(ValueError, TypeError):
+                    yield prefix + name, ast.literal_eval(value)
 
 
 def _says_nothing(item: Any, parent: ast.AST) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import UserError
-from ..store.exports import PACKED_RECORDS, ExportWriter, PackedRun, lacks_its_plan, read_export
+from ..store.exports import PACKED_RECORDS, ExportWriter, PackedRun, is_export, lacks_its_plan, read_export
 from ..store.plan import FILE_NAME, PlannedRun, StoredPlan
 from . import domainbed
 from .pooling import pooled_cells
@@ -30,7 +30,7 @@ def _read_tree(folder: Path) -> list[tuple[Path, Results]]:
         children.sort()
         if FILE_NAME in files:
             children.clear()
-            found.append((root, _read_export(root) if PACKED_RECORDS in files else _read_sweep(root)))
+            found.append((root, _read_export(root) if is_export(root) else _read_sweep(root)))
         elif domainbed.is_run_folder(files):
             foreign.append(root)
         elif PACKED_RECORDS in files and lacks_its_plan(root):

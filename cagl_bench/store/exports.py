@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -25,7 +26,13 @@ class PackedRun(NamedTuple):
 
 
 def is_export(folder: Path) -> bool:
-    return (folder / PACKED_RECORDS).is_file()
+    """A user's own file of that name, in a folder that was launched into or has no plan yet, does not make it one."""
+    if not (folder / PACKED_RECORDS).is_file():
+        return False
+    with (folder / PACKED_RECORDS).open("rb") as file:
+        if re.search(rb'(?m)^\{"path": ?".*?", ?"state":', file.read(4096)):
+            return True
+    return (folder / FILE_NAME).exists() and not (folder / ".sweep.lock").exists()
 
 
 def lacks_its_plan(folder: Path) -> bool:

@@ -182,6 +182,8 @@ class StoredPlan:
             raise UserError(f"{folder} holds no sweep (no {FILE_NAME}); give the folder that `launch` wrote to")
         try:
             content = json.loads(path.read_bytes())
+            if not (isinstance(content, dict) and content.keys() & {"format_version", "cells"}):
+                raise UserError(f"{path} was not written by cagl-bench; choose another folder")
             if (version := content["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{path} is in the newer format {version}; upgrade cagl-bench")
             cells = [Cell(**{**cell, "runs": [PlannedRun(*run) for run in cell["runs"]]}) for cell in content["cells"]]

@@ -18,12 +18,12 @@ from . import own_files
 from .spec import RunSpec
 
 FORMAT_VERSION = 2
+CHECKPOINT = "checkpoint.pt"
 MODEL_RULES = ("last", "test_val", "train_val")
 PROVENANCE = ("commit", "code", "versions", "hardware", "metrics")
 ZIP_END_BYTES = 22
 Record = dict[str, Any]
 _MODEL_NAMES = tuple(f"model-{rule}.pt" for rule in MODEL_RULES)
-_CHECKPOINT_NAME = re.compile(r"checkpoint(-\d+)?\.pt")
 _GROUP_TABLE = re.compile(rb'"group_acc": ?\[\[[^"]*\]\]')
 
 
@@ -49,30 +49,35 @@ class RunFolder:
 
     @property
     def checkpoint(self) -> Path:
+        description = self._description_if_any()
+        return self.checkpoint_of(description.get("identity", ""), description)
+
+    def checkpoint_of(self, identity: str, description: dict[str, Any] | None = None) -> Path:
         """`checkpoint.pt`, or a numbered name if the user has put a file of their own there."""
+        description = self._description_if_any() if description is None else description
+        path = self.path / Path(description.get("checkpoint", CHECKPOINT)).name
+        if not os.path.lexists(path):
+            return path
+        owner = own_files.checkpoint_owner(path) if path.is_file() and not path.is_symlink() else None
+        began_in_format_1 = bool(description) and "code" not in provenance(description)[0]
+        if (owner and owner == identity) or (owner == "" and (began_in_format_1 or not path.stat().st_size)):
+            return path
+        numbered = (self.path / f"checkpoint-{number}.pt" for number in itertools.count(2))
+        return next(other for other in numbered if not os.path.lexists(other))
+
+    def claim_checkpoint(self) -> Path:
+        """Where to save. A numbered name is noted first, so that a user's copy of such a name is never taken for it."""
+        path, description = self.checkpoint, self.description()
+        if path.name != description.get("checkpoint", CHECKPOINT):
+            write_json(self.path / "run.json", description | {"checkpoint": path.name})
+        return path
+
+    def _description_if_any(self) -> dict[str, Any]:
         try:
             description = self.description()
         except (FileNotFoundError, ValueError):
-            description = {}
-        return self.checkpoint_of(description.get("identity", "") if isinstance(description, dict) else "")
-
-    def checkpoint_of(self, identity: str) -> Path:
-        """The one that this run has saved, or else the first free name."""
-        taken = sorted(filter(_CHECKPOINT_NAME.fullmatch, os.listdir(self.path))) if self.path.is_dir() else []
-        files = (path for name in taken if (path := self.path / name).is_file() and not path.is_symlink())
-        owners = {own_files.checkpoint_owner(path): path for path in files}
-        if identity in owners and identity:
-            return owners[identity]
-        if "" in owners and (owners[""].stat().st_size == 0 or self._began_in_format_1()):
-            return owners[""]
-        names = (f"checkpoint{f'-{number}' * (number > 1)}.pt" for number in itertools.count(1))
-        return self.path / next(name for name in names if name not in taken)
-
-    def _began_in_format_1(self) -> bool:
-        try:
-            return "code" not in provenance(self.description())[0]
-        except (FileNotFoundError, ValueError, TypeError, AttributeError):
-            return False
+            return {}
+        return description if isinstance(description, dict) and "format_version" in description else {}
 
     @property
     def failure(self) -> Path:

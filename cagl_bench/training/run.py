@@ -16,7 +16,7 @@ from ..messages import say
 from ..plugin.code import CodeReader
 from ..plugin.dataset import Dataset, get_dataset_class
 from ..store import own_files
-from ..store.run_folder import RunFolder, provenance
+from ..store.run_folder import CHECKPOINT, RunFolder, provenance
 from ..store.spec import RunSpec
 from . import sharing, tensor_files
 from .evaluation import Diverged
@@ -119,8 +119,10 @@ class Runner:
         device = torch.device(self.settings.device)
         environment = self._environment(spec, device)
         has_checkpoint = (checkpoint := folder.checkpoint_of(spec.identity)).exists()
-        if checkpoint.name != "checkpoint.pt" and not has_checkpoint:
-            say(f"cannot resume from {folder.path / 'checkpoint.pt'}, which is not this run's; it stays as it is")
+        if checkpoint.name != CHECKPOINT:
+            environment["checkpoint"] = checkpoint.name
+            if not has_checkpoint:
+                say(f"cannot resume from {folder.path / CHECKPOINT}, which is not this run's; it stays as it is")
         earlier = provenance(folder.description()) if has_checkpoint and (folder.path / "run.json").exists() else ()
         if others := [attempt for attempt in earlier if attempt != provenance(environment)[0]]:
             environment["earlier"] = others
@@ -184,7 +186,7 @@ class Runner:
 
 def _save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> None:
     """The identity comes first: a checkpoint is known as this run's by how it begins."""
-    tensor_files.save({"identity": spec.identity, **trainer.state_dict()}, folder.checkpoint)
+    tensor_files.save({"identity": spec.identity, **trainer.state_dict()}, folder.claim_checkpoint())
 
 
 def _intact(path: Path) -> dict[str, Any] | None:
