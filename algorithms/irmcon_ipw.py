@@ -6,9 +6,11 @@ as IRM's environments. Stage 2 weights the classifier's loss by the inverse prop
 Where paper and released code differ, the code's form is the default: `dummy="scalar"` and `weight_base=0` give the
 paper's. Departures from the code: stage 0 on Colored MNIST takes batches of 1,024, not the whole set; the candidate
 pool is drawn anew with every redraw, not every epoch; and the auxiliary weight starts afresh in each trial.
-On frozen features, which the paper does not use, φ is the recipe's network and the views are the stored ones.
+On frozen features, which the paper does not use, φ is the recipe's network and the views are the stored ones;
+where the data set stores none, a view is the feature vector with a fifth of its entries dropped.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,7 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Algorithm, Batch, Dataset, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm
+from cagl_bench import Algorithm, Batch, Schedule, Sharing, Stage, hparam, log_uniform, register_algorithm
 from cagl_bench.vision.geometry import random_quarter_turns, random_resized_crop
 
 from ._contrast import contrast_and_penalty
@@ -24,6 +26,7 @@ from ._failure import generalized_cross_entropy, relative_difficulty
 from ._irmcon_presets import CONVOLUTIONAL_PRESETS, PRESETS
 
 MIN_VIEW_AREA = 0.3
+VIEW_DROPOUT = 0.2
 
 
 @register_algorithm("IRMCon-IPW", aliases=("IRMCon",))
@@ -98,12 +101,6 @@ class IRMConIPW(Algorithm):
     easiest: Tensor
     weights: Tensor
 
-    @classmethod
-    def declines(cls, dataset: Dataset) -> str | None:
-        if dataset.data.features and dataset.data.train.views is None:
-            return "it contrasts augmented views, which frozen features lack; add the data set's option views=2"
-        return None
-
     def setup(self) -> None:
         hp, n = self.hparams, len(self.train_set)
         is_for_pixels = hp.context_network in CONVOLUTIONAL_PRESETS
@@ -146,7 +143,7 @@ class IRMConIPW(Algorithm):
                 ],
                 sampler=self.sample_environments,
                 views=2,
-                augment=True if hp.views == "recipe" or self.train_set.are_features else self.view,
+                augment=self.view_maker(),
                 start=self.score_examples,
             ),
             self.main_stage(
@@ -173,6 +170,11 @@ class IRMConIPW(Algorithm):
         self.scores = 1 - probabilities.gather(1, self.train_set.labels[:, None])[:, 0]
 
     # Stage 1
+
+    def view_maker(self) -> bool | Callable[[Tensor], Tensor]:
+        if self.train_set.are_features:
+            return self.train_set.is_augmented or (lambda z: F.dropout(z, VIEW_DROPOUT))
+        return self.hparams.views == "recipe" or self.view
 
     def view(self, x: Tensor) -> Tensor:
         x = random_resized_crop(x, MIN_VIEW_AREA, flip=True)

@@ -20,7 +20,7 @@ from .plugin.dataset import Dataset
 from .plugin.fields import instantiate
 from .plugin.loading import load_plugin_files
 from .plugin.networks import Network
-from .plugin.recipe import Recipe
+from .plugin.recipe import Recipe, recipe_of
 from .plugin.registry import ALGORITHMS, DATASETS, NETWORKS
 from .plugin.training_set import TrainingSet, inference_batch_size
 from .protocol.catalogue import USUAL
@@ -204,7 +204,8 @@ def _model_file(path: Path) -> dict[str, Any]:
 
 
 def _network(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) -> nn.Module:
-    network = Network(instantiate(Recipe, hparams), saved["input_shape"], len(saved["classes"]))
+    layers = {name: value for name, value in hparams.items() if name not in ("optimizer", "momentum")}
+    network = Network(instantiate(Recipe, layers), saved["input_shape"], len(saved["classes"]))
     weights = saved["weights"].items()
     network.load_state_dict({key.removeprefix("network."): w for key, w in weights if key.startswith("network.")})
     return network
@@ -216,7 +217,7 @@ def _algorithm(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) ->
     labels, contexts = positions % len(saved["classes"]), positions % max(saved["n_contexts"], 1)
     split = Split(np.zeros((1, *saved["input_shape"]), np.uint8), labels, contexts, rows=0 * positions)
     blank.data = Data(split, split, saved["classes"], domains=saved["domains"])
-    train_set = TrainingSet(blank, split, instantiate(Recipe, hparams), algorithm_class.needs, CPU, 0)
+    train_set = TrainingSet(blank, split, recipe_of(hparams, algorithm_class.HParams), algorithm_class.needs, CPU, 0)
     algorithm = algorithm_class(train_set, hparams)
     load_weights(algorithm, saved["weights"], CPU)
     return algorithm

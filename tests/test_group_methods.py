@@ -70,7 +70,8 @@ def test_every_method_learns_otherwise_than_erm_on_features_or_says_why_not(name
 
 
 def test_augmenting_features_draws_different_stored_views():
-    assert "views=2" in misfit(ALGORITHMS.get("IRMCon-IPW"), Vectors())
+    stage = make_trainer("IRMCon-IPW", Vectors()).stages[1]  # with no stored views, it makes its own
+    assert not torch.equal(stage.augment(torch.ones(8, 6, 1, 1)), stage.augment(torch.ones(8, 6, 1, 1)))
     for count, pairs in ((0, {(0, 0)}), (1, {(1, 0)}), (3, {(1, 2), (1, 3), (2, 1), (2, 3), (3, 1), (3, 2)})):
         data = make_trainer("ERM", with_views(count), holdout_fraction=0.2).algorithm.train_set
         plain = data.images(index := torch.arange(len(data)), augment=False)

@@ -1,6 +1,7 @@
 """What a method is given of the validation split and of its evaluations, and the choice of optimiser."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from test_replay import Tape
 from cagl_bench import Algorithm, Split, UserError, load_model, load_results, register_algorithm, register_optimizer
 from cagl_bench.plugin.algorithm import misfit
 from cagl_bench.protocol.splits import halve_validation, split_for_trial
+from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.testing import TinyData, check_algorithm, make_trainer
 
 
@@ -123,3 +125,18 @@ def test_a_methods_own_momentum_and_optimizer_stay_its_own():
 
     algorithm = make_trainer("Averaging", TinyData()).algorithm
     assert (algorithm.hparams.momentum, algorithm.optimizer.defaults["betas"]) == (0.99, (0.9, 0.999))
+
+
+def test_a_methods_own_momentum_counts_in_its_identity_and_is_no_override(tmp_path):
+    @register_algorithm("Averaging")
+    class Averaging(Listener):
+        @dataclass(frozen=True)
+        class HParams:
+            momentum: float = 0.9
+            optimizer: bool = True
+
+    flags = ["--datasets", "ColoredDigits:ratio=95", "--algorithms", "Averaging", "--steps", 2, "--n_trials", 1]
+    assert launch(tmp_path, *flags) == 0
+    (run,) = load_results(tmp_path).run
+    assert not {"momentum", "optimizer"} & dict(RunFolder(Path(run)).spec().added_hparams).keys()
+    assert load_model(run)

@@ -1,5 +1,6 @@
 """A finished run at the checkpoint that a rule picked, and the way back to its model and data."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..errors import UserError, describe
 from ..plugin.algorithm import Algorithm
 from ..plugin.data import Split
 from ..plugin.dataset import Dataset
+from ..plugin.training_set import TrainingSet
 from ..results.loading import Run
 from ..store.plan import Cell
 from ..training import tensor_files
@@ -76,6 +78,18 @@ class Reopened:
                 "that `predict` reads in parameters and buffers"
             )
         self.algorithm.eval()
+
+    def training_picture(self, position: int) -> Tensor:
+        """Under frozen features, the picture that they were taken from."""
+        if not self.dataset.data.features:
+            return self.images("train", np.array([position]))[0]
+        example = int(np.argmax(self.dataset.data.train.rows == self.splits["train"].rows[position]))
+        return self._pictures.images(torch.tensor([example]), augment=False)[0]
+
+    @functools.cached_property
+    def _pictures(self) -> TrainingSet:
+        pixels = self.dataset.without_features()
+        return TrainingSet(pixels, pixels.data.train, pixels.recipe, (), torch.device("cpu"), seed=0)
 
     def images(self, split: str, positions: np.ndarray) -> Tensor:
         """As the network sees them, without augmentation."""

@@ -97,7 +97,7 @@ def _extreme_images(run: FinishedRun, model: Reopened, weights: np.ndarray) -> t
                 axes.set_axis_off()
                 continue
             position = members[k if end == "heaviest" else -1 - k]
-            show_picture(axes, as_picture(model.images("train", np.array([position]))[0]))
+            show_picture(axes, as_picture(model.training_picture(position)))
             context = "" if train.contexts is None else data.contexts[train.contexts[position]]
             axes.set_xlabel(f"{weights[position]:.2g}\n{shortened(context)}".strip(), fontsize=7, labelpad=2)
             axes.set_ylabel(end if label == classes[0] else "")

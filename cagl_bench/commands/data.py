@@ -40,7 +40,7 @@ def _show(dataset: "Dataset", title: str, folder: Path) -> Path:
     from ..analysis.outputs import write_outputs
 
     stem = re.sub(r"[^\w.+-]", "-", title).encode()[:200].decode(errors="ignore")
-    draw_contact_sheet(dataset, picture := io.BytesIO())
+    draw_contact_sheet(dataset.without_features(), picture := io.BytesIO())
     return folder / f"{write_outputs(folder, stem, {'.png': picture.getvalue()})}.png"
 
 

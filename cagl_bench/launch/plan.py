@@ -16,7 +16,8 @@ from ..plugin.algorithm import misfit
 from ..plugin.code import CodeReader, Plugin
 from ..plugin.dataset import Dataset, expand_dataset
 from ..plugin.fields import instantiate
-from ..plugin.recipe import Recipe
+from ..plugin.optimizers import OPTIMIZERS
+from ..plugin.recipe import Recipe, recipe_of, without_taken_names
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
 from ..protocol.splits import split_for_trial
@@ -184,12 +185,12 @@ class _DatasetPlanner:
     def add(self, rows: Iterable[RowPlan]) -> None:
         for row in rows:
             cell = self._cell(row)
-            if reason := misfit(row.algorithm, self.dataset):
+            if reason := misfit(row.algorithm, self.dataset, row.fixed):
                 self.plan.manifest.skipped.append(Skipped(cell.title, row.label, reason))
                 continue
             for trial in row.variant.trials or self.trials:
                 for partner, dataset in self.partners.items():
-                    if not partner or not misfit(row.algorithm, _prepared(dataset)):
+                    if not partner or not misfit(row.algorithm, _prepared(dataset), row.fixed):
                         cell.runs += self._runs(row, trial, partner, cell)
             self.plan.manifest.cells.append(cell)
 
@@ -215,6 +216,8 @@ class _DatasetPlanner:
 
     def _spec(self, row: RowPlan, values: dict[str, Any], draw: int, trial: int, partner: str) -> RunSpec:
         instantiate(row.algorithm.HParams, values)
+        OPTIMIZERS.get(recipe_of(values, row.algorithm.HParams).optimizer)
+        added_to_recipe = without_taken_names(fields.added_fields(Recipe), row.algorithm.HParams)
         network = self._network(values)
         values = network.normalized(values, row.fixed)
         code = self._code(row, values)
@@ -222,7 +225,7 @@ class _DatasetPlanner:
             self._template(partner, trial if self.dataset.episodic else 0),
             algorithm=row.algorithm.name,
             hparams=fields.as_json(values),
-            added_hparams=_added(Recipe, row.algorithm.HParams),
+            added_hparams=[*added_to_recipe.items(), *_added(row.algorithm.HParams)],
             draw=draw,
             trial=trial,
             sources=code.sources + network.marks,
@@ -265,8 +268,9 @@ class _DatasetPlanner:
         dataset, data, request = self.dataset, self.dataset.data, self.request
         values = with_overrides(row.algorithm, default_hparams(row.algorithm, dataset), row.fixed)
         values = self._network(values).normalized(values, row.fixed)
-        recipe, space = with_overrides(row.algorithm, {}, vars(dataset.recipe)), self._space(row)
-        overrides = {name: values[name] for name in fields.field_types(Recipe) if values[name] != recipe[name]}
+        given = without_taken_names(vars(dataset.recipe), row.algorithm.HParams)
+        recipe, space = with_overrides(row.algorithm, {}, given), self._space(row)
+        overrides = {name: values[name] for name in given if values[name] != recipe[name]}
         if not values["steps"]:
             overrides.pop("steps", None)
         protocol = {"steps": request.steps, "checkpoint_freq": request.checkpoint_freq, "seed": request.seed}

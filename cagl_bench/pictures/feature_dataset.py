@@ -15,7 +15,7 @@ from ..hashing import derive_seed, digest
 from ..plugin import fields
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
-from ..plugin.frozen import FeatureOptions
+from ..plugin.frozen import FEATURE_SEARCH, FeatureOptions
 from ..plugin.hparams import hparam
 from ..sources.cache import array_digest
 from ..sources.decode import Decoded
@@ -61,7 +61,7 @@ class FeatureDataset(Dataset):
 
     # The plain class is a base too, so that its name, metric and code are this one's; its ways with pixels are not.
     augment, preprocess, composition = Dataset.augment, Dataset.preprocess, Dataset.composition
-    synthetic_twin, search = Dataset.synthetic_twin, Dataset.search
+    synthetic_twin, search = Dataset.synthetic_twin, FEATURE_SEARCH
     data, fingerprint, offers = (vars(Dataset)[name] for name in ("data", "fingerprint", "offers"))
 
     def __getattr__(self, name: str) -> Any:
@@ -80,7 +80,6 @@ class FeatureDataset(Dataset):
         return self.pictures.image_format()
 
     def without_features(self) -> Dataset:
-        """A data set of the pictures themselves, for drawing them."""
         return self.pictures.with_options(features="none")
 
     def with_options(self, **changes: Any) -> Dataset:

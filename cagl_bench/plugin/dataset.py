@@ -142,6 +142,10 @@ class Dataset:
     def with_options(self, **changes: Any) -> "Dataset":
         return type(self)({**vars(self.options), **changes}, self.data_dir, self.trial)
 
+    def without_features(self) -> "Dataset":
+        """A data set of the pictures themselves, for drawing them."""
+        return self
+
     def shown_options(self) -> dict[str, Any]:
         """The options as tables name them."""
         return {name: value.name if isinstance(value, Path) else value for name, value in vars(self.options).items()}

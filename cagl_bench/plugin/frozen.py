@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .hparams import hparam
+from .hparams import hparam, log_uniform
 from .recipe import Recipe
 
-FEATURE_RECIPE = Recipe(network="linear", lr=1e-3, batch_size=128, steps=1000, evaluations=20)
+FEATURE_RECIPE = Recipe(network="linear", lr=1e-3, weight_decay=0.01, batch_size=128, steps=1000, evaluations=20)
+# A linear head wants far more decay than a network does.
+FEATURE_SEARCH = {"lr": log_uniform(3e-4, 1e-2), "weight_decay": log_uniform(3e-3, 1)}
 
 
 @dataclass(frozen=True)
