@@ -14,7 +14,7 @@ from stand_ins import write_data_dir
 from tiny_backbones import PASSES, write_model_folder
 from torchvision import transforms
 
-from cagl_bench import Data, Dataset, Split, UserError, get_dataset_class, load_model, picture_features
+from cagl_bench import Data, Dataset, Split, UserError, analyze, data, get_dataset_class, load_model, picture_features
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.loading import load_plugin_files
 from cagl_bench.plugin.registry import DATASETS
@@ -239,3 +239,13 @@ def signed(shape):
     assert np.allclose(second, -first) and title != other_title
     with pytest.raises(UserError, match="no longer computes what it did"):
         load_model(next((tmp_path / "runs").glob("*/*/draw*")))
+
+
+def test_figures_show_the_pictures_and_not_their_features(tree, tmp_path, monkeypatch):
+    dataset, shown = f"ImageFolder:root={tree},features=tiny_backbone,image_size=16", []
+    monkeypatch.setattr("cagl_bench.analysis.weights.show_picture", lambda axes, picture: shown.append(picture))
+    monkeypatch.setattr("cagl_bench.analysis.contact_sheet._draw", lambda panels, *_: shown.extend(panels.values()))
+    assert launch(tmp_path, "--datasets", dataset, "--algorithms", "LfF", "--steps", 2, *ONCE) == 0
+    assert analyze.main(["weights", "--input_dir", str(tmp_path), "--device", "cpu"]) == 0
+    assert data.main(["show", dataset, "--output_dir", str(tmp_path)]) == 0
+    assert {tuple(sorted(picture.shape[-3:])) for picture in shown} == {(3, 16, 16)}
