@@ -79,6 +79,7 @@ def test_each_table_takes_its_data_sets_metrics_until_a_launch_names_others(swee
     assert "Test worst_group_acc in percent" in capsys.readouterr().out
     assert shown() == {"Plain": ("acc", "acc"), "Own": ("worst_group_acc", "ece")}
     assert shown(metric="acc", select_by="acc")["Own"] == ("acc", "acc")
+    assert float(csv_rows(out)[0]["mean"]) == pytest.approx(load_results(out).acc[0])
     for row in load_results(out).itertuples():
         assert load_model(row.run).step == row.step
     assert collect(out, "--format", "html") == 0
@@ -138,7 +139,7 @@ def test_a_scripts_metric_reaches_workers(sweep, tmp_path):
         return len(np.unique(contexts))
 
     assert sweep("--command_launcher", "local") == 0
-    assert csv_rows(tmp_path / "out", metric="contexts_seen")[0]["mean"] == "2"
+    assert csv_rows(tmp_path / "out", metric="contexts_seen")[0]["mean"] == "2.0"
 
 
 def record(step, **val):

@@ -55,6 +55,7 @@ BUILT_IN = {
     "auroc": Metric("the area under the ROC curve, as the mean over each class against the rest"),
     "ece": Metric("the expected calibration error, in 15 bins of equal width", higher_is_better=False),
 }
+BY_CLASS_WITHOUT_CONTEXTS = {"group_mean_acc": "balanced_acc", "worst_group_acc": "worst_class_acc"}
 FUNCTIONS = Registry("metric", in_identity=False)
 _DECLARED: dict[str, Metric] = {}
 _OTHER_KEYS = "group_acc domain_acc biased_head_acc usual dataset options setting algorithm trial draw step split run"

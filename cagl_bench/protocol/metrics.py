@@ -8,9 +8,8 @@ import numpy as np
 
 from ..errors import UserError, describe
 from ..plugin.data import Data, Split
-from .catalogue import FUNCTIONS, Metric
+from .catalogue import BY_CLASS_WITHOUT_CONTEXTS, FUNCTIONS, Metric
 
-BY_CLASS_WITHOUT_CONTEXTS = {"group_mean_acc": "balanced_acc", "worst_group_acc": "worst_class_acc"}
 CALIBRATION_BINS = 15
 DECIMALS = 8  # short numbers keep the records quick to read
 
@@ -55,27 +54,34 @@ class Scorer:
         self._train_counts = None if groups is None else np.bincount(groups, minlength=self._n_groups)
 
     def __call__(self, logits: np.ndarray, split: Split, *, with_groups: bool = False) -> dict[str, Any]:
-        # A row a class, since numpy is slow to reduce along a short last axis.
-        shifted = np.ascontiguousarray(logits.T, np.float64)
-        shifted = shifted - shifted.max(0)
-        weights, predictions = np.exp(shifted), logits.argmax(1)
-        totals, correct = weights.sum(0), predictions == split.labels
-        class_sizes = np.bincount(split.labels)
-        class_acc = np.bincount(split.labels, correct)[class_sizes > 0] / class_sizes[class_sizes > 0]
+        predictions = logits.argmax(1)
+        by_class = np.array(logits.T, np.float64, order="C")  # numpy is slow to reduce along a short last axis
+        probabilities = by_class - by_class.max(0)
+        np.exp(probabilities, out=probabilities)
+        confidence = 1 / probabilities.sum(0)
+        probabilities *= confidence
+        members = split.labels == np.arange(len(by_class))[:, None]
+        correct = predictions == split.labels
+        # With two classes the logits' difference orders the examples, even where probabilities round to 1.
+        ranked = (by_class[1:] - by_class[:1] + 0.0, members[1:]) if len(by_class) == 2 else (probabilities, members)
+        groups = self._groups(split)
+        cells, n_cells = (split.labels, len(by_class)) if groups is None else (groups, self._n_groups)
+        outcomes = np.bincount(2 * cells + correct, minlength=2 * n_cells).reshape(-1, 2)
+        misses, hits = outcomes.reshape(len(by_class), -1, 2).sum(1).T
+        class_acc = hits[hits + misses > 0] / (hits + misses)[hits + misses > 0]
         further = {
             "balanced_acc": class_acc.mean(),
             "worst_class_acc": class_acc.min(),
-            "weighted_acc": self._weighted_acc(correct, split),
-            # With two classes the logits' difference orders the examples, even where probabilities round to 1.
-            "auroc": auroc(shifted - shifted[::-1] if len(shifted) == 2 else weights / totals, split.labels),
-            "ece": calibration_error(1 / totals, correct),
+            "weighted_acc": None if groups is None else self._weighted_acc(outcomes),
+            "auroc": auroc(*ranked),
+            "ece": calibration_error(confidence, correct),
         }
         scores = metrics(predictions, split, self.data, with_groups=with_groups)
         scores |= {name: None if value is None else round(float(value), DECIMALS) for name, value in further.items()}
         if not self.data.contexts:
             scores |= {name: scores[twin] for name, twin in BY_CLASS_WITHOUT_CONTEXTS.items()}
         for name, metric in self.plugins.items():
-            scores[name] = _plugin_score(name, metric, (weights / totals).T, split)
+            scores[name] = _plugin_score(name, metric, probabilities.T.copy(), split)
         return scores
 
     def _groups(self, split: Split) -> np.ndarray | None:
@@ -83,32 +89,34 @@ class Scorer:
             return split.labels
         return None if split.contexts is None else split.labels * len(self.data.contexts) + split.contexts
 
-    def _weighted_acc(self, correct: np.ndarray, split: Split) -> float | None:
-        """Over the groups that the split has."""
-        if self._train_counts is None or (groups := self._groups(split)) is None:
+    def _weighted_acc(self, outcomes: np.ndarray) -> float | None:
+        """From each group's misses and hits, over the groups that the split has."""
+        if self._train_counts is None:
             return None
-        sizes = np.bincount(groups, minlength=self._n_groups)
+        sizes = outcomes.sum(1)
         shares = self._train_counts * (sizes > 0)
-        group_acc = np.bincount(groups, correct, self._n_groups) / np.maximum(sizes, 1)
+        group_acc = outcomes[:, 1] / np.maximum(sizes, 1)
         return shares @ group_acc / shares.sum() if shares.any() else None
 
 
-def auroc(scores_by_class: np.ndarray, labels: np.ndarray) -> float | None:
-    """The mean, over the classes that are present, of the chance that a member outscores another example."""
-    present = np.flatnonzero(np.bincount(labels))
-    if len(present) < 2:
+def auroc(scores: np.ndarray, members: np.ndarray) -> float | None:
+    """The mean, over the rows that have both kinds, of the chance that a member outscores another example.
+
+    Sorting is many times faster than `argsort`, so each score carries its membership in its last bit.
+    """
+    size, n_members = scores.shape[1], np.array([np.count_nonzero(row) for row in members])
+    pairs = n_members * (size - n_members)
+    if not pairs.any():
         return None
-    areas = []
-    for label in present[1:] if len(scores_by_class) == 2 else present:  # of two classes, both have the same
-        scores = scores_by_class[label]
-        everyone, members = np.sort(scores), np.sort(scores[labels == label])
-        below = everyone.searchsorted(members)
-        # Searching again is needed only for ties, which count half.
-        up_to, tied = below + 1, everyone.take(below + 1, mode="clip") == members
-        up_to[tied] = everyone.searchsorted(members[tied], "right")
-        n = len(members)
-        areas.append((below.sum() + up_to.sum() - n * n) / (2 * n * (len(scores) - n)))
-    return sum(areas) / len(areas)
+    bits = scores.view(np.int64)
+    keys = bits ^ (bits >> 63 & np.iinfo(np.int64).max) if bits.min() < 0 else bits  # in the order of the floats
+    keys = keys & -2 | members
+    keys.sort()
+    ranks = (keys & 1) @ np.arange(size)
+    if (keys[:, 1:] ^ keys[:, :-1] == 1).any():  # ties count half: once with the members last, and once first
+        ranks = (ranks + (~np.sort(keys ^ 1) & 1) @ np.arange(size)) / 2
+    wins = ranks - n_members * (n_members - 1) / 2
+    return np.mean(wins[pairs > 0] / pairs[pairs > 0])
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:

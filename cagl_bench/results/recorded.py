@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import UserError
-from ..protocol.catalogue import BUILT_IN, Metric, Usual
-from ..protocol.metrics import BY_CLASS_WITHOUT_CONTEXTS
+from ..protocol.catalogue import BUILT_IN, BY_CLASS_WITHOUT_CONTEXTS, Metric, Usual
 from ..protocol.selection import METRICS
 from ..store.plan import Cell
 from ..store.run_folder import RunState

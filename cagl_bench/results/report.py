@@ -41,7 +41,7 @@ def report(results: Results, view: View, output_format: str = "text", additions:
         from .page.build import build_page
 
         return build_page(results, view, additions)
-    views = build_views(results, additions.views(view))
+    views = build_views(results, additions.views(view), brief=not additions.test_bias)
     check_scores(views[view], view)
     parts = sections(views, view, additions)
     if output_format == "csv":

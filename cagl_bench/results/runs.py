@@ -23,8 +23,8 @@ class Run:
     def folder(self) -> RunFolder:
         return RunFolder(self.root / self.plan.path)
 
-    def state(self, *, groups: bool = True) -> RunState:
-        return self.stored[0] if self.stored else self.folder.state(groups=groups)
+    def state(self, *, groups: bool = True, only_acc: bool = False) -> RunState:
+        return self.stored[0] if self.stored else self.folder.state(groups=groups, only_acc=only_acc)
 
     def hparams(self) -> dict[str, Any]:
         return self.stored[1] if self.stored else self.folder.spec().hparams

@@ -34,6 +34,11 @@ class View:
             select_by = rule.metrics[0]
         return dataclasses.replace(self, metric=named_or_usual(self.metric, "metric", cells), select_by=select_by)
 
+    @property
+    def reads_only_acc(self) -> bool:
+        rule = RULES[self.selection]
+        return self.metric == self.select_by == "acc" and not (rule.sight or rule.needs_partners)
+
     def reading(self, stored: Mapping[str, Metric]) -> Reading:
         return Reading(find_metric(self.metric, stored), find_metric(self.select_by, stored))
 
@@ -95,8 +100,8 @@ class Score:
         return self.text(error) + self.count()
 
 
-def read_states(runs: list[Run], *, groups: bool = False) -> list[tuple[Run, RunState]]:
-    return [(run, run.state(groups=groups)) for run in runs]
+def read_states(runs: list[Run], *, groups: bool = False, only_acc: bool = False) -> list[tuple[Run, RunState]]:
+    return [(run, run.state(groups=groups, only_acc=only_acc)) for run in runs]
 
 
 def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: View) -> Score:

@@ -162,8 +162,10 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def build_views(results: Results, views: Iterable[View], *, groups: bool = False) -> dict[View, list[Table]]:
-    """The tables of several views, from one reading of the runs."""
+def build_views(
+    results: Results, views: Iterable[View], *, groups: bool = False, brief: bool = False
+) -> dict[View, list[Table]]:
+    """The tables of several views, from one reading of the runs. With `brief`, metrics that no view needs may go."""
     rows: dict[View, dict[str, dict[str, Row]]] = {view: defaultdict(dict) for view in views}
     cells = defaultdict(list)
     for cell, _ in results.cells:
@@ -174,7 +176,8 @@ def build_views(results: Results, views: Iterable[View], *, groups: bool = False
         for title, members in cells.items()
     }
     for cell, runs in results.cells:
-        states = read_states(runs, groups=groups)
+        only_acc = brief and all(view.reads_only_acc for view, _ in settled[cell.title].values())
+        states = read_states(runs, groups=groups, only_acc=only_acc)
         origin = origin_of(states)
         for view, score in score_views(cell, states, rows, settled[cell.title]).items():
             row = rows[view][cell.title].setdefault(cell.row, Row(cell.row))

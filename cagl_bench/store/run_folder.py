@@ -25,6 +25,7 @@ ZIP_END_BYTES = 22
 Record = dict[str, Any]
 _MODEL_NAMES = tuple(f"model-{rule}.pt" for rule in MODEL_RULES)
 _GROUP_TABLE = re.compile(rb'"group_acc": ?\[\[[^"]*\]\]')
+_AFTER_ACC = re.compile(rb',"(?:group_mean|balanced)_acc":[^{}]*+(?=\})')
 
 
 class RunState(NamedTuple):
@@ -107,19 +108,22 @@ class RunFolder:
     def spec(self) -> RunSpec:
         return RunSpec(**self.description()["spec"])
 
-    def state(self, *, records: bool = True, groups: bool = True, models: bool = False) -> RunState:
+    def state(
+        self, *, records: bool = True, groups: bool = True, models: bool = False, only_acc: bool = False
+    ) -> RunState:
         """What the files say. Whether an unfinished run is alive is a matter for `is_live`.
 
         Without `records`, a run whose checksum holds is not parsed.
         Without `groups`, the records lack their class × context tables, which take most of the time to parse.
+        With `only_acc`, they may lack every other metric too.
         With `models`, a torn model damages the run too; its scores are sound, so tables don't ask.
         """
         try:
-            return self._state(records, groups, models)
+            return self._state(records, groups, models, only_acc)
         except OSError as error:
             return RunState("unreadable", f"{error.filename or self.path} cannot be read now ({error.strerror})")
 
-    def _state(self, with_records: bool, groups: bool, models: bool) -> RunState:
+    def _state(self, with_records: bool, groups: bool, models: bool, only_acc: bool) -> RunState:
         try:
             files = os.listdir(self.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -133,13 +137,13 @@ class RunFolder:
             except (ValueError, KeyError, TypeError, FileNotFoundError):
                 return RunState("damaged", "run.json cannot be read")
         if "done" in files:
-            return self._finished_state(description, files if models else [], with_records, groups)
+            return self._finished_state(description, files if models else [], with_records, groups, only_acc)
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
         return RunState("unfinished" if "run.json" in files else "not launched")
 
     def _finished_state(
-        self, description: dict[str, Any], files: list[str], with_records: bool, groups: bool
+        self, description: dict[str, Any], files: list[str], with_records: bool, groups: bool, only_acc: bool
     ) -> RunState:
         try:
             text, mark = self._read("results.jsonl"), json.loads(self._read("done"))
@@ -149,6 +153,7 @@ class RunFolder:
                 return RunState("damaged", f"{torn} is torn or changed")
             if not with_records and "crc32" in mark:
                 return RunState("done")
+            text = _AFTER_ACC.sub(b"", text) if only_acc else text
             text = text if groups else _GROUP_TABLE.sub(b'"group_acc":null', text)
             # In one call, so that the parser makes each key once.
             records = tuple(json.loads(b"[%b]" % b",".join(line for line in text.splitlines() if line.strip())))
