@@ -2,14 +2,15 @@
 
 It minimises the mean over groups of each group's risk. The groups are the class × context pairs that occur, on domains
 too, where balancing the domains alone is what ERM's per-domain batches already do. Batches keep the recipe's size.
+Where the data has no context labels, the classes are the groups.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Stage, derive_seed, register_algorithm
+from cagl_bench import Algorithm, Batch, Dataset, Stage, derive_seed, register_algorithm
 
 from ._balance import STEPS_PER_DRAW as STEPS_PER_DRAW
 from ._balance import BalancedSampler, class_and_context
@@ -21,8 +22,13 @@ class Resample(Algorithm):
 
     needs = {"context"}
 
+    @classmethod
+    def needs_on(cls, dataset: Dataset) -> Iterable[str]:
+        has_own_groups = cls.groups is not Resample.groups  # a subclass's may well read the contexts
+        return cls.needs if "context" in dataset.offers or has_own_groups else set(cls.needs) - {"context"}
+
     def groups(self) -> Tensor:
-        return class_and_context(self.train_set)
+        return self.train_set.labels if self.train_set.contexts is None else class_and_context(self.train_set)
 
     def stages(self) -> Sequence[Stage]:
         seed = derive_seed(self.train_set.seed, "balanced")

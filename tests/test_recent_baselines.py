@@ -4,6 +4,7 @@ import collections
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -212,3 +213,11 @@ def test_raw_lff_weights_by_the_losses_themselves():
     weights = biased / (biased + debiased)
     assert_close(lff.loss(batch), ((1 - (-biased).exp() ** 0.7) / 0.7 + weights * debiased).mean())
     assert_close(lff.example_weights()[batch.index], weights)
+
+
+def test_resample_balances_the_classes_where_there_are_no_contexts():
+    dataset = testing.TinyData({"kind": "plain"})
+    dataset.data.train.labels[:] = np.arange(66) < 6
+    trainer = make_trainer("Resample", dataset)
+    drawn = torch.cat([trainer.algorithm.train_set.labels[trainer.samplers[0](step)] for step in range(100)])
+    assert not trainer.algorithm.needs_on(dataset) and drawn.float().mean() == pytest.approx(0.5, abs=0.05)

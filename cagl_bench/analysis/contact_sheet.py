@@ -43,7 +43,9 @@ def _chains(dataset: Dataset, index: Tensor) -> dict[str, Tensor]:
     for name, algorithm_class in ALGORITHMS.all().items():
         if algorithm_class.image_chain is Algorithm.image_chain or misfit(algorithm_class, dataset):
             continue
-        train_set = TrainingSet(dataset, dataset.data.train, dataset.recipe, algorithm_class.needs, CPU, seed=0)
+        train_set = TrainingSet(
+            dataset, dataset.data.train, dataset.recipe, algorithm_class.needs_on(dataset), CPU, seed=0
+        )
         train_set.progress = 1.0
         algorithm = algorithm_class(train_set, default_hparams(algorithm_class, dataset))
         for shift in (2, 1):  # so that a method which builds on earlier images has some

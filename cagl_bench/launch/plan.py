@@ -299,7 +299,7 @@ class _DatasetPlanner:
             overrides=fields.as_json(overrides),
             tuned=_set_by_hand(row, default_hparams(row.algorithm, dataset), values),
             searched=sorted(space),
-            supervision=sorted(row.algorithm.needs, reverse=True),
+            supervision=sorted(row.algorithm.needs_on(dataset), reverse=True),
             caveat=row.algorithm.caveat,
             defaults=identity,
             data_version=self.data_version,

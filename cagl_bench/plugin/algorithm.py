@@ -119,6 +119,11 @@ class Algorithm(nn.Module):
         """
 
     @classmethod
+    def needs_on(cls, dataset: Dataset) -> Iterable[str]:
+        """What it is given on this data set: `needs`, unless it can do with less there."""
+        return cls.needs
+
+    @classmethod
     def declines(cls, dataset: Dataset) -> str | None:
         """A reason, beyond `needs`, not to run on this data set."""
         return None
@@ -239,12 +244,12 @@ def misfit(algorithm: type[Algorithm], dataset: Dataset, hparams: Mapping[str, A
     """Why the pair can't run, if it can't. `hparams` are those that the user has set."""
     if isinstance(algorithm.needs, str) or not set(algorithm.needs) <= NEEDS.keys():
         raise UserError(f"{algorithm.name}.needs must be a set of some of these: {', '.join(map(repr, NEEDS))}")
-    for need in sorted(algorithm.needs):
+    for need in (needs := sorted(algorithm.needs_on(dataset))):
         if not _offers(dataset, need):
             return f"it needs {NEEDS[need]}"
     if algorithm.shapes_features and (hparams or {}).get("network", dataset.recipe.network) == "linear":
         return NO_BACKBONE
-    if "context" in algorithm.needs and len(set(dataset.data.train.contexts.tolist())) < 2:  # type: ignore[union-attr]
+    if "context" in needs and len(set(dataset.data.train.contexts.tolist())) < 2:  # type: ignore[union-attr]
         return "it needs two training contexts or more"
     return algorithm.declines(dataset)
 

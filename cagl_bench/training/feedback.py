@@ -14,7 +14,7 @@ from .randomness import own_randomness
 
 def feedback(algorithm: Algorithm, evaluator: Evaluator, own_half: Split | None) -> dict[str, dict[str, Any]]:
     """Call it right after the evaluator."""
-    data, needs = evaluator.dataset.data, algorithm.needs
+    data, needs = evaluator.dataset.data, algorithm.needs_on(evaluator.dataset)
     told = {
         name: _scores(logits, evaluator.splits[name], data, "context" in needs)
         for name, logits in evaluator.training_logits.items()

@@ -42,7 +42,7 @@ class Trainer:
         self.device, self.seed = device, derive_seed(spec.trial, spec.seed)
         self.splits = split_for_trial(dataset.data, spec.trial, spec.holdout_fraction)
         algorithm_class = get_algorithm_class(spec.algorithm)
-        needs, recipe = algorithm_class.needs, recipe_of(spec.hparams, algorithm_class.HParams)
+        needs, recipe = algorithm_class.needs_on(dataset), recipe_of(spec.hparams, algorithm_class.HParams)
         self._own_half = None
         if needs_validation(needs):
             self._own_half, self.splits["val"] = halve_validation(
