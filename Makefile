@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# By file, since a file's tests may share one cluster or one sweep.
+PARALLEL ?= -n 2 --dist loadfile
 
 .PHONY: demo test test-fast test-floors lint seal tables
 
@@ -7,10 +9,10 @@ demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(PARALLEL)
 
 test-fast: lint
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest $(PARALLEL) -m "not slow"
 
 # The fast tests, with exactly the lowest version of each library that setup.cfg allows.
 test-floors: .venv-floors/installed

@@ -1,5 +1,6 @@
 """Frozen features as an option of data sets: what they hold, how tables name them, and their saved models."""
 
+import json
 import shutil
 from dataclasses import dataclass
 
@@ -18,7 +19,9 @@ from cagl_bench import Data, Dataset, Split, UserError, analyze, data, get_datas
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.loading import load_plugin_files
 from cagl_bench.plugin.registry import DATASETS
+from cagl_bench.plugin.weights import load_weights
 from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.vision.timm_models import published_model
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 TINY = {"features": "tiny_backbone", "image_size": 16}
@@ -249,3 +252,43 @@ def test_figures_show_the_pictures_and_not_their_features(tree, tmp_path, monkey
     assert analyze.main(["weights", "--input_dir", str(tmp_path), "--device", "cpu"]) == 0
     assert data.main(["show", dataset, "--output_dir", str(tmp_path)]) == 0
     assert {tuple(sorted(picture.shape[-3:])) for picture in shown} == {(3, 16, 16)}
+
+
+def test_a_deeper_networks_weights_are_refused(tmp_path):
+    torch.save(timm.create_model("resnet18").state_dict(), tmp_path / "deeper.pth")
+    shallow = timm.models.ResNet(timm.models.resnet.BasicBlock, (1, 1, 1, 1), num_classes=0)
+    with pytest.raises(UserError, match="has layers that shallow lacks, such as layer1.1"):
+        load_weights(shallow, tmp_path / "deeper.pth", "shallow")
+
+
+def test_a_folders_model_arguments_get_features_of_their_own(tree, vit, tmp_path):
+    config = json.loads((other := shutil.copytree(vit, tmp_path / "other") / "config.json").read_text())
+    other.write_text(json.dumps(config | {"model_args": {"act_layer": "relu"}}))
+    first, second = (picture_features(sorted(tree.rglob("0.png")), folder) for folder in (vit, other.parent))
+    assert not np.allclose(first.pooled, second.pooled) and first.fingerprint != second.fingerprint
+
+
+def test_a_weights_file_gets_the_normalisation_that_lies_beside_it(vit, tmp_path):
+    config = json.loads((file := shutil.copytree(vit, tmp_path / "other") / "config.json").read_text())
+    config["pretrained_cfg"]["mean"] = [0.1, 0.2, 0.3]
+    file.write_text(json.dumps(config))
+    for weights in (file.parent, file.with_name("model.safetensors")):
+        assert published_model("test_vit", weights).pretrained_cfg["mean"] == [0.1, 0.2, 0.3]
+
+
+@pytest.mark.parametrize("hparams", ['{"network": "resnet18"}', '{"normalize": "imagenet"}'])
+def test_what_needs_pixels_is_refused_on_features_before_any_run(tree, tmp_path, capsys, hparams):
+    dataset = f"ImageFolder:root={tree},features=tiny_backbone,image_size=16"
+    assert launch(tmp_path, "--datasets", dataset, "--algorithms", "ERM", "--hparams", hparams) == 2
+    assert "features=none" in capsys.readouterr().err
+
+
+def test_a_table_says_when_a_method_trains_on_the_held_out_domain_or_domains_saw_other_pictures(tmp_path, capsys):
+    pictures = write_tree(tmp_path / "pictures", count=10)
+    flags = ["--datasets", f"ImageFolder:root={pictures},features=tiny_backbone,image_size=16", "--algorithms", "DFR"]
+    flags += ["--selection", "train_val", "--hparams", '{"solver_steps": 2}', *ONCE]
+    launch(tmp_path / "out", *flags)
+    assert "labelled pictures of the held-out domain." in (table := capsys.readouterr().out) and "copies" not in table
+    next(pictures.rglob("0.png")).unlink()
+    launch(tmp_path / "out", *flags, "--test_envs", "dusk")
+    assert "spans different copies of the data" in capsys.readouterr().out

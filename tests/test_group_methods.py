@@ -1,6 +1,7 @@
 """The group-robustness methods against their formulas, and every method on frozen features."""
 
 import copy
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from helpers import finish
 from sklearn.linear_model import LogisticRegression
 
 from cagl_algorithms.dfr import regressions
-from cagl_bench import Data, Dataset, Recipe, Split, UserError
+from cagl_bench import Data, Dataset, Recipe, Split, UserError, register_algorithm
 from cagl_bench.plugin.algorithm import misfit
 from cagl_bench.plugin.registry import ALGORITHMS
 from cagl_bench.testing import TinyData, make_trainer
@@ -183,3 +184,15 @@ def test_on_real_features_of_waterbirds_the_worst_validation_group_beats_erms(sh
         for method in (name, "ERM")
     )
     assert erm < least < ours
+
+
+def test_a_subclass_of_groupdro_with_its_own_hyper_parameters_still_trains():
+    @register_algorithm("OwnDRO")
+    class OwnDRO(ALGORITHMS.get("GroupDRO")):
+        @dataclass(frozen=True)
+        class HParams:
+            groupdro_eta: float = 0.01
+            groups: str = "auto"
+
+    ours, theirs = (finish(make_trainer(name, TinyData())).weights() for name in ("GroupDRO", "OwnDRO"))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

@@ -1,5 +1,6 @@
 """The package as users get it: the docs' plugins in real sweeps, and installs from a wheel and from git."""
 
+import configparser
 import os
 import re
 import shutil
@@ -85,3 +86,10 @@ def test_quick_runs_outside_the_checkout(tmp_path, source):
     if not shorter:
         erm, lff, irmcon = (float(row["mean"]) for row in csv_rows(tmp_path / "runs" / "quick"))
         assert min(lff, irmcon) >= erm + 4
+
+
+def test_every_package_is_listed_for_the_wheel():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    found = {".".join(file.parent.relative_to(ROOT).parts) for file in (ROOT / "cagl_bench").rglob("__init__.py")}
+    assert found <= set(config["options"]["packages"].split())

@@ -161,7 +161,10 @@ def test_it_runs_in_a_thread_and_takes_a_sweep_files_keys(tmp_path):
     assert frame.query("draw == 1")["hparams.lr"].between(0.1, 0.2).all()
 
 
-def test_ctrl_c_saves_and_then_interrupts_the_caller(tmp_path, steps):
+def test_ctrl_c_saves_and_then_interrupts_the_caller(tmp_path, steps, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     class Stopping(Algorithm):
         def loss(self, batch):
             if self.step == 1:

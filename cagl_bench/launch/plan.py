@@ -24,7 +24,7 @@ from ..protocol.splits import split_for_trial
 from ..sources.cache import array_digest
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
-from ..vision.pretrained import NetworkCheck
+from ..vision.pretrained import TO_PIXELS, NetworkCheck
 from .adoption import RunCode, Sources
 from .request import Request
 from .rows import RowPlan, check_size, plan_rows
@@ -142,8 +142,11 @@ def _takeovers(algorithm: str, dataset: str) -> list[str]:
 
 def _data_version(dataset: Dataset) -> str:
     data = dataset.data
-    is_one_set = data.domains and data.train.images is data.test.images and data.train.images.dtype == np.uint8
-    return array_digest(data.train.images) if is_one_set else ""
+    is_one_set = data.domains and data.train.images is data.test.images
+    # Other floats may have been scaled by the training domains. Features are known by their pictures.
+    return (
+        array_digest(data.train.images) if is_one_set and (data.features or data.train.images.dtype == np.uint8) else ""
+    )
 
 
 def _prepared(dataset: Dataset) -> Dataset:
@@ -218,6 +221,8 @@ class _DatasetPlanner:
         instantiate(row.algorithm.HParams, values)
         OPTIMIZERS.get(recipe_of(values, row.algorithm.HParams).optimizer)
         added_to_recipe = without_taken_names(fields.added_fields(Recipe), row.algorithm.HParams)
+        if self.dataset.data.features and values["normalize"] != "none":
+            raise UserError(f"normalize is for pixels, and {self.dataset.name} gives frozen features; {TO_PIXELS}")
         network = self._network(values)
         values = network.normalized(values, row.fixed)
         code = self._code(row, values)
@@ -290,7 +295,7 @@ class _DatasetPlanner:
             options=fields.as_json(self.shown_options),
             fingerprint=dataset.fingerprint,
             official=data.official,
-            data_notes=[*data.notes, *_takeovers(row.algorithm.name, dataset.name)],
+            data_notes=[*data.notes, *self._network(values).notes, *_takeovers(row.algorithm.name, dataset.name)],
             classes=list(data.classes),
             contexts=list(data.contexts),
             domains=data.domains,

@@ -25,7 +25,7 @@ from ..sources.folders import cache_dir
 from ..vision.fast_inference import for_inference
 from ..vision.frozen import Backbone
 from .entries import Entries, key_of
-from .inputs import FileInputs, Inputs
+from .inputs import GENERATOR, FileInputs, Inputs
 
 BLOCK = 64
 """Pictures that one thread claims, computes and writes together. A kill loses at most this many a thread."""
@@ -79,10 +79,9 @@ class _Extraction:
     def __init__(self, backbone: Backbone, inputs: Inputs, patch_mean: bool) -> None:
         self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
         # The backbone's own crop counts only where the preparation holds it.
-        self.key = digest({**asdict(traits), "centre": None}, inputs.preparation)
-        folder = digest(self.key, backbone.code) if backbone.code else self.key
+        self.key = digest({**asdict(traits), "centre": None}, inputs.preparation, *backbone.code)
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
-        self.entries = Entries(cache_dir() / "features" / folder, value_bytes)
+        self.entries = Entries(cache_dir() / "features" / self.key, value_bytes)
         self.rows_of: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(inputs.keys):
             self.rows_of[key].append(row)
@@ -91,7 +90,7 @@ class _Extraction:
         self.content = np.zeros(len(inputs.keys), np.uint64)
         self.corrupt: dict[int, str] = {}
         self._network: nn.Module | None = None
-        self._building, self._stop = threading.Lock(), threading.Event()
+        self._stop = threading.Event()
 
     def read(self, keys: list[bytes]) -> None:
         for key, value in self.entries.read(keys):
@@ -174,9 +173,10 @@ class _Extraction:
                 self.corrupt.update(dict.fromkeys(self.rows_of[key], str(error)))
         if not images:
             return {}
-        with self._building:
-            if self._network is None:
-                self._network = for_inference(self.backbone.build(), self.device)
+        if self._network is None:
+            with GENERATOR:  # building draws from it too, and would change another thread's random crop
+                if self._network is None:
+                    self._network = for_inference(self.backbone.build(), self.device)
         vectors = self._network(torch.stack(list(images.values())).to(self.device)).float().cpu().numpy()
         values = {}
         for (key, image), vector in zip(images.items(), vectors, strict=True):

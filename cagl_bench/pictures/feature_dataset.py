@@ -102,6 +102,11 @@ class FeatureDataset(Dataset):
         return shown
 
     def load(self) -> Data:
+        return self._standardized
+
+    @functools.cached_property
+    def _standardized(self) -> Data:
+        """Once, since standardising changes the vectors in place."""
         data = self._source = self._load_pictures()
         # One array for each array of pictures, however many splits draw on it.
         arrays = {id(split.images): split.images for split in data.splits().values()}
@@ -140,7 +145,7 @@ class FeatureDataset(Dataset):
             "weights": str(self.chosen.weights or ""),
             "options": {"features": "none", **fields.as_json(vars(self.pictures.options))},
             "traits": dataclasses.asdict(self.backbone.traits),
-            "probe": self.backbone.probe if self.backbone.code else None,
+            "probe": self.backbone.answer() if self.backbone.code else None,
             "framing": dataclasses.asdict(self.pictures.framing()) if from_files else None,
             "stored_shape": None if from_files else tuple(images.shape[1:]),
             "own_preprocess": not from_files and type(self.pictures).preprocess is not Dataset.preprocess,
@@ -211,10 +216,12 @@ class FeatureDataset(Dataset):
         if found.corrupt:
             row, cause = next(iter(found.corrupt.items()))
             raise UserError(f"cannot prepare {inputs.name(row)} of {self.name} ({cause}); mend or remove it")
-        about = digest(fingerprint, dataclasses.asdict(self.backbone.traits), inputs.preparation)
+        about = digest(fingerprint, dataclasses.asdict(self.backbone.traits), inputs.preparation, *self.backbone.code)
         return _keyed(found.pooled[:, :, None, None], about)
 
     def _views(self, source: Split, train: Split) -> np.ndarray:
+        if self._files_of(source.images) is not None and self.pictures.framing().augment == "none":
+            raise UserError("with augment=none every view would be the picture itself; drop views=, or augment")
         count, shape = self.chosen.views, train.images.shape[1:]
         found = self._array(self._varied(source, count, "view"))
         views = np.zeros((len(train.images), count, *shape), np.float32)  # the other splits' rows take no memory
@@ -246,6 +253,8 @@ class FeatureDataset(Dataset):
         details = [f"weights {traits.weights_hash[:8]}", f"{traits.size} pixels"]
         if self._files_of(images) is None:
             details[-1] += f" from the data set's images of {images.shape[2]}×{images.shape[3]}"
+        if self.backbone.has_random_weights:
+            details[0] = f"random {details[0]}, unless its builder loads some"
         if self._renderer is not None:
             details.append(f"{len(self._source.train):,} training pictures rendered once")
         details.append("standardised by the training split" if self.chosen.standardize else "not standardised")

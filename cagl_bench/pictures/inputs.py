@@ -22,7 +22,7 @@ from ..vision.geometry import center_crop, random_resized_crop
 from .entries import KEY_BYTES, Entries, key_of
 
 HASHES_PER_FILE = 4096
-_GENERATOR = threading.Lock()  # torch's is global, and several threads prepare pictures
+GENERATOR = threading.Lock()  # torch's is global, and several threads prepare pictures
 
 
 class Inputs(Protocol):
@@ -55,7 +55,7 @@ class FileInputs:
         x = squared(open_picture(content), self.traits, self.framing)
         if not self.views or kind == "none":
             return center_crop(x, size)[0]
-        with _GENERATOR, seeded(int.from_bytes(self.keys[position][:7])):
+        with GENERATOR, seeded(int.from_bytes(self.keys[position][:7])):
             if kind == "domainbed":
                 return domain_augmentation(x, size)[0]
             return random_resized_crop(x, 0.7, size, flip=kind == "flip")[0]
@@ -77,7 +77,7 @@ class ArrayInputs:
     def _made(self, position: int) -> Tensor:
         if not self._seeds:
             return self._make(position)
-        with _GENERATOR, seeded(self._seeds[position]):
+        with GENERATOR, seeded(self._seeds[position]):
             return self._make(position)
 
     def image(self, position: int) -> Tensor:

@@ -71,6 +71,10 @@ class Dataset:
         self.trial = trial
         self.setup()
 
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        """So that a copy is of this very class."""
+        return ({"features": "none"},)
+
     def setup(self) -> None:
         """Set whatever depends on the options, such as `self.recipe`. Reads no files."""
 

@@ -10,18 +10,20 @@ from torch import nn
 from ..errors import UserError, describe
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+HEADS = ("head.", "classifier.", "fc.")
 
 
 def load_weights(module: nn.Module, path: Path, name: str) -> nn.Module:
     """The file may hold more than the module, such as a classifier, but never less."""
     from safetensors.torch import load_file
 
+    path = weights_in(path) if path.is_dir() else path
     if not path.is_file():
         raise UserError(f"the weights file {path} does not exist; check the path")
     try:
         found: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         found = next((found[key] for key in ("state_dict", "model") if key in found), found)
-        missing = module.load_state_dict({k.removeprefix("module."): w for k, w in found.items()}, strict=False)[0]
+        missing, extra = module.load_state_dict({k.removeprefix("module."): w for k, w in found.items()}, strict=False)
     except Exception as error:  # a damaged pickle can raise almost anything
         raise UserError(
             f"cannot load {path} into {name} ({describe(error)[:200]}); give a whole file of that network's weights"
@@ -30,6 +32,14 @@ def load_weights(module: nn.Module, path: Path, name: str) -> nn.Module:
         raise UserError(
             f"{path} lacks {len(missing)} of the tensors of {name}, such as {missing[0]}; name the network it is for"
         )
+    # A deeper network of the same family holds every tensor of a shallower one.
+    stacks = tuple(
+        f"{key}."
+        for key, part in module.named_modules()
+        if isinstance(part, nn.Sequential | nn.ModuleList) and key and list(part.parameters())
+    )
+    if deeper := [key for key in extra if key.startswith(stacks) and not key.startswith(HEADS)]:
+        raise UserError(f"{path} has layers that {name} lacks, such as {deeper[0]}; name the network it is for")
     return module
 
 
@@ -54,5 +64,5 @@ def weights_hash(module: nn.Module) -> str:
 
 
 def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
+    with (weights_in(path) if path.is_dir() else path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ..plugin.fields import as_assignments, as_text
+from ..protocol.selection import RULES
 from ..store.plan import Cell
 from .given import draws_by_trial as draws_by_trial
 from .given import given_to, selection_metrics_with_contexts
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 MARKS = {
     "context": ("†", "uses context labels"),
     "composition": ("‡", "composes objects and contexts"),
-    "validation": ("¶", "trains on half of the validation images, and is selected on the other half"),
+    "validation": ("¶", "trains on half of the validation images"),
     "validation_context": ("‖", "uses the context labels of those validation images"),
 }
 IN_RECIPE_NOTE = ("network", "pretrained", "steps", "epochs", "batch_size", "batches", "batch_norm")
@@ -23,10 +24,20 @@ Place = tuple[str, str]
 """A row's label and a setting."""
 
 
+def _about_validation(table: "Table") -> str:
+    cell, source = table.cells[0], ""
+    if not cell.given_validation:
+        source = (
+            f", which are labelled pictures of {'the held-out domain' if cell.domains else 'the test distribution'}"
+        )
+    return source + ", and is selected on the other half" * ("val" in RULES[table.view.selection].splits)
+
+
 def describe(table: "Table") -> list[str]:
     notes = list(dict.fromkeys(_recipe_note(cell) for cell in table.cells if cell.recipe))
     needs = {need for cell in table.cells for need in cell.supervision}
-    notes += [f"{mark} {meaning}." for need, (mark, meaning) in MARKS.items() if need in needs]
+    details = {"validation": _about_validation(table)}
+    notes += [f"{mark} {meaning}{details.get(need, '')}." for need, (mark, meaning) in MARKS.items() if need in needs]
     notes += _given_notes(table)
     for heading, attribute in (("* Overrides the recipe", "overrides"), ("Set by hand", "tuned")):
         values = grouped(((cell.row, cell.setting), as_assignments(getattr(cell, attribute))) for cell in table.cells)

@@ -21,7 +21,7 @@ from ..plugin.registry import NETWORKS
 from ..plugin.weights import WEIGHT_SUFFIXES, weights_hash, weights_in
 from ..sources.files import stamp
 from ..sources.folders import cache_dir
-from .timm_models import LOCAL_FOLDER, at_size, published_model
+from .timm_models import LOCAL_FOLDER, at_size, folder_config, published_model
 
 USUAL_SIZE = 224
 # timm's `tv` and `tv2` are torchvision's IMAGENET1K_V1 and IMAGENET1K_V2.
@@ -49,6 +49,11 @@ class Traits:
     """That of the mean patch token, or 0 if it is no transformer."""
 
 
+def trained_size(config: dict[str, Any]) -> int:
+    """DINOv2 is published at 518 pixels, but all its training except a short last phase was at 224."""
+    return USUAL_SIZE if "dinov2" in config.get("architecture", "") else config.get("input_size", [USUAL_SIZE])[-1]
+
+
 def canonical_name(name: str | Path) -> str | Path:
     """A local file or folder becomes an absolute path."""
     text = str(name)
@@ -61,7 +66,11 @@ def canonical_name(name: str | Path) -> str | Path:
     if "/" in text or text.endswith(WEIGHT_SUFFIXES) or os.path.exists(text):
         # Not resolved: in the hub's cache a weights file is a link, away from its config.json.
         return Path(os.path.abspath(os.path.expanduser(text)))
-    raise unknown_name("backbone for features", text, [*SHORT_NAMES, *NETWORKS.all()])
+    import timm
+
+    if timm.is_model(text):
+        return f"timm/{text}"
+    raise unknown_name("backbone for features", text, [*SHORT_NAMES, *NETWORKS.all(), "timm/NAME"])
 
 
 class Encoder(nn.Module):
@@ -106,11 +115,20 @@ class Backbone:
         """Whether the name alone says which weights these are."""
         return not self.weights and (self.name in SHORT_NAMES or str(self.name).startswith("timm/"))
 
+    @property
+    def has_random_weights(self) -> bool:
+        network, file = self._source()
+        return not (file or has_pretrained_weights(network))
+
     @functools.cached_property
     def code(self) -> list[str]:
-        """Hashes of a registered network's own code, which may compute anything from the same weights."""
-        family = self._source()[0].partition("/")[0]
-        return [] if family == "timm" else CodeReader().code(Plugin(NETWORKS.kind, family)).own
+        """Hashes of what else decides what the same weights compute: a network's own code, or a folder's arguments."""
+        family, _, model = self._source()[0].partition("/")
+        if family != "timm":
+            return CodeReader().code(Plugin(NETWORKS.kind, family)).own
+        is_local = model.startswith(LOCAL_FOLDER)
+        arguments = is_local and folder_config(Path(model.removeprefix(LOCAL_FOLDER))).get("model_args")
+        return [digest(arguments)] if arguments else []
 
     @functools.cached_property
     def traits(self) -> Traits:
@@ -130,6 +148,12 @@ class Backbone:
         if traits != expected:
             raise UserError(f"the weights of {self} have changed since they were last used; run the command again")
         return encoder
+
+    def answer(self) -> Tensor | None:
+        """Its `probe`, for which it is built if need be."""
+        if self.probe is None:
+            self.build()
+        return self.probe
 
     def release(self) -> None:
         """Free the module that finding the traits may have left."""
@@ -198,9 +222,7 @@ class Backbone:
         name = network.removeprefix("timm/")
         model = published_model(name, file or True)
         config = model.pretrained_cfg
-        # DINOv2 is published at 518 pixels, but all its training except a short last phase was at 224.
-        has_one_size = config.get("fixed_input_size") and "dinov2" not in config["architecture"]
-        size = self.size or (config["input_size"][-1] if has_one_size else USUAL_SIZE)
+        size = self.size or trained_size(config)
         checksum = weights_hash(model)  # before any resampling, whose last digits depend on the machine
         return at_size(name, model, (3, size, size), True), f"timm/{config['architecture']}", checksum, size
 

@@ -6,13 +6,16 @@ from typing import Any
 
 import torch
 
+from ..errors import UserError
 from ..messages import say
 from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
 from ..plugin.networks import CHANNEL_STATISTICS, channel_statistics, find_backbone
 from ..plugin.weights import file_hash, weights_in
-from .frozen import USUAL_SIZE, seeded
+from .frozen import seeded, trained_size
 from .timm_models import LOCAL_FOLDER
+
+TO_PIXELS = "to train on pixels, give the data set the options features=none,image_size=224"
 
 
 class NetworkCheck:
@@ -22,7 +25,11 @@ class NetworkCheck:
         self.statistics: tuple[tuple[float, ...], ...] | None = None
         self.marks: list[str] = []
         """For the identity of a run: what its hyper-parameters leave unsaid about the weights."""
+        self.notes: list[str] = []
+        """For the table."""
         build = find_backbone(name, pretrained)
+        if dataset.data.features:
+            _check_on_features(name, pretrained, dataset)
         if not pretrained and "/" not in name:
             return
         with seeded(0):
@@ -38,11 +45,26 @@ class NetworkCheck:
             if shape[0] in (1, 3) and -0.25 <= sample.min() <= sample.max() <= 1.25:  # or the data set normalises
                 self.statistics = channel_statistics(backbone)
             self.marks += [config["identity"]] if "identity" in config else []
-            if shape[-1] < (size := min(config.get("input_size", [USUAL_SIZE])[-1], USUAL_SIZE)):
-                say(f"{name} sees {shape[-1]} pixels here, fewer than in its pretraining; try image_size={size}")
+            if shape[-1] < (size := trained_size(config)):
+                self.notes.append(
+                    f"{name} sees {shape[-1]} pixels, fewer than in its pretraining; try image_size={size}."
+                )
+                say(self.notes[-1])
 
     def normalized(self, values: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
         """The hyper-parameters with the weights' own normalisation, unless the user chose one or it is the recipe's."""
         if self.statistics in (None, CHANNEL_STATISTICS.get(values["normalize"])) or "normalize" in fixed:
             return values
         return {**values, "normalize": "pretrained"}
+
+
+def _check_on_features(name: str, pretrained: bool | Path, dataset: Dataset) -> None:
+    shape = dataset.data.test.images.shape[1:]
+    try:
+        with seeded(0), torch.no_grad():
+            find_backbone(name, False)(shape).eval()(torch.zeros(2, *shape))
+        is_for_pixels = bool(pretrained)
+    except (RuntimeError, AssertionError, ValueError):
+        is_for_pixels = True
+    if is_for_pixels:
+        raise UserError(f"the network {name} takes pixels, and {dataset.name} gives frozen features; {TO_PIXELS}")

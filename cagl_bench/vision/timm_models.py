@@ -1,5 +1,6 @@
 """Building timm's models, with published or local weights and at any input size."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ def published_model(name: str, pretrained: bool | Path, channels: int = 3) -> An
     if isinstance(pretrained, Path):
         model = published_model(name, False)
         load_weights(model, pretrained, f"timm/{name}")
+        model.pretrained_cfg = model.pretrained_cfg | _preprocessing_beside(pretrained, model)
         return model if channels == 3 else _rebuilt(name, model, True, in_chans=channels)
     try:
         import timm
@@ -33,6 +35,23 @@ def published_model(name: str, pretrained: bool | Path, channels: int = 3) -> An
         f"cannot get the weights of timm/{name} ({cause}). Check the network, or fetch {place} by hand and name "
         "the file: weights=FILE beside features=, or pretrained=FILE among the hyper-parameters"
     )
+
+
+def folder_config(folder: Path) -> dict[str, Any]:
+    file = folder / "config.json"
+    try:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"cannot read {file} ({describe(error)}); get it again, or move it away") from None
+
+
+def _preprocessing_beside(weights: Path, model: Any) -> dict[str, Any]:
+    """One architecture has weights of several normalisations, and the hub's config.json says which these have."""
+    config = folder_config(weights if weights.is_dir() else weights.parent)
+    theirs = (
+        config.get("pretrained_cfg", {}) if config.get("architecture") == model.pretrained_cfg["architecture"] else {}
+    )
+    return {key: theirs[key] for key in ("mean", "std", "interpolation", "crop_pct") if key in theirs}
 
 
 def at_size(name: str, model: Any, shape: tuple[int, int, int], keep_weights: bool) -> Any:
