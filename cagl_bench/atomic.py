@@ -1,37 +1,46 @@
 """Writing files so that readers see the old content or the new, never half of it, and locks between writers."""
 
 import errno
+import functools
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
-
-import filelock
+from typing import IO, TYPE_CHECKING, Any
 
 from .errors import UserError
 
-
-class _KernelLock(filelock.FileLock):
-    def acquire(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super().acquire(*args, **kwargs)
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
-            raise UserError(
-                f"the file system of {Path(self.lock_file).parent} has no file locks (flock); use a folder on another "
-                "one, or have it mounted with locks"
-            ) from None
+if TYPE_CHECKING:
+    import filelock
 
 
-def file_lock(path: Path | str, timeout: float = -1) -> filelock.BaseFileLock:
+@functools.cache
+def _kernel_lock() -> "type[filelock.BaseFileLock]":
+    """Made on first use: filelock is slow to import, and reading finished runs takes no lock."""
+    import filelock
+
+    class KernelLock(filelock.FileLock):
+        def acquire(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return super().acquire(*args, **kwargs)
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                raise UserError(
+                    f"the file system of {Path(self.lock_file).parent} has no file locks (flock); use a folder on "
+                    "another one, or have it mounted with locks"
+                ) from None
+
+    return KernelLock
+
+
+def file_lock(path: Path | str, timeout: float = -1) -> "filelock.BaseFileLock":
     """A lock that ends with its process. filelock would otherwise fall back to a marker file, which outlives a kill.
 
     Entering it raises `filelock.Timeout` if another process still holds it after `timeout` seconds.
     """
-    return _KernelLock(path, timeout=timeout, fallback_to_soft=False)
+    return _kernel_lock()(path, timeout=timeout, fallback_to_soft=False)
 
 
 @contextmanager

@@ -217,7 +217,7 @@ def test_a_later_release_can_add_a_searched_hyper_parameter_to_a_built_in(tmp_pa
 
 def test_a_new_version_of_a_built_in_outdates_its_runs_and_its_heirs(monkeypatch):
     before = planned("MMD", "CORAL", "ERM").specs
-    monkeypatch.setattr(get_algorithm_class("MMD"), "version", 2, raising=False)
+    monkeypatch.setattr(get_algorithm_class("MMD"), "version", 2)
     kept = before.keys() & planned("MMD", "CORAL", "ERM").specs.keys()
     assert [before[path].algorithm for path in kept] == ["ERM"]
 

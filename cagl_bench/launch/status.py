@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 from tabulate import tabulate
 
 from ..errors import unknown_name
@@ -139,6 +138,8 @@ def _is_named(cell: Cell, kind: str, text: str) -> bool:
 
 
 def _delete(folder: RunFolder) -> bool:
+    import filelock
+
     try:
         with folder.lock():
             if folder.state(models=True).name == "done":

@@ -150,14 +150,14 @@ class _Extraction:
 
     def _fill_claimed(self, keys: list[bytes]) -> None:
         self.read(keys)
-        todo, size, values = [key for key in keys if key in self.missing], BATCH[self.device.type], {}
-        self._bar.update(len(keys) - len(todo))
+        pending, size, values = [key for key in keys if key in self.missing], BATCH[self.device.type], {}
+        self._bar.update(len(keys) - len(pending))
         try:
-            for start in range(0, len(todo), size):
+            for start in range(0, len(pending), size):
                 if self._stop.is_set():
                     break
-                values.update(self._computed(todo[start : start + size]))
-                self._bar.update(len(todo[start : start + size]))
+                values.update(self._computed(pending[start : start + size]))
+                self._bar.update(len(pending[start : start + size]))
         finally:
             self.entries.write(values)
         for key, value in values.items():

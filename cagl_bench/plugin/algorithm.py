@@ -69,6 +69,8 @@ class Algorithm(nn.Module):
         """The method's own hyper-parameters, declared with `hparam`."""
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raised when a built-in's numbers change. For any other plugin, the hash of its code does that job."""
     needs: ClassVar[Iterable[str]] = ()
     """Any of "context" (labels), "composition", "validation" and "validation_context". Nothing else is given."""
     presets: ClassVar[Sequence[Preset]] = ()

@@ -37,6 +37,8 @@ class Dataset:
         """What users may write after the colon."""
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raised when a built-in's numbers change. For any other plugin, the hash of its code does that job."""
     setting_option: ClassVar[str | None] = None
     """The option whose values are a table's columns."""
     standard_settings: ClassVar[Sequence[Any]] = ()

@@ -5,13 +5,14 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import filelock
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..atomic import file_lock, write_json
 from ..errors import UserError, describe
 from .run_folder import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    import filelock
 
 FILE_NAME = "sweep.json"
 _NAMED = re.compile(r"/draw\d+-trial-?\d+-[0-9a-f]{10}$")
@@ -195,6 +196,6 @@ class StoredPlan:
             ) from None
 
 
-def sweep_lock(folder: Path) -> filelock.BaseFileLock:
+def sweep_lock(folder: Path) -> "filelock.BaseFileLock":
     """Held while the plan changes, jobs are submitted or runs are deleted."""
     return file_lock(folder / ".sweep.lock")

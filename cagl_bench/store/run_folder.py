@@ -9,13 +9,14 @@ import re
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import filelock
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..atomic import file_lock, write_json, write_text
 from . import own_files
 from .spec import RunSpec
+
+if TYPE_CHECKING:
+    import filelock
 
 FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.pt"
@@ -95,7 +96,7 @@ class RunFolder:
             models = []
         return list(dict.fromkeys(["done", "failed", *_MODEL_NAMES, *models, "results.jsonl", "run.json"]))
 
-    def lock(self, timeout: float = 0.5) -> filelock.BaseFileLock:
+    def lock(self, timeout: float = 0.5) -> "filelock.BaseFileLock":
         """Held by whoever trains or deletes the run. The short wait outlasts a `status` probe."""
         return file_lock(self.path / ".lock", timeout)
 
@@ -217,6 +218,8 @@ class RunFolder:
 def is_locked(path: Path) -> bool:
     if not path.exists():
         return False
+    import filelock
+
     try:
         with file_lock(path, 0):
             return False

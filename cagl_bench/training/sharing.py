@@ -7,9 +7,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
+from ..atomic import file_lock
 from ..hashing import digest
 from ..store.spec import RunSpec
 from . import tensor_files
@@ -47,5 +47,5 @@ def skip_to_last_stage(trainer: Trainer, results: dict[str, Any]) -> None:
 
 def offer(trainer: Trainer, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock")):
+    with file_lock(path.with_suffix(".lock")):
         tensor_files.save(early_results(trainer), path)
