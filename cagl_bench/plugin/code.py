@@ -145,16 +145,6 @@ def lives_in_memory(definition: Any) -> bool:
     return not is_loaded_everywhere and is_live(definition)
 
 
-def engine_hash(root: str) -> str:
-    """Of the module `root` and what it imports of the engine."""
-
-    def find(name: str) -> ModuleFile | None:
-        path = module_files.locate(name) if name.startswith("cagl_bench.") else None
-        return module_files.as_loaded(name) or ModuleFile.read(name, path) if path else None
-
-    return digest([file.syntax.hash for file in module_files.closure([root], find, parents=lambda _: False)])
-
-
 def _is_frozen(module: str) -> bool:
     """Whether its text travels to the workers with a plugin file."""
     return plugin_file_of(module) is not None

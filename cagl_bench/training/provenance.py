@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import json
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,10 +15,11 @@ import torch
 from .. import __version__
 from ..errors import UserError
 from ..hashing import digest
-from ..plugin.code import LIVE, CodeReader, engine_hash
+from ..plugin.code import LIVE, CodeReader
+from ..plugin.module_files import ModuleFile, as_loaded
 from ..store.spec import RunSpec
-from .loop import Trainer
 
+ENGINE_FOLDERS = ("plugin", "protocol", "training")
 LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", "pillow")
 
 
@@ -36,7 +38,13 @@ def code_hashes(spec: RunSpec, reader: CodeReader) -> dict[str, str]:
 
 @functools.cache
 def _engine() -> str:
-    return engine_hash(Trainer.__module__)
+    """From the text, less comment lines and blank ones: parsing it all would cost every worker a third of a second."""
+    package, texts = Path(__file__).parents[1], []
+    for path in sorted(path for folder in ENGINE_FOLDERS for path in (package / folder).rglob("*.py")):
+        name = ".".join((package.name, *path.relative_to(package).with_suffix("").parts))
+        source = (as_loaded(name) or ModuleFile.read(name, str(path))).source
+        texts.append(re.sub(r"(?m)^\s*(#.*)?\n", "", source))
+    return digest(texts)
 
 
 @functools.cache
