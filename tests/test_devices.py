@@ -14,7 +14,7 @@ from cagl_bench import analyze, load_model, load_results, testing
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.registry import DATASETS
 from cagl_bench.sources.download import Source
-from cagl_bench.training.speed.convolutions import search_while_shapes_repeat
+from cagl_bench.training.speed.convolutions import KernelSearch
 from cagl_datasets.rendering import effects as _effects
 
 BUILT_IN = {name: cls for name, cls in DATASETS.all().items() if cls.__module__.startswith("cagl_datasets")}
@@ -143,11 +143,11 @@ def test_runs_made_on_cuda_can_be_analysed(cuda_sweep, tmp_path, words, device):
     assert tables and all(len(pd.read_csv(table)) and table.with_suffix(".png").exists() for table in tables)
 
 
-@pytest.mark.parametrize(("sizes", "searches"), [([8] * 20, True), (range(2, 22), False)])
-def test_cudnn_stops_searching_when_batch_sizes_keep_changing(monkeypatch, sizes, searches):
+@pytest.mark.parametrize(("size_at", "searches"), [(lambda step: 8, True), (lambda step: 2 + step, False)])
+def test_cudnn_stops_searching_when_batch_sizes_keep_changing(monkeypatch, size_at, searches):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    trainer = testing.make_trainer("ERM", testing.TinyData(), {"network": "cnn"})
-    search_while_shapes_repeat(trainer.algorithm)
-    for size in sizes:
-        trainer.algorithm.update(trainer.algorithm.train_set.fetch(torch.arange(size)))
-    assert torch.backends.cudnn.benchmark == searches and trainer.state_dict()
+    trainer = testing.make_trainer("ERM", testing.TinyData())
+    trainer.on_batch, trainer.samplers = KernelSearch().note_batch, [lambda step: torch.arange(size_at(step))]
+    for _ in range(10):
+        trainer.advance()
+    assert torch.backends.cudnn.benchmark == searches

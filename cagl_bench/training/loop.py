@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -64,6 +64,8 @@ class Trainer:
         self.stage_index, self.step = 0, 0
         self._recorder = recorder
         self.replayer: Replayer | None = None
+        self.on_batch: Callable[[int], None] | None = None
+        """Told the size of each batch before it is trained on."""
         self.log_book = LogBook()
         self.records: list[dict[str, Any]] = []
         self._best = BestWeights(scoring, dataset.select_by)
@@ -118,6 +120,8 @@ class Trainer:
                 self._origin.note_hook()
         rates.apply_schedules(algorithm, self.step, stage.steps)
         index = self.samplers[self.stage_index](self.step)
+        if self.on_batch:
+            self.on_batch(len(index))
         if self._recorder and not self.replayer:
             self.replayer = Replayer(algorithm, self.stages, self._train_on, self._recorder)
         (self.replayer or self._train_on)(index)

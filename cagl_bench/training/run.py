@@ -25,7 +25,7 @@ from .model_files import save_models
 from .provenance import code_hashes, commit, hardware, versions
 from .settings import Outcome, WorkerSettings
 from .speed import onednn
-from .speed.convolutions import search_while_shapes_repeat
+from .speed.convolutions import KernelSearch
 from .speed.cuda_graphs import CudaGraphs
 from .state import UnsavableState
 
@@ -156,7 +156,7 @@ class Runner:
         if self._uses_onednn_on(device):
             onednn.convert(trainer.algorithm)
         if device.type == "cuda":
-            search_while_shapes_repeat(trainer.algorithm)
+            trainer.on_batch = KernelSearch().note_batch
         return trainer
 
     def _uses_onednn_on(self, device: torch.device) -> bool:

@@ -1,28 +1,16 @@
-"""Letting cuDNN search for its fastest kernels only while that pays.
-
-It searches anew for each shape of input, and some methods keep changing their batch size.
-"""
-
-from typing import Any
+"""Letting cuDNN search for its fastest kernels only while that pays: it searches anew for each shape of batch."""
 
 import torch
-from torch import nn
 
-from ...plugin.networks import Network
-
-# A training batch, an evaluation batch and each split's last one, with room to spare.
-MAX_SEARCHED_SHAPES = 12
+MAX_SEARCHED_SIZES = 4
 
 
-def search_while_shapes_repeat(module: nn.Module) -> None:
-    shapes: set[torch.Size] = set()
+class KernelSearch:
+    def __init__(self) -> None:
+        self._sizes: set[int] = set()
+        torch.backends.cudnn.benchmark = True
 
-    def note_shape(_: nn.Module, inputs: tuple[Any, ...]) -> None:
-        shapes.update(x.shape for x in inputs[:1])
-        if len(shapes) > MAX_SEARCHED_SHAPES:
+    def note_batch(self, size: int) -> None:
+        self._sizes.add(size)
+        if len(self._sizes) > MAX_SEARCHED_SIZES:
             torch.backends.cudnn.benchmark = False
-
-    torch.backends.cudnn.benchmark = True
-    for network in module.modules():
-        if isinstance(network, Network):
-            network.features.register_forward_pre_hook(note_shape)
