@@ -1,17 +1,36 @@
 """The convolutional networks of Qi et al.'s released code, and the small ones of the fast recipes."""
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cagl_bench import register_network
 from cagl_bench.vision.backbones import ChannelsLast, Shape, conv_block, conv_net
 
 
+class _Convolution(nn.Conv2d):
+    """Where one pixel comes out, it skips the weights that meet only padding: at 32 pixels, most of the last stage."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if max(x.shape[2:]) > self.stride[0]:
+            return super().forward(x)
+        first = self.kernel_size[0] // 2
+        # Channels last, as the weights lie, so that their gradient needs no copy.
+        kernel = self.weight.permute(0, 2, 3, 1)[:, first : first + x.shape[2], first : first + x.shape[3]]
+        pixels = x.permute(0, 2, 3, 1)[:, : kernel.shape[1], : kernel.shape[2]]
+        return F.linear(pixels.flatten(1), kernel.flatten(1))[:, :, None, None]
+
+
+def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [_Convolution(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)]
+
+
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.residual = nn.Sequential(*conv_block(inputs, outputs, stride=stride), *conv_block(outputs, outputs)[:2])
+        first, second = _conv_norm(inputs, outputs, stride=stride), _conv_norm(outputs, outputs)
+        self.residual = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
         is_identity = inputs == outputs and outputs > 128
-        self.shortcut = nn.Identity() if is_identity else nn.Sequential(*conv_block(inputs, outputs, 1, stride)[:2])
+        self.shortcut = nn.Identity() if is_identity else nn.Sequential(*_conv_norm(inputs, outputs, 1, stride))
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.residual(x) + self.shortcut(x)).relu_()
