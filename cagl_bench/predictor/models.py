@@ -1,0 +1,115 @@
+"""A trained model with the preparation of pictures that it was evaluated with."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..pictures.feature_model import FeatureModel
+from ..pictures.inputs import resized
+from ..plugin.dataset import Dataset
+from ..plugin.training_set import inference_batch_size
+from ..sources.pictures import ImageFormat, as_colour, open_picture
+
+Picture = str | os.PathLike[str] | Image.Image
+Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
+
+
+class Predictor(nn.Module):
+    """`model.predict(pictures)` names the classes; `model(model.preprocess(pictures))` gives the logits.
+
+    Pictures are file paths or PIL images of any size, or an N×C×H×W array like the data set's own.
+    """
+
+    def __init__(self, model: nn.Module, dataset: Dataset, saved: dict[str, Any]) -> None:
+        super().__init__()
+        self.model, self._preprocess = model, dataset.preprocess
+        self.classes: list[str] = saved["classes"]
+        self.step: int = saved["step"]
+        self.stored_shape = tuple(saved["stored_shape"])
+        self.batch_size = inference_batch_size(self.stored_shape)
+        channels, height, _ = self.stored_shape
+        fields = saved["image_format"] or {"size": height, "channels": channels}
+        self.image_format = dataset.image_format() if fields == "own" else ImageFormat(**fields)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)
+
+    def preprocess(self, pictures: Pictures) -> Tensor:
+        """The batch that the network expects, made as it was for evaluation."""
+        pictures = _as_batch(pictures)
+        if not isinstance(pictures, Tensor | np.ndarray):
+            if self.image_format is None:
+                raise UserError("this data set reads pictures in its own way; give load_model(..., plugins=[FILE])")
+            pictures = np.stack([self.image_format.apply(_opened(picture)) for picture in pictures])
+        stored = pictures if isinstance(pictures, Tensor) else torch.from_numpy(pictures.copy())
+        if stored.shape[1:] != self.stored_shape or not (stored.dtype == torch.uint8 or stored.is_floating_point()):
+            raise UserError(
+                f"this model takes a batch of uint8 or float images of shape {self.stored_shape}, not "
+                f"{tuple(stored.shape)} of {stored.dtype}; give paths or PIL images to have them resized"
+            )
+        stored = stored.to(next(self.parameters()).device)
+        return self._preprocess(stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float())
+
+    @torch.no_grad()
+    def probabilities(self, pictures: Pictures) -> Tensor:
+        """One row a picture and one column a class, on the CPU."""
+        pictures, size = _as_batch(pictures), self.batch_size
+        batches = (self.preprocess(pictures[start : start + size]) for start in range(0, len(pictures), size))
+        return torch.cat([torch.zeros(0, len(self.classes)), *(self(x).softmax(1).cpu() for x in batches)])
+
+    def predict(self, pictures: Pictures) -> list[str]:
+        return [self.classes[label] for label in self.probabilities(pictures).argmax(1).tolist()]
+
+
+class FeaturePredictor(Predictor):
+    """A frozen backbone and the head that was trained on its features, as one model of pictures."""
+
+    def __init__(self, head: nn.Module, dataset: Dataset, saved: dict[str, Any], weights: Path | None) -> None:
+        about = saved["features"]
+        shape = (3, about["traits"]["size"], about["traits"]["size"])
+        super().__init__(head, dataset, {**saved, "stored_shape": about["stored_shape"] or shape})
+        self.backbone, self.batch_size = FeatureModel(about, weights), inference_batch_size(shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(self.backbone(x))
+
+    def preprocess(self, pictures: Pictures) -> Tensor:
+        pictures = _as_batch(pictures)
+        if not self.backbone.framing:
+            return resized(super().preprocess(pictures), self.backbone.traits)
+        if isinstance(pictures, Tensor | np.ndarray):
+            pictures = _as_pictures(pictures)
+        return torch.cat([self.backbone.framed(_opened(p)) for p in pictures]).to(self.backbone.mean.device)
+
+
+def _as_batch(pictures: Pictures) -> Sequence[Picture] | Tensor | np.ndarray:
+    if isinstance(pictures, str | os.PathLike | Image.Image):
+        return [pictures]
+    return pictures if isinstance(pictures, Tensor | np.ndarray) else list(pictures)
+
+
+def _as_pictures(images: Tensor | np.ndarray) -> list[Picture]:
+    x = images.cpu() if isinstance(images, Tensor) else torch.from_numpy(images.copy())
+    is_scaled = x.dtype == torch.uint8 or (x.is_floating_point() and 0 <= x.min() <= x.max() <= 1)
+    if x.ndim != 4 or x.shape[1] not in (1, 3) or not is_scaled:
+        raise UserError(
+            f"this model takes N×3×H×W pictures, uint8 or in [0, 1], not {tuple(x.shape)} of {x.dtype}; or give paths"
+        )
+    x = x if x.dtype == torch.uint8 else (x * 255).round().byte()
+    return [Image.fromarray(image.expand(3, -1, -1).permute(1, 2, 0).numpy()) for image in x]
+
+
+def _opened(picture: Picture) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return as_colour(ImageOps.exif_transpose(picture))
+    try:
+        return open_picture(Path(picture).expanduser().read_bytes())
+    except (ValueError, OSError) as error:
+        raise UserError(f"cannot read the picture {picture} ({error}); replace it or leave it out") from None
