@@ -1,8 +1,11 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
+
+pytest.register_assert_rewrite("browsing")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -75,3 +78,24 @@ def own_cache(tmp_path, monkeypatch):
     PASSES.clear()
     monkeypatch.setenv("CAGL_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One browser for a file's tests. Playwright runs an event loop meanwhile, which other files must not meet."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def open_page(browser):
+    """See browsing.py."""
+    from browsing import Visits
+
+    visits = Visits(browser)
+    yield visits.open
+    visits.close()

@@ -1,7 +1,5 @@
 """The HTML report, in headless Chromium."""
 
-import shutil
-
 import pytest
 from PIL import Image
 from simulated_sweep import AWKWARD_NAMES, fail_run, write_sweep
@@ -19,16 +17,6 @@ slow = pytest.mark.slow
 
 def build(folder, **additions):
     return report(load_folders([folder]), View(), "html", Additions(**additions))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        yield browser
-        browser.close()
 
 
 @pytest.fixture
