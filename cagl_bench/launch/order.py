@@ -1,6 +1,7 @@
 """What to launch, where and how: a sweep with the flags applied, which are also `run_sweep`'s keywords."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,7 +114,8 @@ def holding_out(dataset: str, test_envs: Sequence[Any] | None) -> str:
     name, options = split_dataset(dataset)
     if "test_env" in options:
         raise UserError(f"'{dataset}' names its test_env, and so does --test_envs; keep one of the two")
-    return format_dataset(name, {**options, "test_env": "+".join(map(str, test_envs))})
+    words = [f'"{word}"' if re.match(r'\+[^"]*$', word) else word for word in map(str, test_envs)]  # such as +90%
+    return format_dataset(name, {**options, "test_env": "+".join(words)})
 
 
 def _with_flags(request: Request, flags: Mapping[str, Any]) -> Request:

@@ -45,8 +45,8 @@ class Dataset:
     """The values of that option which the bare name stands for."""
     episodic: ClassVar[bool] = False
     """Whether `load` depends on `self.trial`."""
-    search: ClassVar[Mapping[str, Distribution]] = {}
-    """Search ranges for the recipe, in place of the usual ones."""
+    search: Mapping[str, Distribution] = {}
+    """Search ranges for the recipe, in place of the usual ones. Like `recipe`, it may be set in `setup`."""
     metric: ClassVar[str] = "acc"
     """What its tables show, unless the user names another metric."""
     select_by: ClassVar[str] = "acc"

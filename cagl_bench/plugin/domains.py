@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class DomainDataset(Dataset):
         test_env: str | None = hparam(None, help="the held-out domain, by name or number; join several with +")
 
     setting_option = "test_env"
+    short_names: ClassVar[Sequence[str]] = ()
+    """Other names that `test_env` accepts, in the order of `domain_names`."""
 
     def domain_names(self) -> Sequence[str]:
         raise NotImplementedError
@@ -37,7 +40,7 @@ class DomainDataset(Dataset):
         names, text = list(self.domain_names()), self.options.test_env
         if text is None:
             raise UserError(f"name the held-out domain, as in {self.name}:test_env={names[0]}")
-        wanted = _named(text, names)
+        wanted = _named(text, names, self.short_names)
         if len(wanted) == len(names):
             raise UserError(f"test_env={text} leaves no domain of {self.name} to train on; hold out fewer")
         return [name for name in names if name in wanted]
@@ -65,15 +68,15 @@ class DomainDataset(Dataset):
         return {other: self.with_options(test_env=_as_text([*self.held_out, other], names)) for other in others}
 
 
-def _named(text: str, names: list[str]) -> set[str]:
+def _named(text: str, names: list[str], short_names: Sequence[str]) -> set[str]:
     """One name, or several joined by `+`. Among several, one that holds a `+` is quoted: `"rgb+ir"+sketch`."""
     if text in names:
         return {text}
     try:
-        return {_domain(word.strip(), names) for word in text.split("+")}
+        return {_domain(word.strip(), names, short_names) for word in text.split("+")}
     except UserError:
         if '"' in text:
-            return {_domain(word, names) for word in _quoted_words(text)}
+            return {_domain(word, names, short_names) for word in _quoted_words(text)}
         if whole := next((name for name in names if "+" in name and name in text), None):
             raise UserError(f'the + in the domain {whole} also joins domains; write "{whole}" in quotes') from None
         raise
@@ -92,11 +95,13 @@ def _as_text(chosen: list[str], names: list[str]) -> str:
     return "+".join('"' + name.replace('"', '""') + '"' for name in chosen)
 
 
-def _domain(word: str, names: list[str]) -> str:
+def _domain(word: str, names: list[str], short_names: Sequence[str]) -> str:
     if word in names:
         return word
     if len(matches := [name for name in names if name.lower() == word.lower()]) == 1:
         return matches[0]
+    if word.lower() in (short := [name.lower() for name in short_names]):
+        return names[short.index(word.lower())]
     if word.isdecimal() and int(word) < len(names):
         return names[int(word)]
     raise unknown_name("domain", word, names)

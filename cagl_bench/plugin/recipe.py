@@ -57,6 +57,9 @@ class Recipe:
     )
     optimizer: str = hparam("adam", help="adam, adamw, sgd or a registered one", added=True)
     momentum: float = hparam(0.9, within=(0, 0.9999), help="SGD's, or Adam's β₁", added=True)
+    evaluate_every: int = hparam(
+        0, within=(0, None), help="steps between checkpoints, from step 1; 0 means use evaluations", added=True
+    )
 
     @property
     def schedule(self) -> Schedule:
@@ -71,12 +74,14 @@ class Recipe:
         if interval:
             return {*range(interval, steps, interval), steps}
         first = self.evaluate_after * steps
+        if self.evaluate_every:
+            return {step for step in range(1, steps, self.evaluate_every) if step > first} | {steps}
         return {max(1, round(first + (steps - first) * (k + 1) / self.evaluations)) for k in range(self.evaluations)}
 
 
 def without_taken_names(values: Mapping[str, Any], hparams_schema: type) -> dict[str, Any]:
-    """A method's own `optimizer` or `momentum` may be older than the recipe's, and mean something else."""
-    taken = {"optimizer", "momentum"} & fields.field_types(hparams_schema).keys()
+    """A method's own `optimizer`, say, may be older than the recipe's, and mean something else."""
+    taken = {"optimizer", "momentum", "evaluate_every"} & fields.field_types(hparams_schema).keys()
     return {name: value for name, value in values.items() if name not in taken}
 
 

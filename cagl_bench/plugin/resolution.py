@@ -57,6 +57,8 @@ def with_overrides(
     schemas, result = hparam_schemas(algorithm), dict(values)
     if "epochs" in overrides:
         result["steps"] = 0  # or a recipe that counts steps would ignore the request
+    if "evaluations" in overrides and "evaluate_every" in result and schemas["evaluate_every"] is Recipe:
+        result["evaluate_every"] = 0  # likewise
     for name, value in overrides.items():
         if name not in schemas:
             raise unknown_name(f"hyper-parameter of {algorithm.name}", name, schemas)

@@ -1,4 +1,4 @@
-"""DomainBed's data sets that are folders of pictures, with their domains in its order."""
+"""DomainBed's data sets, with their domains by its names and in its order."""
 
 FOLDER_DATASETS = {
     "VLCS": ("C", "L", "S", "V"),
@@ -7,3 +7,4 @@ FOLDER_DATASETS = {
     "DomainNet": ("clip", "info", "paint", "quick", "real", "sketch"),
     "SVIRO": ("aclass", "escape", "hilux", "i3", "lexus", "tesla", "tiguan", "tucson", "x5", "zoe"),
 }
+DIGIT_DATASETS = {"ColoredMNIST": ("+90%", "+80%", "-90%"), "RotatedMNIST": ("0", "15", "30", "45", "60", "75")}

@@ -70,6 +70,15 @@ def cnn(shape: Shape) -> nn.Module:
     return ChannelsLast(*layers, *conv_block(64, 128), nn.AdaptiveMaxPool2d(1))
 
 
+@register_network("mnist_cnn", replaceable=True)
+def mnist_cnn(shape: Shape) -> nn.Module:
+    """DomainBed's network for digits: four convolutions, each with ReLU and then GroupNorm, and mean pooling."""
+    layers: list[nn.Module] = []
+    for inputs, outputs, stride in ((shape[0], 64, 1), (64, 128, 2), (128, 128, 1), (128, 128, 1)):
+        layers += [nn.Conv2d(inputs, outputs, 3, stride, padding=1), nn.ReLU(inplace=True), nn.GroupNorm(8, outputs)]
+    return ChannelsLast(*layers, nn.AdaptiveAvgPool2d(1))
+
+
 def _torchvision_resnet(name: str, version: str) -> Callable[..., nn.Module]:
     def build(shape: Shape, pretrained: bool, weights_file: Path | None = None) -> nn.Module:
         from torchvision.models import get_model, get_model_weights
