@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import UserError
@@ -11,7 +12,7 @@ from ..sources.files import SourceFile
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -22,6 +23,18 @@ class Example(NamedTuple):
     """Its split or its domain."""
     label: str
     context: str = ""
+    unit: str = ""
+    """Such as a patient or a video, whose pictures must stay on one side of a split."""
+
+
+@dataclass(frozen=True)
+class Collection:
+    """An example's part is train, val or test, or "" where the data gives no split."""
+
+    examples: list[Example]
+    notes: list[str]
+    domains: list[str] = field(default_factory=list)
+    """The contexts, if they are domains that can each be held out."""
 
 
 def some(items: Sequence[str], limit: int = 3) -> str:
@@ -40,6 +53,12 @@ def plain_name(name: str) -> str:
     if re.fullmatch(r"\d+([.,]\d+)?(e[+-]\d+)?", plain):
         return str(float(plain.replace(",", "."))).removesuffix(".0")
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain)
+
+
+def split_in_name(name: str) -> tuple[str, str]:
+    """What comes before a split's name, and that split: `real_train_kfold` gives real and train, `real` real and ""."""
+    words = [word for word in re.finditer(r"[^\W\d_]+", name) if word[0].lower() in SPLIT_NAMES]
+    return (name[: words[-1].start()].rstrip(" _-."), SPLIT_NAMES[words[-1][0].lower()]) if words else (name, "")
 
 
 def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:

@@ -65,6 +65,12 @@ class SourceFile(NamedTuple):
         return self.location if self.member is None else f"{self.location}: {self.member}"
 
 
+class UnpackedFile(SourceFile):
+    """A file of a tar file, as it lies in the cache."""
+
+    archive: str
+
+
 def list_files(source: Path) -> list[SourceFile]:
     """The files of a folder, a zip file or a tar file, by name, less hidden ones and macOS's extras."""
     if source.is_dir():
@@ -77,8 +83,14 @@ def list_files(source: Path) -> list[SourceFile]:
         files = [SourceFile(_tidy(member), str(source), member) for member in members if not member.endswith("/")]
         files = [file for file in files if not any(map(_is_junk, file.name.split("/")))]
     else:
-        return list_files(_unpacked_tar(source))
+        files = [_unpacked(file, source) for file in list_files(_unpacked_tar(source))]
     return sorted(files)
+
+
+def is_archive(path: Path) -> bool:
+    """By its name too, so that a damaged one is reported as such."""
+    by_name = path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
+    return path.is_file() and (by_name or zipfile.is_zipfile(path))
 
 
 def stamp(*sources: Path | SourceFile) -> list[Any]:
@@ -130,6 +142,12 @@ def _refuse_escapes(archive: Path, members: Iterable[str]) -> None:
         name = _tidy(member)
         if name.startswith("/") or ".." in name.split("/"):
             raise UserError(f"{archive} holds '{member}', which would unpack outside its folder; get a clean copy")
+
+
+def _unpacked(file: SourceFile, archive: Path) -> SourceFile:
+    unpacked = UnpackedFile(*file)
+    unpacked.archive = str(archive)
+    return unpacked
 
 
 def _unpacked_tar(archive: Path) -> Path:

@@ -1,0 +1,46 @@
+"""Labels that are not one plain name: one column for each class, or several tags in one cell."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..errors import UserError
+from .listing import plain_name, some
+from .table_file import Table
+
+ONE_LABEL = "cagl-bench gives each picture one class, so keep one label, or make the combination a class such as 'a+b'"
+UNLABELLED = ("unlabeled", "unlabelled")  # Roboflow's column for pictures with no class
+_LIST = re.compile(r"""[\[({]\s*(['"].*['"]|\d+)\s*,\s*(['"].*['"]|[\d, ]+)\s*[\])}]""")
+
+
+def one_hot_labels(table: Table) -> list[str] | None:
+    """Each row's class, or "" if it has none. None unless the columns without a role all hold 0 or 1."""
+    columns = [at for at, name in enumerate(table.header) if name and at not in table.positions.values()]
+    values = {cells[at] for _, cells in table.rows for at in columns}
+    meaning = {value: plain_name(value) for value in values}
+    if len(columns) < 2 or not set(meaning.values()) <= {"0", "1", "false", "true"}:
+        return None
+    columns = [at for at in columns if plain_name(table.header[at]) not in UNLABELLED]
+    labels = []
+    for line, cells in table.rows:
+        names = [table.header[at] for at in columns if meaning[cells[at]] in ("1", "true")]
+        if len(names) > 1:
+            raise UserError(f"{table.file}, line {line}, gives a picture several labels ({some(names)}); {ONE_LABEL}")
+        labels.append("".join(names))
+    return labels
+
+
+def check_single_labels(source: object, labels: Iterable[str]) -> list[str]:
+    """Refuse labels that are clearly lists of tags, and give a note on those that may be."""
+    names, doubtful = set(labels), []
+    orders = defaultdict(set)
+    for name in sorted(names):
+        listed, words = re.split(r"\s*[|;,]\s*", name), re.split(r"[\s|;,+/&]+", name)
+        is_list = _LIST.fullmatch(name) or (len(listed) > 1 and names.issuperset(listed))
+        if is_made_of_labels := len(words) > 1 and names.issuperset(words):
+            orders[frozenset(words)].add(tuple(words))
+        if is_list or (is_made_of_labels and len(orders[frozenset(words)]) > 1):
+            raise UserError(f"{source} gives a picture several labels ('{name}'); {ONE_LABEL}")
+        if is_made_of_labels or re.search(r"\w\s*[|;]\s*\w", name):
+            doubtful.append(f"'{name}'")
+    return [f"Labels that look like several labels each count as one class: {some(doubtful)}."] if doubtful else []

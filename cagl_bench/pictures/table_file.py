@@ -1,0 +1,153 @@
+"""Reading a table as people, spreadsheets and exports write it: CSV, or JSON Lines."""
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+from ..sources.cells import from_text_cell
+from ..sources.files import SourceFile
+from .listing import some
+
+DELIMITERS = ",;\t|"
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+Rows = list[tuple[int, list[str]]]
+Columns = Mapping[str, Sequence[str]]
+"""For each role, the headers that it may have, the best first."""
+
+
+class MissingColumns(UserError):
+    def __init__(self, file: object, absent: Mapping[str, str], found: Sequence[str], advice: str = "") -> None:
+        self.absent, self.found = absent, found
+        self.cause = (
+            f"{file} has no column {' or '.join(map(repr, absent.values()))} (found: {some(found, 12) or 'nothing'})"
+        )
+        super().__init__(self.cause + (advice or "; add a header, or rename your columns"))
+
+
+@dataclass(frozen=True)
+class Table:
+    file: SourceFile
+    header: list[str]
+    """As it is written."""
+    rows: Rows
+    """Each with the line that it starts on, and as long as the header."""
+    positions: dict[str, int]
+    """The column of each role that has one."""
+
+    def records(self) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each row's line, and its value for each role that has a column."""
+        for line, cells in self.rows:
+            record = {role: cells[position] for role, position in self.positions.items()}
+            if any("\n" in value for value in record.values()):
+                raise UserError(f"{self.file}, line {line}, has a value that spans lines; close its quote")
+            yield line, record
+
+
+def read_table(file: Path | SourceFile, columns: Columns, required: Collection[str]) -> Table:
+    """The header is the first row that, under some delimiter, has the required roles. Else raises MissingColumns."""
+    file = SourceFile(file.name, str(file)) if isinstance(file, Path) else file
+    text = read_text(file)
+    is_json = file.name.lower().endswith(JSON_SUFFIXES)
+    readings = [_json_rows(file, text)] if is_json else (_csv_rows(file, text, mark) for mark in DELIMITERS)
+    wanted = {role: [plain_header(name) for name in names] for role, names in columns.items()}
+    nearest: tuple[int, int, list[str]] = (0, 0, [])
+    for rows in readings:
+        for _, cells in rows:
+            header = [plain_header(cell) for cell in cells]
+            positions = _positions(header, wanted)
+            if positions.keys() >= set(required):
+                if repeated := [header[at] for at in positions.values() if header.count(header[at]) > 1]:
+                    raise UserError(f"{file} has two columns called '{repeated[0]}'; rename one")
+                return _table(file, cells, list(rows), positions)
+            nearest = max(nearest, (len(positions), len(header), header), key=lambda row: row[:2])
+    found = _positions(nearest[2], wanted)
+    absent = {role: next(iter(wanted[role]), role) for role in required if role not in found}
+    raise MissingColumns(file, absent, nearest[2])
+
+
+def read_text(file: SourceFile) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(file.read()), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'") from None
+    except OSError as error:
+        raise UserError(f"cannot read {file} ({error.strerror}); give the path of a CSV file") from None
+
+
+def plain_header(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def _positions(header: list[str], wanted: Columns) -> dict[str, int]:
+    best = {role: next((name for name in names if name in header), None) for role, names in wanted.items()}
+    return {role: header.index(name) for role, name in best.items() if name is not None}
+
+
+def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str, int]) -> Table:
+    while not header[-1]:
+        header.pop()
+    if not rows:
+        raise UserError(f"{file} has no rows below its header; list one picture a row")
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise UserError(f"{file}, line {line}, has more values than columns; put quotes around a value like 'a,b'")
+        cells[:] = [*cells, *[""] * len(header)][: len(header)]
+    return Table(file, header, rows, positions)
+
+
+def _csv_rows(file: SourceFile, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty."""
+    text += "\n\n"  # an empty last row, unless an open quote swallows it with all the rows before it
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line, last_line = 1, text.count("\n")
+    try:
+        for row in reader:
+            if any(cells := [from_text_cell(_tidy(cell)) for cell in row]):
+                yield line, cells
+            if reader.line_num == last_line and row:
+                raise csv.Error("a quote is not closed")
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{file}, line {line}, is not valid CSV ({error}); mend it") from None
+
+
+def _json_rows(file: SourceFile, text: str) -> Iterator[tuple[int, list[str]]]:
+    """All the keys as a header, and then each object's values. The objects may also stand in one array."""
+    objects, decoder, gap = [], json.JSONDecoder(), re.compile(r"[\s,]*")
+    if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
+        text = text.replace("[", " ", 1).rstrip()[:-1]
+    line, counted, end = 1, 0, 0
+    while (between := gap.match(text, end)) and (start := between.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "too deep or too long")
+            raise UserError(f"{file}, line {line}, is not valid JSON ({cause}); mend it") from None
+        if not isinstance(value, dict):
+            raise UserError(f'{file}, line {line}, is no JSON object; write {{"file_name": ..., "label": ...}}')
+        objects.append((line, value))
+    keys = list(dict.fromkeys(key for _, value in objects for key in value))
+    yield 0, keys
+    yield from ((line, [_json_cell(value.get(key)) for key in keys]) for line, value in objects if value)
+
+
+def _json_cell(value: Any) -> str:
+    if isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    if value is None or value != value:  # pandas writes NaN
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return _tidy(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).strip()
