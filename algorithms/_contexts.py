@@ -47,6 +47,14 @@ class ContextAlgorithm(Algorithm):
         return weight
 
 
+def forward_by_context(module: nn.Module, batch: Batch, passes: str) -> Tensor:
+    """In the batch's order. If `passes` is "separate", live BatchNorm gives each context its own statistics."""
+    if passes == "pooled":
+        return module(batch.x)
+    groups = list(batch.by_context().values())
+    return torch.cat([module(batch.x[members]) for members in groups])[torch.cat(groups).argsort()]
+
+
 def shuffled_contexts(batch: Batch) -> list[Tensor]:
     """The members of each context that is present, with the contexts in random order."""
     groups = list(batch.by_context().values())
@@ -64,5 +72,8 @@ def inputs_for(network: nn.Module, x: Tensor, members: Tensor) -> tuple[Tensor, 
 
     Live BatchNorm is shown the whole batch: one context's statistics, or one image's, are not those used in evaluation.
     """
-    live = any(isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training for module in network.modules())
-    return (x, members) if live else (x[members], slice(None))
+    return (x, members) if has_live_batch_norm(network) else (x[members], slice(None))
+
+
+def has_live_batch_norm(network: nn.Module) -> bool:
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training for module in network.modules())

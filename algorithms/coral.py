@@ -1,7 +1,9 @@
-"""Deep CORAL (Sun and Saenko, 2016), as in DomainBed.
+"""Deep CORAL (Sun and Saenko, 2016), with DomainBed's loss.
 
 MMD's loss, where the distance of two contexts is the mean squared difference of their feature means plus that of their
 covariances (divisor n - 1). A context with one example in the batch has no covariance, and counts among the means only.
+
+Departure: as in MMD, the contexts share one pass through the network unless `passes="separate"`.
 """
 
 from torch import Tensor

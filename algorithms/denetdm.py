@@ -15,7 +15,9 @@ the authors pair a small CNN with a ResNet there.
 Departures: each stage lasts the recipe's steps (the code: 100 epochs of batch 64). The experts are those of the last
 step, where the code keeps the epoch with the best accuracy on conflicting evaluation images. The shallow
 expert decays as the stage goes on, so a smaller `experts_for` can score far higher, the more so with `batch_size=64`
-(results/cmnist-others).
+(results/cmnist-others). The code's target on Colored MNIST has four hidden layers where the recipe's MLP has three;
+`target_extra_depth=1` adds the fourth. On CIFAR its target is an ImageNet-pretrained ResNet-18, trained at 1e-4 for 200
+epochs, so its CIFAR figures do not compare with any recipe here.
 Not confirmed: only the paper's abstract was at hand, so the equations and settings are those of the code.
 """
 
@@ -52,25 +54,27 @@ class DeNetDM(Algorithm):
         experts_weight_decay: float = hparam(1e-3, search=log_uniform(3e-4, 3e-3), within=(0, None))
         distill_weight: float = hparam(1.0, search=log_uniform(0.3, 3), within=(0, None), help="λ")
         temperature: float = hparam(2.0, within=(1e-3, None), help="T")
+        target_extra_depth: int = hparam(0, within=(0, None), help="the target's further layers", added=True)
 
-    sharing = Sharing(modules=["deep", "shallow", "experts_head"], last_stage_hparams=["distill_weight", "temperature"])
+    sharing = Sharing(
+        modules=["deep", "shallow", "experts_head"],
+        last_stage_hparams=["distill_weight", "temperature", "target_extra_depth"],
+    )
 
     def setup(self) -> None:
         self.deep, self.shallow = self.make_branch(self.hparams.extra_depth), self.make_branch(0)
         self.experts_head = nn.Linear(self.network.n_features, self.n_classes)
+        width = self.network.n_features
+        self.network.features.extend(_dense(width, width) for _ in range(self.hparams.target_extra_depth))
         self.optimizer = self.make_optimizer(self.network)
 
     def make_branch(self, extra_depth: int) -> nn.Module:
         width = self.network.n_features
-
-        def dense(inputs: int) -> nn.Module:
-            return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(inplace=True))
-
         if self.recipe.network == "mlp":
-            stem = [nn.Flatten(), dense(math.prod(self.train_set.shape)), dense(width)]
+            stem = [nn.Flatten(), _dense(math.prod(self.train_set.shape), width), _dense(width, width)]
         else:
             stem = [self.make_network().features]
-        return nn.Sequential(*stem, *(dense(width) for _ in range(extra_depth)))
+        return nn.Sequential(*stem, *(_dense(width, width) for _ in range(extra_depth)))
 
     def stages(self) -> Sequence[Stage]:
         hp, experts = self.hparams, (self.deep, self.shallow, self.experts_head)
@@ -99,3 +103,7 @@ class DeNetDM(Algorithm):
 
     def biased_logits(self, x: Tensor) -> Tensor:
         return self.experts_head(self.deep(x))
+
+
+def _dense(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(inplace=True))

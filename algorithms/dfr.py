@@ -28,7 +28,7 @@ from ._balance import balanced_subset, class_and_context
 
 
 def regressions(
-    z: Tensor, targets: Tensor, members: Tensor, penalty: str, c: float, iterations: int
+    z: Tensor, targets: Tensor, members: Tensor, penalty: str, c: float | Tensor, iterations: int
 ) -> tuple[Tensor, Tensor]:
     """Weights (subsets × classes × features) and biases for each row of the mask `members`, all at once, by FISTA."""
     inputs = F.pad(z, (0, 1), value=1)

@@ -6,11 +6,13 @@ as IRM's environments. Stage 2 weights the classifier's loss by the inverse prop
 Where paper and released code differ, the code's form is the default: `dummy="scalar"` and `weight_base=0` give the
 paper's. Departures from the code: stage 0 on Colored MNIST takes batches of 1,024, not the whole set; the candidate
 pool is drawn anew with every redraw, not every epoch; and the auxiliary weight starts afresh in each trial.
+Stage 1 encodes all environments and both views in one pass. The code encodes each alone, so that live BatchNorm takes
+out each class's mean; `encoder_passes="separate"` does that. Of the published recipes, only BAR's can tell.
 On frozen features, which the paper does not use, φ is the recipe's network and the views are the stored ones;
 where the data set stores none, a view is the feature vector with a fifth of its entries dropped.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -64,6 +66,9 @@ class IRMConIPW(Algorithm):
         aux_weight: float = hparam(0.0, within=(0, None), help="of a classification loss on φ for easy examples")
         aux_growth: float = hparam(5.0, within=(0, None), help="its factor once the rate has fallen")
         aux_examples: int = hparam(256, within=(1, None))
+        encoder_passes: Literal["pooled", "separate"] = hparam(
+            "pooled", help="separate encodes each environment and view alone, as the code does", added=True
+        )
 
         head_width: int = hparam(128, within=(1, None), help="stage 2")
         head_slope: float = 0.2
@@ -214,11 +219,17 @@ class IRMConIPW(Algorithm):
             pool = torch.cat([hardest, _shuffled(pool)[: max(round(hp.pool_random * n), 1)]]).unique()
         return _shuffled(pool)[: hp.candidates] if hp.candidates else pool
 
+    def encode(self, views: Sequence[Tensor], others: Sequence[Tensor]) -> Tensor:
+        if self.hparams.encoder_passes == "pooled":
+            return self.encoder(torch.cat([*views, *others]))
+        sizes = [size for size in (self.environments >= 0).sum(1).tolist() if size] or len(views[0])
+        return torch.cat([self.encoder(x) for x in (*(part for view in views for part in view.split(sizes)), *others)])
+
     def encoder_loss(self, batch: Batch) -> Tensor:
         """mean_e [L_e + λ·penalty_e] (Eq. 7), and the auxiliary loss."""
         hp, filled = self.hparams, self.environments >= 0
         easy = self.train_set.fetch(self.easiest) if hp.aux_weight else None
-        features = self.encoder(torch.cat([*batch.views, *(easy.views if easy else ())]))
+        features = self.encode(batch.views, easy.views if easy else ())
         first, second, easy_features = features.tensor_split((len(batch.y), 2 * len(batch.y)))
         loss = features.sum() * 0
         if filled.any():

@@ -6,7 +6,8 @@ A briefly trained model gives the error set E = {(x, y): f_id(x) ≠ y}, and a f
 
 by shuffled passes over a training set that holds each error λ_up times.
 
-Departures: the second stage keeps the recipe's number of steps, so it makes fewer passes over the larger set.
+Departures: the second stage keeps the recipe's number of steps, so it makes fewer passes over the larger set. The
+released code holds each error λ_up + 1 times, so add one to its setting to get `upsample`.
 Not confirmed: the paper's text was not at hand. We know of no Colored MNIST settings by its authors, so the defaults
 are ours: one epoch in 50, and a λ_up that gives an error set of 1% half of each batch. `--steps` shortens the first
 stage too, so raise `identify_for` in a short run.

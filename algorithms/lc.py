@@ -11,7 +11,9 @@ batch has none. The image keeps λ ~ U(1 - 2τ, 1 - τ), and τ = exp(-5(1 - t)�
 Departures: both networks are the data set's, on its recipe. The released code gives the twin a tenth of the rate, which
 at the recipe's rate cost 17 points in a short run on Colored MNIST's development split. At ratio 95 the slower twin
 gains ten (results/lc-twin), as a fast one memorises the minority; lower `biased_lr_factor` for mild biases.
-That code's table holds each group's mean p_b(y|x) in place of P(y, a); `prior="confidence"` selects it.
+That code's table holds each group's mean p_b(y|x) in place of P(y, a); `prior="confidence"` selects it. It
+moves the table once for each example, with a momentum of 0.995 (`momentum_per="example"`, `prior_momentum=0.995`; here
+a batch's examples count equally in that move). It also divides the twin's logits by a `temperature`, 1 by default.
 Not confirmed: only the paper's abstract was at hand, and the code has no Colored MNIST command. The joint prior, its
 momentum and the length of the ramp could not be checked against either.
 """
@@ -48,6 +50,8 @@ class LC(Algorithm):
         prior_momentum: float = hparam(0.5, search=uniform(0.3, 0.99), within=(0, 1))
         group_mixup: bool = True
         ramp_epochs: float = hparam(2.0, search=log_uniform(1, 20), within=(1e-6, None), help="until τ is 1/2")
+        momentum_per: Literal["batch", "example"] = hparam("batch", help="how often prior_momentum acts", added=True)
+        temperature: float = hparam(1.0, within=(1e-6, None), help="of the twin's softmax in the prior", added=True)
 
     prior: Tensor
     ramp_left: Tensor
@@ -64,13 +68,15 @@ class LC(Algorithm):
 
     def update_prior(self, p: Tensor, labels: Tensor, contexts: Tensor) -> None:
         classes = self.one_hot[labels]
+        sizes: Tensor | int
         if self.hparams.prior == "joint":
-            estimate = p.T @ classes / len(labels)
+            estimate = p.T @ classes / (sizes := len(labels))
         else:
             members = self.one_hot[contexts].T
             sizes = members @ classes
             estimate = torch.where(sizes > 0, members @ (p * classes) / sizes, self.prior)
-        self.prior.lerp_(estimate, 1 - self.hparams.prior_momentum)
+        moves = sizes if self.hparams.momentum_per == "example" else 1
+        self.prior.lerp_(estimate, 1 - self.hparams.prior_momentum**moves)
 
     def group_mixup(self, batch: Batch, contexts: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         tau = (-5 * self.ramp_left.square()).exp() / 2
@@ -81,7 +87,7 @@ class LC(Algorithm):
 
     def loss(self, batch: Batch) -> Tensor:
         biased_logits = self.biased(batch.x)
-        p, contexts = biased_logits.detach().softmax(1), biased_logits.argmax(1)
+        p, contexts = (biased_logits.detach() / self.hparams.temperature).softmax(1), biased_logits.argmax(1)
         self.update_prior(p, batch.y, contexts)
         x, prior = batch.x, self.prior[contexts]
         if self.hparams.group_mixup:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .plugin.domains import DomainDataset as DomainDataset
     from .plugin.frozen import FeatureOptions as FeatureOptions
     from .plugin.frozen import Framing as Framing
+    from .plugin.hparams import Distribution as Distribution
     from .plugin.hparams import choice as choice
     from .plugin.hparams import hparam as hparam
     from .plugin.hparams import log_uniform as log_uniform
@@ -68,7 +69,7 @@ _EXPORTS = {
     "plugin.dataset": ["Dataset", "get_dataset_class", "register_dataset"],
     "plugin.domains": ["DomainDataset"],
     "plugin.frozen": ["FeatureOptions", "Framing"],
-    "plugin.hparams": ["choice", "hparam", "log_uniform", "preset", "uniform"],
+    "plugin.hparams": ["Distribution", "choice", "hparam", "log_uniform", "preset", "uniform"],
     "plugin.networks": ["Network", "register_network"],
     "plugin.optimizers": ["register_optimizer"],
     "plugin.recipe": ["Recipe", "Schedule"],

@@ -20,6 +20,7 @@ from .plugin.dataset import Dataset
 from .plugin.loading import load_plugin_files
 from .plugin.recipe import Recipe
 from .plugin.resolution import default_hparams, draw_values, hparam_schemas, search_space, with_overrides
+from .protocol.splits import holdout_for
 from .store.spec import RunSpec
 from .training import sharing
 from .training.loop import Trainer
@@ -96,6 +97,7 @@ def make_trainer(
     algorithm_class = get_algorithm_class(algorithm)
     values = with_overrides(algorithm_class, default_hparams(algorithm_class, dataset), hparams or {})
     options = fields.as_json(vars(dataset.options))
+    spec["holdout_fraction"] = holdout_for(algorithm_class.needs_on(dataset), spec.get("holdout_fraction", 0.0))
     run = RunSpec(dataset.name, options, dataset.setting, "", algorithm_class.name, values, **spec)
     return Trainer(run, dataset, torch.device(device), recorder)
 

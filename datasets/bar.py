@@ -57,6 +57,9 @@ class BAR(Dataset):
         split: Literal["official", "dev"] = hparam("official", help="dev evaluates on withheld training images")
         data_seed: int = hparam(0, help="moves other test images into training")
         root: Path | None = hparam(None, help="a copy of BAR, with IRMCon's lists (dataset0.05.torch) if it has any")
+        validation: Literal["random", "first"] = hparam(
+            "random", help="which fifth of the test images selects; IRMCon's code takes the first", added=True
+        )
 
     setting_option, standard_settings = "ratio", (99, 95)
 
@@ -91,8 +94,13 @@ class BAR(Dataset):
             withheld = withheld_for_development(train.labels, 1 / 5)
             train, test = train.subset(~withheld), train.subset(withheld)
             notes += [DEV_NOTE, "Those images are as biased as the training set."]
+        val = None
+        if options.validation == "first":
+            is_first = np.arange(len(test)) < len(test) // 5
+            val, test = test.subset(is_first), test.subset(~is_first)
+            notes.append("Validation is the first fifth of the test list, whose classes may be far from even.")
         official = cached("bar", stamp(*files), lambda _: {"sha256": _sha256(files)})["sha256"] == OFFICIAL_SHA256
-        return Data(train, test, CLASSES, official=official, notes=notes)
+        return Data(train, test, CLASSES, val=val, official=official, notes=notes)
 
     def moved(self, labels: np.ndarray, in_train: np.ndarray) -> np.ndarray:
         """The test images that go into training. A lower ratio moves these and more."""

@@ -127,6 +127,12 @@ def test_images_moved_into_bar_training_leave_the_evaluation_pool(bar_dir):
         one("BAR:ratio=60", bar_dir).load()
 
 
+def test_bar_can_validate_on_the_first_fifth_of_its_test_list(bar_dir):
+    usual, first = (one(f"BAR:ratio=100,validation={way}", bar_dir).data for way in ("random", "first"))
+    assert usual.val is None and first.val.labels.tolist() == [0] * 5 + [1]
+    assert [*first.val.rows, *first.test.rows] == usual.test.rows.tolist()
+
+
 def test_bar_is_official_by_the_bytes_of_its_pictures(bar_dir, monkeypatch):
     content = b"".join(path.read_bytes() for path in sorted(bar_dir.glob("BAR-abc/*/*.jpg")))
     monkeypatch.setattr(bar, "OFFICIAL_SHA256", hashlib.sha256(content).hexdigest())

@@ -17,7 +17,7 @@ from cagl_bench.plugin.registry import ALGORITHMS
 from cagl_bench.testing import TinyData, make_trainer
 
 BUILT_IN = [name for name, cls in ALGORITHMS.all().items() if cls.__module__.startswith("cagl_algorithms")]
-NEED_PIXELS = {"GreedyBiasCorrection", "Rebias", "StatSwap"}
+NEED_PIXELS = {"GreedyBiasCorrection", "LP-FT", "MIRO", "Rebias", "StatSwap"}
 NEED_LAYERS = {"CDANN", "CORAL", "DANN", "EnD", "Feat-Aug", "MMD", "TRM"}
 SIZES = [90, 10, 4, 26]
 

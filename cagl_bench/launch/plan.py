@@ -12,7 +12,7 @@ import torch
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..plugin import fields
-from ..plugin.algorithm import misfit
+from ..plugin.algorithm import caveat_of, misfit
 from ..plugin.code import CodeReader, Plugin
 from ..plugin.dataset import Dataset, expand_dataset
 from ..plugin.fields import instantiate
@@ -20,7 +20,7 @@ from ..plugin.optimizers import OPTIMIZERS
 from ..plugin.recipe import Recipe, recipe_of, without_taken_names
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
-from ..protocol.splits import split_for_trial
+from ..protocol.splits import holdout_for, split_for_trial
 from ..sources.cache import array_digest
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
@@ -198,7 +198,7 @@ class _DatasetPlanner:
             self.plan.manifest.cells.append(cell)
 
     def _space(self, row: RowPlan) -> dict[str, Any]:
-        space = search_space(row.algorithm, self.dataset) if row.search is None else row.search
+        space = search_space(row.algorithm, self.dataset, row.fixed) if row.search is None else row.search
         return {name: distribution for name, distribution in space.items() if name not in row.fixed}
 
     def _runs(self, row: RowPlan, trial: int, partner: str, cell: Cell) -> list[PlannedRun]:
@@ -231,6 +231,7 @@ class _DatasetPlanner:
             algorithm=row.algorithm.name,
             hparams=fields.as_json(values),
             added_hparams=[*added_to_recipe.items(), *_added(row.algorithm.HParams)],
+            holdout_fraction=holdout_for(row.algorithm.needs_on(self.dataset), self.holdout),
             draw=draw,
             trial=trial,
             sources=code.sources + network.marks,
@@ -305,7 +306,7 @@ class _DatasetPlanner:
             tuned=_set_by_hand(row, default_hparams(row.algorithm, dataset), values),
             searched=sorted(space),
             supervision=sorted(row.algorithm.needs_on(dataset), reverse=True),
-            caveat=row.algorithm.caveat,
+            caveat=caveat_of(row.algorithm, values),
             defaults=identity,
             data_version=self.data_version,
             metric="" if dataset.metric == "acc" else dataset.metric,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,8 +11,8 @@ from torch.optim import Optimizer
 
 from ..errors import UserError
 from .dataset import Dataset
-from .fields import instantiate
-from .hparams import Preset
+from .fields import attribute_name, field_metadata, instantiate
+from .hparams import Distribution, Preset
 from .loading import note_definition
 from .networks import Network
 from .optimizers import build_optimizer
@@ -22,9 +22,13 @@ from .training_set import Batch, TrainingSet
 
 CONSTANT = Schedule()
 NO_BACKBONE = "it shapes the layers below the head, and this network has none; give it the hyper-parameter network=mlp"
+FROM_SCRATCH = (
+    "It is a way of fine-tuning, and this recipe names no pretrained weights, so the score says little of it."
+)
 NEEDS = {
     "context": "context labels",
     "composition": "a data set that composes objects and contexts",
+    "holdout": "stored training images to hold out, and this data set renders its own",
     "validation": "two validation images or more",
     "validation_context": "context labels of the validation images",
 }
@@ -72,13 +76,15 @@ class Algorithm(nn.Module):
     version: ClassVar[int] = 1
     """Raised when a built-in's numbers change. For any other plugin, the hash of its code does that job."""
     needs: ClassVar[Iterable[str]] = ()
-    """Any of "context" (labels), "composition", "validation" and "validation_context". Nothing else is given."""
+    """Any of "context", "composition", "holdout", "validation" and "validation_context". Nothing else is given."""
     presets: ClassVar[Sequence[Preset]] = ()
     sharing: ClassVar[Sharing | None] = None
     caveat: ClassVar[str] = ""
     """A warning that tables print beside the method, which also keeps it out of the ranking."""
     shapes_features: ClassVar[bool] = False
     """Whether it acts through the layers below the head, so that it is pointless with a network that has none."""
+    fine_tunes: ClassVar[bool] = False
+    """Whether it presumes a pretrained backbone. With one that starts at random, tables give it a caveat."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -87,7 +93,7 @@ class Algorithm(nn.Module):
     def __init__(self, train_set: TrainingSet, hparams: Mapping[str, Any]) -> None:
         super().__init__()
         self.train_set = train_set
-        self.hparams: Any = instantiate(self.HParams, hparams)
+        self.hparams: Any = _with_added_defaults(instantiate(self.HParams, hparams), type(self))
         self.recipe: Recipe = recipe_of(hparams, self.HParams)
         self.n_classes = train_set.n_classes
         self.logged: dict[str, list[Tensor | float]] = {}
@@ -130,6 +136,11 @@ class Algorithm(nn.Module):
         """A reason, beyond `needs`, not to run on this data set."""
         return None
 
+    @classmethod
+    def search_on(cls, space: dict[str, Distribution], fixed: Collection[str]) -> dict[str, Distribution]:
+        """The ranges to draw from, given the data set's and its own, and the names whose values the user has set."""
+        return space
+
     # Optional hooks for `analyze`.
 
     def context_features(self, x: Tensor) -> Tensor | None:
@@ -159,6 +170,13 @@ class Algorithm(nn.Module):
         if self.train_set.validation is None:
             raise RuntimeError('this algorithm gets no validation images; declare needs = {"validation"}')
         return self.train_set.validation
+
+    @property
+    def holdout_set(self) -> TrainingSet:
+        """The training images that the run holds out, which are scored as `train_val`. Do not train on them."""
+        if self.train_set.holdout is None:
+            raise RuntimeError('this algorithm gets no held-out training images; declare needs = {"holdout"}')
+        return self.train_set.holdout
 
     @property
     def has_backbone(self) -> bool:
@@ -242,6 +260,20 @@ class Algorithm(nn.Module):
             self.logged.setdefault(name, []).append(value.detach() if isinstance(value, Tensor) else value)
 
 
+def _with_added_defaults(hparams: Any, algorithm: type[Algorithm]) -> Any:
+    """A subclass with `HParams` of its own lacks those that its bases have gained since it was written."""
+    for schema in (vars(base)["HParams"] for base in algorithm.__mro__ if "HParams" in vars(base)):
+        for name, about in field_metadata(schema).items() if dataclasses.is_dataclass(schema) else ():
+            if about.get("added") and not hasattr(hparams, attribute := attribute_name(name)):
+                object.__setattr__(hparams, attribute, getattr(schema, attribute))
+    return hparams
+
+
+def caveat_of(algorithm: type[Algorithm], hparams: Mapping[str, Any]) -> str:
+    starts_at_random = algorithm.fine_tunes and not hparams["pretrained"] and hparams["network"] != "linear"
+    return algorithm.caveat or FROM_SCRATCH * starts_at_random
+
+
 def misfit(algorithm: type[Algorithm], dataset: Dataset, hparams: Mapping[str, Any] | None = None) -> str | None:
     """Why the pair can't run, if it can't. `hparams` are those that the user has set."""
     if isinstance(algorithm.needs, str) or not set(algorithm.needs) <= NEEDS.keys():
@@ -249,15 +281,17 @@ def misfit(algorithm: type[Algorithm], dataset: Dataset, hparams: Mapping[str, A
     for need in (needs := sorted(algorithm.needs_on(dataset))):
         if not _offers(dataset, need):
             return f"it needs {NEEDS[need]}"
-    if algorithm.shapes_features and (hparams or {}).get("network", dataset.recipe.network) == "linear":
-        return NO_BACKBONE
     if "context" in needs and len(set(dataset.data.train.contexts.tolist())) < 2:  # type: ignore[union-attr]
         return "it needs two training contexts or more"
-    return algorithm.declines(dataset)
+    is_linear = (hparams or {}).get("network", dataset.recipe.network) == "linear"
+    return algorithm.declines(dataset) or (NO_BACKBONE if algorithm.shapes_features and is_linear else None)
 
 
 def _offers(dataset: Dataset, need: str) -> bool:
     data = dataset.data
+    if need == "holdout":
+        composition = dataset.composition()
+        return composition is None or not composition.renders
     if need == "validation":
         return data.val is None or len(data.val) > 1
     if need == "validation_context":

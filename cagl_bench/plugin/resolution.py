@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..errors import unknown_name
@@ -20,11 +20,11 @@ def hparam_schemas(algorithm: type[Algorithm]) -> dict[str, type]:
     return {name: schema for schema in (Recipe, algorithm.HParams) for name in fields.field_types(schema)}
 
 
-def search_space(algorithm: type[Algorithm], dataset: Dataset) -> dict[str, Distribution]:
+def search_space(algorithm: type[Algorithm], dataset: Dataset, fixed: Collection[str] = ()) -> dict[str, Distribution]:
     def declared(schema: type) -> dict[str, Distribution]:
         return {name: about["search"] for name, about in fields.field_metadata(schema).items() if about.get("search")}
 
-    return {**declared(Recipe), **dataset.search, **declared(algorithm.HParams)}
+    return algorithm.search_on({**declared(Recipe), **dataset.search, **declared(algorithm.HParams)}, fixed)
 
 
 def draw_values(algorithm: type[Algorithm], space: Mapping[str, Distribution], draw: int, trial: int) -> dict[str, Any]:

@@ -54,8 +54,9 @@ class TrainingSet:
         device: torch.device,
         seed: int,
         validation: Split | None = None,
+        holdout: Split | None = None,
     ) -> None:
-        """Without `validation`, the split stands in for it, which is enough to rebuild a saved model."""
+        """Without `validation` or `holdout`, the split stands in for it, which is enough to rebuild a saved model."""
         self.device, self.seed, self.clock = device, seed, Clock()
         self._recipe, self._images = recipe, ImageStore(split, device)
         self._rows = torch.from_numpy(split.rows).to(device)
@@ -86,6 +87,9 @@ class TrainingSet:
         self.recipe_steps = recipe.length(len(split), len(present))
         _, channels, height, width = self.images(torch.zeros(1, dtype=torch.long, device=device), augment=False).shape
         self.shape = (channels, height, width)
+        self.holdout: TrainingSet | None = None
+        if "holdout" in needs:
+            self.holdout = ValidationSet(self, split if holdout is None else holdout, with_contexts=False)
         self.validation: TrainingSet | None = None
         if needs_validation(needs):
             self.validation = ValidationSet(

@@ -1,5 +1,7 @@
 """A trial's four splits. They depend on the data and the trial alone. A method's own half of `val` follows labels."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..errors import UserError
@@ -7,6 +9,11 @@ from ..hashing import derive_seed
 from ..plugin.data import Data, Split
 
 VALIDATION_FRACTION = 0.2
+
+
+def holdout_for(needs: Iterable[str], holdout_fraction: float) -> float:
+    """A method that needs held-out training images gets some even where the others' runs hold none out."""
+    return holdout_fraction or (VALIDATION_FRACTION if "holdout" in needs else holdout_fraction)
 
 
 def split_for_trial(data: Data, trial: int, holdout_fraction: float) -> dict[str, Split]:

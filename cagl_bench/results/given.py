@@ -30,7 +30,8 @@ def given_to(cell: Cell, table: "Table") -> Given:
     is_balanced = recipe.get("batches") == "per_domain" and "context" not in cell.supervision
     pretrained = "frozen" if frozen_backbone(cell) else "fine-tuned" if recipe.get("pretrained") else ""
     draws = max(draws_by_trial(cell).values(), default=0) if RULES[table.view.selection].uses_every_draw else 1
-    return Given(tuple(cell.supervision), is_balanced, pretrained, draws)
+    supervision = tuple(need for need in cell.supervision if need != "holdout")  # those are training pictures too
+    return Given(supervision, is_balanced, pretrained, draws)
 
 
 def draws_by_trial(cell: Cell) -> dict[int, int]:

@@ -75,6 +75,16 @@ def _given_notes(table: "Table") -> Iterator[str]:
         yield f"Every row, marked or not, was selected with context labels, which {' and '.join(names)} needs."
     if any(given_to(cell, table).balanced_by_context for cell in table.cells):
         yield "batches=per_domain balances every batch by context labels, even for a method without †."
+    for text, places in grouped(((cell.row, cell.setting), _about_holdout(cell)) for cell in table.cells).items():
+        yield f"{who(table, places)} {text}."
+
+
+def _about_holdout(cell: Cell) -> str:
+    if "holdout" not in cell.supervision:
+        return ""
+    if cell.overrides.get("holdout_fraction", cell.domains):
+        return "is guided by the held-out training images, which are also those that train_val selects on"
+    return "is guided by a fifth of the training images, which it holds out and does not train on"
 
 
 def searched_recipe(cell: Cell) -> list[str]:

@@ -49,7 +49,16 @@ class Trainer:
                 self.splits["val"], spec.trial, "validation_context" in needs
             )
         seed_all(self.seed, device)
-        train_set = TrainingSet(dataset, self.splits["train"], recipe, needs, device, self.seed, self._own_half)
+        train_set = TrainingSet(
+            dataset,
+            self.splits["train"],
+            recipe,
+            needs,
+            device,
+            self.seed,
+            self._own_half,
+            self.splits.get("train_val"),
+        )
         state.separate_generators(train_set._dataset)
         with device:
             self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
