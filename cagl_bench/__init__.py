@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from .plugin.training_set import TrainingSet as TrainingSet
     from .plugin.training_set import evaluating as evaluating
     from .predictor import load_model as load_model
+    from .predictor.onnx_file import export_onnx as export_onnx
+    from .predictor.table import predict_pictures as predict_pictures
     from .protocol.catalogue import register_metric as register_metric
     from .protocol.selection import register_selection as register_selection
     from .results.frame import load_results as load_results
@@ -76,6 +78,8 @@ _EXPORTS = {
     "plugin.sampling": ["PerGroupSampler", "ShuffledSampler"],
     "plugin.training_set": ["Batch", "TrainingSet", "evaluating"],
     "predictor": ["load_model"],
+    "predictor.onnx_file": ["export_onnx"],
+    "predictor.table": ["predict_pictures"],
     "protocol.catalogue": ["register_metric"],
     "protocol.selection": ["register_selection"],
     "results.frame": ["load_results"],

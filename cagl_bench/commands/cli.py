@@ -26,6 +26,10 @@ class Parser(argparse.ArgumentParser):
         words = sys.argv[1:] if args is None else args
         return super().parse_args([_with_underscores(str(word)) for word in words], namespace)
 
+    def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words = sys.argv[1:] if args is None else args
+        return super().parse_intermixed_args([_with_underscores(str(word)) for word in words], namespace)
+
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
         sys.stderr.write(message or "")
         raise _HelpShown(status)

@@ -60,11 +60,13 @@ def picture_features(
     return extract(backbone, FileInputs(sources, backbone.traits, framing or Framing()), patch_mean=True)
 
 
-def extract(backbone: Backbone, inputs: Inputs, *, patch_mean: bool = False) -> Features:
+def extract(
+    backbone: Backbone, inputs: Inputs, *, patch_mean: bool = False, device: torch.device | None = None
+) -> Features:
     job = _Extraction(backbone, inputs, patch_mean)
     job.read(list(job.rows_of))
     if job.missing:
-        job.compute_missing()
+        job.compute_missing(device or torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     width = backbone.traits.width
     return Features(
         pooled=job.vectors[:, :width],
@@ -102,11 +104,11 @@ class _Extraction:
             self.vectors[row], self.content[row] = vector, int.from_bytes(value[:PIXEL_HASH_BYTES])
         self.missing.discard(key)
 
-    def compute_missing(self) -> None:
+    def compute_missing(self, device: torch.device) -> None:
         """Whole blocks on separate threads beat one pass on all cores, and decoding overlaps with the network."""
         from joblib import cpu_count
 
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = device
         # Cut from all the keys, not the missing ones, so that a process that starts later claims the same blocks.
         keys = list(self.rows_of)
         blocks = [keys[start : start + BLOCK] for start in range(0, len(keys), BLOCK)]
@@ -150,7 +152,11 @@ class _Extraction:
 
     def _fill_claimed(self, keys: list[bytes]) -> None:
         self.read(keys)
-        pending, size, values = [key for key in keys if key in self.missing], BATCH[self.device.type], {}
+        pending, size, values = (
+            [key for key in keys if key in self.missing],
+            BATCH.get(self.device.type, BATCH["cpu"]),
+            {},
+        )
         self._bar.update(len(keys) - len(pending))
         try:
             for start in range(0, len(pending), size):

@@ -87,11 +87,15 @@ class ArrayInputs:
         return f"image {position}"
 
 
+def framed_side(traits: Traits, framing: Framing) -> int:
+    return int(traits.size / (framing.centre or traits.centre) + 1e-6)
+
+
 def squared(picture: Image.Image, traits: Traits, framing: Framing) -> Tensor:
     """A 1×3×S×S image in [0, 1], whose central `traits.size` pixels are what the backbone sees."""
     if picture.mode == "RGBA":
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-    side = int(traits.size / (framing.centre or traits.centre) + 1e-6)
+    side = framed_side(traits, framing)
     resampling = Image.Resampling[traits.interpolation.upper()]
     box = None
     if framing.fit == "crop":
@@ -111,6 +115,10 @@ def resized(x: Tensor, traits: Traits) -> Tensor:
             f"features= needs pictures that are uint8 or in [0, 1], and these run from {x.min():.3g} to "
             f"{x.max():.3g}; leave their normalisation to the backbone"
         )
+    return to_backbone_size(x, traits)
+
+
+def to_backbone_size(x: Tensor, traits: Traits) -> Tensor:
     x = x.expand(-1, 3, -1, -1) if x.shape[1] == 1 else F.pad(x, (0, 0, 0, 0, 0, 3 - x.shape[1]))
     mode = "bicubic" if traits.interpolation == "bicubic" else "bilinear"
     return F.interpolate(x, (traits.size, traits.size), mode=mode, antialias=True).clamp_(0, 1)

@@ -30,7 +30,7 @@ from ..training import tensor_files
 from ..training.randomness import own_randomness
 from ..training.saved_models import load_weights, predicts_as_saved
 from ..vision.timm_models import LOCAL_FOLDER
-from .models import FeaturePredictor, Predictor
+from .models import GIVE_PLUGIN, FeaturePredictor, Predictor
 
 CPU = torch.device("cpu")
 _UNREADABLE = (pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, OSError, EOFError, LookupError, TypeError)
@@ -57,12 +57,23 @@ def load_model(
     A run on frozen features keeps its head alone. `weights` is the backbone's file, if it is no longer where it was.
     An audit's folder holds one model, so the rule does not matter there.
     """
-    path = Path(run_dir).expanduser()
+    path, device = Path(run_dir).expanduser(), _device(device)
     backbone_file = Path(weights).expanduser().absolute() if weights else None
     load_plugin_files(map(Path, plugins))
     if not (path / "run.json").is_file() and (head_file := linear_model.find_linear_model(path)):
         return _linear_model(head_file, backbone_file).to(device).eval()
     return _run_model(RunFolder(path), selection, select_by, backbone_file).to(device).eval()
+
+
+def _device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:  # which one depends on how torch was built
+        raise UserError(f"cannot use the device '{name}' ({describe(error)[:80]}); give cpu or auto") from None
+    return device
 
 
 def _linear_model(path: Path, backbone_file: Path | None) -> Predictor:
@@ -85,10 +96,12 @@ def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file:
     absent = [f"the {registry.kind} {name}" for registry, name in needed if not registry.find(name)]
     dataset_class = DATASETS.find(spec.dataset)
     features = saved.get("features")
+    if backbone_file and not features:
+        raise UserError(f"the model of {folder.path} has no frozen backbone, and holds all its weights; give none")
     options = features["options"] if features else spec.options
     dataset = dataset_class(options, None, spec.trial) if dataset_class else _Blank()
     if features and features["own_preprocess"] and not dataset_class:
-        raise UserError(f"this model needs {absent[0]}; give its file, as in load_model(..., plugins=[FILE])")
+        raise UserError(f"this model needs {absent[0]}; {GIVE_PLUGIN}")
     hparams, cause = {**spec.hparams, "pretrained": False}, ""  # the weights are about to be replaced
     if saved.get("architecture") and not Path(hparams["network"].partition(LOCAL_FOLDER)[2]).exists():
         hparams["network"] = f"timm/{saved['architecture']}"
@@ -107,9 +120,7 @@ def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file:
             return Predictor(model, dataset, saved)
         cause = "it does not predict as it did in training"
     if absent:
-        raise UserError(
-            f"this model needs {' and '.join(absent)}; give its file, as in load_model(..., plugins=[FILE])"
-        )
+        raise UserError(f"this model needs {' and '.join(absent)}; {GIVE_PLUGIN}")
     raise UserError(
         f"cannot rebuild the model of {folder.path}: {cause}. Use the code that trained it, and keep all that "
         "`predict` reads in parameters and buffers"

@@ -1,7 +1,9 @@
 """A trained model with the preparation of pictures that it was evaluated with."""
 
+import itertools
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,20 @@ from ..sources.pictures import ImageFormat, as_colour, open_picture
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
+GIVE_PLUGIN = "give its file with --plugin, or as load_model(..., plugins=[FILE])"
+
+
+@dataclass(frozen=True)
+class OblongFormat(ImageFormat):
+    """Squashed to `width`×`size`, for a data set whose arrays are not square."""
+
+    width: int = 0
+
+    def apply(self, picture: Image.Image) -> np.ndarray:
+        if picture.mode == "RGBA":
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+        picture = picture.convert("RGB" if self.channels == 3 else "L")
+        return np.atleast_3d(picture.resize((self.width, self.size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 
 
 class Predictor(nn.Module):
@@ -29,33 +45,56 @@ class Predictor(nn.Module):
 
     def __init__(self, model: nn.Module, dataset: Dataset, saved: dict[str, Any]) -> None:
         super().__init__()
-        self.model, self._preprocess = model, dataset.preprocess
+        self.model, self.dataset_preprocess = model, dataset.preprocess
         self.classes: list[str] = saved["classes"]
         self.step: int = saved["step"]
         self.stored_shape = tuple(saved["stored_shape"])
         self.batch_size = inference_batch_size(self.stored_shape)
-        channels, height, _ = self.stored_shape
+        self.reads_whole_pictures = False
+        """Whether a file goes straight to a frozen backbone, and never becomes a stored image."""
+        self.guesses_format = not saved["image_format"]
+        """Whether its data set leaves unsaid how a file becomes a stored image."""
+        channels, height, width = self.stored_shape
         fields = saved["image_format"] or {"size": height, "channels": channels}
         self.image_format = dataset.image_format() if fields == "own" else ImageFormat(**fields)
+        if self.guesses_format and height != width:
+            self.image_format = OblongFormat(**fields, width=width)
+
+    @property
+    def device(self) -> torch.device:
+        return next(itertools.chain(self.parameters(), self.buffers())).device
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)
 
     def preprocess(self, pictures: Pictures) -> Tensor:
         """The batch that the network expects, made as it was for evaluation."""
+        return self.as_evaluated(pictures)
+
+    def picture_format(self) -> ImageFormat:
+        """How a file becomes a stored image, or a UserError if none can."""
+        if self.image_format is None:
+            raise UserError(f"this data set reads pictures in its own way; {GIVE_PLUGIN}")
+        if self.guesses_format and self.stored_shape[0] not in (1, 3):
+            raise UserError(
+                f"this model takes arrays of shape {self.stored_shape}, which no picture file gives; pass such "
+                "arrays to load_model(...).predict"
+            )
+        return self.image_format
+
+    def as_evaluated(self, pictures: Pictures) -> Tensor:
+        """Stored as the data set stores them, then through its `preprocess`."""
         pictures = _as_batch(pictures)
         if not isinstance(pictures, Tensor | np.ndarray):
-            if self.image_format is None:
-                raise UserError("this data set reads pictures in its own way; give load_model(..., plugins=[FILE])")
-            pictures = np.stack([self.image_format.apply(_opened(picture)) for picture in pictures])
+            pictures = np.stack([self.picture_format().apply(_opened(picture)) for picture in pictures])
         stored = pictures if isinstance(pictures, Tensor) else torch.from_numpy(pictures.copy())
         if stored.shape[1:] != self.stored_shape or not (stored.dtype == torch.uint8 or stored.is_floating_point()):
             raise UserError(
                 f"this model takes a batch of uint8 or float images of shape {self.stored_shape}, not "
                 f"{tuple(stored.shape)} of {stored.dtype}; give paths or PIL images to have them resized"
             )
-        stored = stored.to(next(self.parameters()).device)
-        return self._preprocess(stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float())
+        stored = stored.to(self.device)
+        return self.dataset_preprocess(stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float())
 
     @torch.no_grad()
     def probabilities(self, pictures: Pictures) -> Tensor:
@@ -76,6 +115,8 @@ class FeaturePredictor(Predictor):
         shape = (3, about["traits"]["size"], about["traits"]["size"])
         super().__init__(head, dataset, {**saved, "stored_shape": about["stored_shape"] or shape})
         self.backbone, self.batch_size = FeatureModel(about, weights), inference_batch_size(shape)
+        if self.backbone.framing:
+            self.reads_whole_pictures, self.guesses_format = True, False
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(self.backbone(x))
@@ -83,10 +124,10 @@ class FeaturePredictor(Predictor):
     def preprocess(self, pictures: Pictures) -> Tensor:
         pictures = _as_batch(pictures)
         if not self.backbone.framing:
-            return resized(super().preprocess(pictures), self.backbone.traits)
+            return resized(self.as_evaluated(pictures), self.backbone.traits)
         if isinstance(pictures, Tensor | np.ndarray):
             pictures = _as_pictures(pictures)
-        return torch.cat([self.backbone.framed(_opened(p)) for p in pictures]).to(self.backbone.mean.device)
+        return torch.cat([self.backbone.framed(_opened(p)) for p in pictures]).to(self.device)
 
 
 def _as_batch(pictures: Pictures) -> Sequence[Picture] | Tensor | np.ndarray:
