@@ -1,7 +1,5 @@
 """The picture files that a user's folders, archives, lists and paths stand for."""
 
-import csv
-import io
 import os
 import zipfile
 from collections.abc import Iterable
@@ -10,12 +8,15 @@ from pathlib import Path
 from ..errors import UserError
 from ..messages import say
 from ..pictures.listing import some
+from ..pictures.locating import OnDisk
+from ..pictures.manifest_file import HEADERS, LIST_SUFFIXES
+from ..pictures.table_file import JSON_SUFFIXES, read_table, read_text
 from ..sources.files import SourceFile, list_files
 from ..sources.pictures import is_picture
 
 Location = str | os.PathLike[str]
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
-LIST_SUFFIXES = (".txt", ".csv")
+TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 
 
 def find_pictures(pictures: Location | Iterable[Location]) -> list[SourceFile]:
@@ -31,7 +32,7 @@ def _pictures_at(place: str) -> list[SourceFile]:
         raise UserError(f"'{place}' does not exist; check the path")
     if os.path.isdir(place) or place.lower().endswith(ARCHIVE_SUFFIXES):
         return _inside(place)
-    if place.lower().endswith(LIST_SUFFIXES):
+    if place.lower().endswith((*LIST_SUFFIXES, *TABLE_SUFFIXES)):
         return _listed(Path(place))
     if os.path.isfile(place) and zipfile.is_zipfile(place):
         return _inside(place)
@@ -57,22 +58,15 @@ def _inside(place: str) -> list[SourceFile]:
 
 def _listed(file: Path) -> list[SourceFile]:
     """As in a manifest, paths start from the list's own folder."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        names = _path_column(file, text) if file.suffix.lower() == ".csv" else text.split("\n")
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise UserError(f"cannot read the list {file} ({error}); save it as UTF-8, with one picture a line") from None
-    names = [name.strip() for name in names if name.strip()]
-    if not names:
+    if file.suffix.lower() in TABLE_SUFFIXES:
+        names = [record["path"] for _, record in read_table(file, {"path": HEADERS["path"]}, ["path"]).records()]
+    else:
+        names = [line.strip() for line in read_text(SourceFile(file.name, str(file))).split("\n")]
+    if not (names := [name for name in names if name]):
         raise UserError(f"{file} lists no pictures; write one path a line")
-    return [SourceFile(name, os.path.abspath(file.parent / os.path.expanduser(name))) for name in names]
-
-
-def _path_column(file: Path, text: str) -> list[str]:
-    for delimiter in ",;\t":
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-        header = [cell.strip(' "').lower() for cell in text.partition("\n")[0].split(delimiter)]
-        if "path" in header:
-            column = header.index("path")
-            return [row[column] for row in rows if len(row) > column][1:]
-    raise UserError(f"{file} has no column 'path'; add that header, or give a .txt file with one path a line")
+    find = OnDisk(file.absolute().parent)
+    # A missing picture stays, so that its row says so.
+    return [
+        found._replace(name=name) if (found := find(name)) else SourceFile(name, os.path.abspath(file.parent / name))
+        for name in names
+    ]
