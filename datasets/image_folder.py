@@ -69,7 +69,7 @@ def read_tree(root: Path) -> Tree:
         raise UserError(f"{root} holds {some(strays)} beside train, where only test and val belong; move or rename it")
     if len({SPLIT_NAMES[part.lower()] for part in parts}) < len(parts):
         raise UserError(f"{root} holds two folders for one split ({', '.join(parts)}); merge them")
-    return Tree([Example(file, SPLIT_NAMES[part.lower()], label) for file, part, label, _ in examples], [], notes)
+    return Tree([Example(file, SPLIT_NAMES[part.lower()], label) for file, part, label, *_ in examples], [], notes)
 
 
 def _examples(root: Path, pictures: list[SourceFile]) -> list[Example]:
