@@ -1,7 +1,6 @@
 """The picture files that a user's folders, archives, lists and paths stand for."""
 
 import os
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,11 +10,10 @@ from ..pictures.listing import some
 from ..pictures.locating import OnDisk
 from ..pictures.manifest_file import HEADERS, LIST_SUFFIXES
 from ..pictures.table_file import JSON_SUFFIXES, read_table, read_text
-from ..sources.files import SourceFile, list_files
+from ..sources.files import SourceFile, is_archive, list_files
 from ..sources.pictures import is_picture
 
 Location = str | os.PathLike[str]
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 
 
@@ -30,12 +28,10 @@ def _pictures_at(place: str) -> list[SourceFile]:
         return [SourceFile(place, os.path.abspath(place))]  # if it is missing, its row says so
     if not os.path.exists(place):
         raise UserError(f"'{place}' does not exist; check the path")
-    if os.path.isdir(place) or place.lower().endswith(ARCHIVE_SUFFIXES):
+    if os.path.isdir(place) or is_archive(Path(place)):
         return _inside(place)
     if place.lower().endswith((*LIST_SUFFIXES, *TABLE_SUFFIXES)):
         return _listed(Path(place))
-    if os.path.isfile(place) and zipfile.is_zipfile(place):
-        return _inside(place)
     return [SourceFile(place, os.path.abspath(place))]
 
 
