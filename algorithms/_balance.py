@@ -1,5 +1,7 @@
 """What the methods that balance groups share. A group is a class, or a class in a context."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -36,6 +38,9 @@ class BalancedSampler:
         if draw != self._draw:
             self._draw, self._batches = draw, self._batches_of(draw).to(self.device)
         return self._batches[row]
+
+    def foresee(self) -> "BalancedSampler":
+        return copy.copy(self)
 
     def _batches_of(self, draw: int) -> Tensor:
         generator = torch.Generator().manual_seed(derive_seed(self.seed, draw))

@@ -60,9 +60,14 @@ class JTT(Algorithm):
         optimizer = self.make_optimizer(self.identifier, schedule=Schedule())
         # Built at first use, when `copies` has been computed or restored.
         sampler = functools.cache(self.upsampler)
+
+        def sample(step: int) -> Tensor:
+            return sampler()(step)
+
+        sample.foresee = self.upsampler  # type: ignore[attr-defined]
         return [
             Stage("identify", steps, self.identifier_loss, [optimizer]),
-            self.main_stage(start=self.find_errors, sampler=lambda step: sampler()(step)),
+            self.main_stage(start=self.find_errors, sampler=sample),
         ]
 
     def identifier_loss(self, batch: Batch) -> Tensor:

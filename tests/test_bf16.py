@@ -6,8 +6,10 @@ import pytest
 import torch
 from helpers import collect, finish, launch
 
-from cagl_bench import load_model, testing
+from cagl_bench import UserError, load_model, testing
 from cagl_bench.store.spec import RunSpec
+from cagl_bench.training.run import Runner
+from cagl_bench.training.settings import WorkerSettings
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -34,3 +36,11 @@ def test_tables_name_it_and_its_models_load(tmp_path, capsys):
     assert "bf16_backbone=true" in capsys.readouterr().out
     model = load_model(next(tmp_path.glob("*/*/draw0*")))
     assert model.probabilities(torch.rand(2, 3, 8, 8)).sum(1).tolist() == pytest.approx([1, 1])
+
+
+def test_a_card_without_bfloat16_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla V100")
+    spec = RunSpec("Tiny", {}, "", "", "ERM", {"bf16_backbone": True})
+    with pytest.raises(UserError, match="Tesla V100 has no bfloat16; leave out bf16_backbone"):
+        Runner(WorkerSettings())._new_trainer(spec, torch.device("cuda"))

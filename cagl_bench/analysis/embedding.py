@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ..plugin.data import Split
-from ..plugin.training_set import inference_batch_size
+from ..plugin.inference import in_batches, inference_batch_size
 from .figures import new_figure, shortened
 from .finished import DoesNotApply, FinishedRun, Reopened
 from .job import Job, Summary
@@ -77,12 +77,13 @@ def _samples(model: Reopened) -> tuple[str, Sample, Sample]:
 
 @torch.no_grad()
 def _sample(model: Reopened, split: str, positions: np.ndarray) -> Sample:
-    size, features = inference_batch_size(model.algorithm.train_set.shape), []
-    for start in range(0, len(positions), size):
-        batch = model.algorithm.context_features(model.images(split, positions[start : start + size]))
+    def features_of(part: slice) -> torch.Tensor:
+        batch = model.algorithm.context_features(model.images(split, positions[part]))
         if batch is None:
             raise DoesNotApply("it has no context features (the hook context_features)")
-        features.append(batch.flatten(1).cpu())
+        return batch.flatten(1).cpu()
+
+    features = in_batches(features_of, len(positions), inference_batch_size(model.algorithm.train_set.shape))
     return Sample(torch.cat(features).numpy(), model.splits[split].subset(positions))
 
 

@@ -20,6 +20,7 @@ from ..atomic import file_lock
 from ..errors import UserError
 from ..hashing import digest
 from ..plugin.frozen import Framing
+from ..plugin.inference import in_batches
 from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
 from ..vision.fast_inference import for_inference
@@ -183,9 +184,10 @@ class _Extraction:
             with GENERATOR:  # building draws from it too, and would change another thread's random crop
                 if self._network is None:
                     self._network = for_inference(self.backbone.build(), self.device)
-        vectors = self._network(torch.stack(list(images.values())).to(self.device)).float().cpu().numpy()
+        network, x = self._network, torch.stack(list(images.values()))
+        vectors = torch.cat(in_batches(lambda part: network(x[part].to(self.device)).float().cpu(), len(x), len(x)))
         values = {}
-        for (key, image), vector in zip(images.items(), vectors, strict=True):
+        for (key, image), vector in zip(images.items(), vectors.numpy(), strict=True):
             if not np.isfinite(vector).all():
                 name = self.inputs.name(self.rows_of[key][0])
                 raise UserError(f"{self.backbone} gives values that are not finite for {name}; check its weights")

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..errors import UserError
 from ..hashing import digest
 from ..sources.cache import array_digest
+from ..sources.undecoded import UndecodedImages
 
 
 class Split:
@@ -30,7 +31,9 @@ class Split:
         units: Any = None,
         views: np.ndarray | None = None,
     ) -> None:
-        self.images: np.ndarray = images if isinstance(images, np.ndarray) else np.asarray(images)
+        self.images: np.ndarray = cast(
+            np.ndarray, images if isinstance(images, np.ndarray | UndecodedImages) else np.asarray(images)
+        )
         if self.images.ndim != 4 or not (self.images.dtype == np.uint8 or self.images.dtype.kind == "f"):
             raise UserError(
                 f"images must be an N×C×H×W array of uint8 or floats, not {self.images.shape} of {self.images.dtype}"

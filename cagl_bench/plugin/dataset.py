@@ -114,7 +114,7 @@ class Dataset:
         """
         if (image_format := self.image_format()) is None:
             raise UserError(f"{self.name} must define image_format(self) to use read_pictures")
-        return decode_pictures(files, image_format, skip_corrupt=skip_corrupt)
+        return decode_pictures(files, image_format, skip_corrupt=skip_corrupt, may_defer=True)
 
     def settings(self) -> Sequence[Any]:
         """The values of `setting_option` to run when the user names none."""

@@ -1,4 +1,9 @@
-"""Samplers. Each is a pure function of its seed and the step, so a resumed run needs no sampler state."""
+"""Samplers. Each is a pure function of its seed and the step, so a resumed run needs no sampler state.
+
+`foresee()` gives a twin that the engine may ask for later steps, to read their images early.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -21,6 +26,9 @@ class ShuffledSampler:
             cursor += len(parts[-1])
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
+    def foresee(self) -> Callable[[int], Tensor]:
+        return ShuffledSampler(self.positions, self.batch_size, self.seed)
+
     def _shuffled(self, epoch: int) -> Tensor:
         if epoch != self._epoch:
             generator = torch.Generator().manual_seed(derive_seed(self.seed, epoch))
@@ -37,3 +45,7 @@ class PerGroupSampler:
 
     def __call__(self, step: int) -> Tensor:
         return torch.cat([sampler(step) for sampler in self.samplers])
+
+    def foresee(self) -> Callable[[int], Tensor]:
+        twins = [sampler.foresee() for sampler in self.samplers]
+        return lambda step: torch.cat([twin(step) for twin in twins])

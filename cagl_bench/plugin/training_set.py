@@ -15,11 +15,13 @@ from .composition import Composition, Objects
 from .data import Split
 from .dataset import Dataset
 from .images import ImageStore, ViewStore
+from .inference import PIXELS_PER_INFERENCE_BATCH as PIXELS_PER_INFERENCE_BATCH
+from .inference import in_batches, parts_from
+from .inference import inference_batch_size as inference_batch_size
 from .recipe import Recipe
 from .sampling import PerGroupSampler, ShuffledSampler
 
 Augment = bool | Callable[[Tensor], Tensor]
-PIXELS_PER_INFERENCE_BATCH = 256 * 32 * 32
 
 
 @dataclass(slots=True)
@@ -130,6 +132,16 @@ class TrainingSet:
         contexts = None if self.contexts is None else self.contexts.index_select(0, index)
         return Batch(images, self.labels.index_select(0, index), index, contexts)
 
+    @property
+    def prefetches(self) -> bool:
+        """Whether its images are read batch by batch, so that `expect` saves time."""
+        return self._images.prefetcher is not None and self._renderer is None and self._views is None
+
+    def expect(self, index: Tensor | slice) -> None:
+        """Start reading the examples that a later `fetch` or `images` will ask for. It changes no result."""
+        if self.prefetches:
+            self._images.expect(index)
+
     def objects(self, index: Tensor) -> Objects:
         """The objects of these examples in random poses, for algorithms that need "composition"."""
         if self.composition is None:
@@ -139,15 +151,23 @@ class TrainingSet:
     def _ramp(self, composition: Composition) -> float:
         return self.progress if composition.ramps else 1.0
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self, size: int | None = None) -> Iterator[Batch]:
         """One unaugmented pass, in order."""
-        for index in torch.arange(len(self), device=self.device).split(inference_batch_size(self.shape)):
-            yield self.fetch(index, augment=False)
+        positions, size = torch.arange(len(self), device=self.device), size or inference_batch_size(self.shape)
+        for start in range(0, len(self), size):
+            for part in parts_from(start, len(self), size):
+                self.expect(part)
+            yield self.fetch(positions[start : start + size], augment=False)
 
     def outputs(self, module: nn.Module) -> Tensor:
-        """The module's output for every unaugmented example, in evaluation mode."""
+        """The module's output for every unaugmented example, in evaluation mode and in batches that fit."""
+        positions = torch.arange(len(self), device=self.device)
+
+        def output(part: slice) -> Tensor:
+            return module(self.fetch(positions[part], augment=False).x)
+
         with evaluating(module):
-            return torch.cat([module(batch.x) for batch in self.batches()])
+            return torch.cat(in_batches(output, len(self), inference_batch_size(self.shape), self.expect))
 
     @functools.cached_property
     def batch_length(self) -> int:
@@ -181,10 +201,6 @@ class ValidationSet(TrainingSet):
 
 def needs_validation(needs: Iterable[str]) -> bool:
     return "validation" in needs or "validation_context" in needs
-
-
-def inference_batch_size(shape: tuple[int, ...]) -> int:
-    return min(max(PIXELS_PER_INFERENCE_BATCH // (shape[-2] * shape[-1]), 32), 1024)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from ..errors import UserError
 from ..pictures.feature_model import FeatureModel
 from ..pictures.inputs import resized
 from ..plugin.dataset import Dataset
+from ..plugin.inference import in_batches
 from ..plugin.training_set import inference_batch_size
 from ..sources.pictures import ImageFormat, as_colour, open_picture
 
@@ -99,9 +100,9 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def probabilities(self, pictures: Pictures) -> Tensor:
         """One row a picture and one column a class, on the CPU."""
-        pictures, size = _as_batch(pictures), self.batch_size
-        batches = (self.preprocess(pictures[start : start + size]) for start in range(0, len(pictures), size))
-        return torch.cat([torch.zeros(0, len(self.classes)), *(self(x).softmax(1).cpu() for x in batches)])
+        given, size = _as_batch(pictures), self.batch_size
+        rows = in_batches(lambda part: self(self.preprocess(given[part])).softmax(1).cpu(), len(given), size)
+        return torch.cat([torch.zeros(0, len(self.classes)), *rows])
 
     def predict(self, pictures: Pictures) -> list[str]:
         return [self.classes[label] for label in self.probabilities(pictures).argmax(1).tolist()]

@@ -1,5 +1,6 @@
 """Decoding many pictures, on all cores and in constant memory, into one cached array."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 from ..errors import UserError, describe
 from ..hashing import digest
+from . import undecoded
 from .cache import cached
 from .files import DamagedMember, SourceFile, stamp
 from .format_key import format_key
@@ -47,13 +49,20 @@ def read_picture(file: SourceFile) -> Image.Image:
         raise UserError(f"{file} does not fit in memory; shrink or remove it") from None
 
 
-def decode_pictures(files: Sequence[SourceFile], image_format: ImageFormat, *, skip_corrupt: bool = False) -> Decoded:
+def decode_pictures(
+    files: Sequence[SourceFile], image_format: ImageFormat, *, skip_corrupt: bool = False, may_defer: bool = False
+) -> Decoded:
+    """With `may_defer`, a set that is too large to cache gets images that are decoded when they are indexed."""
     try:
         chunks = [files[start : start + CHUNK] for start in range(0, len(files), CHUNK)]
         key = [[digest(chunk, stamp(*chunk)) for chunk in chunks], format_key(image_format)]
     except OSError as error:
         raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
-    values = cached("pictures", key, lambda folder: _decode_all(chunks, image_format, folder))
+    shape = (len(files), image_format.channels, image_format.size, image_format.size)
+    if may_defer and undecoded.is_too_large_to_cache(shape, key):
+        values = undecoded.checked(files, shape, key, functools.partial(_stored, image_format=image_format))
+    else:
+        values = cached("pictures", key, lambda folder: _decode_all(chunks, image_format, folder))
     if values["corrupt"] and not skip_corrupt:
         listing = "; ".join(f"{files[row]} ({cause})" for row, cause in values["corrupt"])
         raise UserError(
@@ -95,10 +104,17 @@ def _decode_chunk(
     with target.open("r+b") as output:
         output.seek(offset)
         for position, file in enumerate(files):
-            try:
-                pixels = image_format.apply(read_picture(file)).tobytes()
-            except (ValueError, OSError) as error:
-                pixels, causes[position] = bytes(image_format.channels * image_format.size**2), str(error)
-            hashes[position] = int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest())
+            pixels, hashes[position], cause = _stored(file, image_format)
+            if cause is not None:
+                causes[position] = cause
             output.write(pixels)
     return hashes, causes
+
+
+def _stored(file: SourceFile, image_format: ImageFormat) -> tuple[bytes, int, str | None]:
+    """Its pixels, their hash, and the cause if it is corrupt."""
+    try:
+        pixels, cause = image_format.apply(read_picture(file)).tobytes(), None
+    except (ValueError, OSError) as error:
+        pixels, cause = bytes(image_format.channels * image_format.size**2), str(error)
+    return pixels, int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest()), cause

@@ -11,7 +11,8 @@ from ..plugin.algorithm import Algorithm
 from ..plugin.data import Split
 from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
-from ..plugin.training_set import evaluating, inference_batch_size
+from ..plugin.inference import in_batches, inference_batch_size
+from ..plugin.training_set import evaluating
 from ..protocol.catalogue import Metric
 from ..protocol.metrics import Scorer
 from ..protocol.metrics import metrics as metrics
@@ -45,11 +46,25 @@ class Evaluator:
         """The images of one split, as the network sees them."""
         size = inference_batch_size(algorithm.train_set.shape)
         for start in range(0, len(self.splits[name]), size):
-            if name == "train":
-                index = torch.from_numpy(self.train_index[start : start + size]).to(self.device)
-                yield algorithm.train_set.images(index, augment=False)
-            else:
-                yield self.dataset.preprocess(self.stores[name][start : start + size])
+            yield self._images(algorithm, name, slice(start, start + size))
+
+    def _images(self, algorithm: Algorithm, name: str, part: slice) -> Tensor:
+        if name == "train":
+            return algorithm.train_set.images(torch.from_numpy(self.train_index[part]).to(self.device), augment=False)
+        return self.dataset.preprocess(self.stores[name][part])
+
+    def _outputs(self, algorithm: Algorithm, name: str) -> list[tuple[Tensor, Tensor | None]]:
+        """For each batch, the model's logits and its biased head's."""
+
+        def both(part: slice) -> tuple[Tensor, Tensor | None]:
+            x = self._images(algorithm, name, part)
+            return algorithm.predict(x), algorithm.biased_logits(x) if name in ("train", "test") else None
+
+        def expect_training(part: slice) -> None:
+            algorithm.train_set.expect(torch.from_numpy(self.train_index[part]))
+
+        expect = expect_training if name == "train" else self.stores[name].expect
+        return in_batches(both, len(self.splits[name]), inference_batch_size(algorithm.train_set.shape), expect)
 
     def __call__(self, algorithm: Algorithm) -> dict[str, dict[str, Any]]:
         # Its own random state, so that how often a run is evaluated never changes what it learns.
@@ -57,11 +72,8 @@ class Evaluator:
             return {name: self._score(algorithm, name) for name in self.splits}
 
     def _score(self, algorithm: Algorithm, name: str) -> dict[str, Any]:
-        split, outputs, biased_outputs = self.splits[name], [], []
-        for x in self.batches(algorithm, name):
-            outputs.append(algorithm.predict(x))
-            if name in ("train", "test") and (biased := algorithm.biased_logits(x)) is not None:
-                biased_outputs.append(biased)
+        split, pairs = self.splits[name], self._outputs(algorithm, name)
+        outputs, biased_outputs = [own for own, _ in pairs], [biased for _, biased in pairs if biased is not None]
         logits = torch.cat(outputs)
         if logits.shape != (len(split), algorithm.n_classes):
             raise RuntimeError(f"predict must give one logit a class, not the shape {tuple(outputs[0].shape)}")

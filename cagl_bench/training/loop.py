@@ -17,6 +17,7 @@ from ..protocol.scoring import Scoring
 from ..protocol.splits import halve_validation, split_for_trial
 from ..store.spec import RunSpec
 from . import rates, state
+from .batch_norm import allow_single_values
 from .best_weights import SPLIT_OF_RULE as SPLIT_OF_RULE
 from .best_weights import BestWeights
 from .evaluation import Evaluator
@@ -24,6 +25,7 @@ from .feedback import feedback
 from .log_book import LogBook
 from .probe import probe
 from .randomness import random_state, seed_all, set_random_state
+from .speed.lookahead import Lookahead
 from .speed.replay import Recorder, Replayer
 
 STEPS_BETWEEN_READS = 100
@@ -63,6 +65,7 @@ class Trainer:
         with device:
             self.algorithm: Algorithm = algorithm_class(train_set, spec.hparams)
             self.stages = _checked(list(self.algorithm.stages()))
+        allow_single_values(self.algorithm)
         self.samplers = [stage.sampler or train_set.sampler() for stage in self.stages]
         self.evaluate = Evaluator(dataset, self.splits, device, scoring.metrics)
         self._checkpoint_freq = spec.checkpoint_freq
@@ -73,6 +76,7 @@ class Trainer:
         self.stage_index, self.step = 0, 0
         self._recorder = recorder
         self.replayer: Replayer | None = None
+        self._lookahead: Lookahead | None = None
         self.on_batch: Callable[[int], None] | None = None
         """Told the size of each batch before it is trained on."""
         self.log_book = LogBook()
@@ -116,25 +120,34 @@ class Trainer:
             self.stage_index, self.step = self.stage_index + 1, 0
 
     def train_step(self) -> None:
-        """Nothing here waits for the device."""
+        """Nothing here waits for the device, if the images are on it."""
         algorithm, stage = self.algorithm, self.stages[self.stage_index]
         clock = algorithm.train_set.clock
         clock.step, clock.steps, clock.data_progress = self.step, stage.steps, self.step / stage.steps
         if self.step == 0:
-            self.replayer = None
+            self.replayer = self._lookahead = None
             seed_all(derive_seed(self.seed, stage.name), self.device)
             rates.unscale(algorithm)
             if stage.start:
                 stage.start()
+                allow_single_values(algorithm)
                 self._origin.note_hook()
         rates.apply_schedules(algorithm, self.step, stage.steps)
         index = self.samplers[self.stage_index](self.step)
+        if stage.views and algorithm.train_set.prefetches:
+            self._look_ahead(stage)
         if self.on_batch:
             self.on_batch(len(index))
         if self._recorder and not self.replayer:
             self.replayer = Replayer(algorithm, self.stages, self._train_on, self._recorder)
         (self.replayer or self._train_on)(index)
         self.step += 1
+
+    def _look_ahead(self, stage: Stage) -> None:
+        if self._lookahead is None:
+            sampler = self.samplers[self.stage_index]
+            self._lookahead = Lookahead(sampler, self.algorithm.train_set, self.step, stage.steps)
+        self._lookahead(self.step)
 
     def _train_on(self, index: Tensor) -> None:
         algorithm, stage = self.algorithm, self.stages[self.stage_index]
@@ -170,8 +183,9 @@ class Trainer:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         state.restore(self.algorithm, self.stages, saved["algorithm"], self._origin)
+        allow_single_values(self.algorithm)  # an older checkpoint has restored layers without it
         set_random_state(saved["random"], self.device)
-        (self.stage_index, self.step), self.replayer = saved["position"], None
+        (self.stage_index, self.step), self.replayer, self._lookahead = saved["position"], None, None
         self.log_book.totals, self.records, self.best = saved["log"], saved["records"], saved["best"]
         self._started = time.monotonic() - saved["seconds"]
 

@@ -23,6 +23,15 @@ def available_devices(requested: str) -> list[str]:
     return gpus or ["cpu"]
 
 
+def check_bfloat16(device: torch.device) -> None:
+    """On older cards torch would emulate it, which saves no time; float16 in its place would be another run."""
+    if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise UserError(
+            f"{torch.cuda.get_device_name(device)} has no bfloat16; leave out bf16_backbone, or use a card of the "
+            "Ampere generation or later"
+        )
+
+
 def prepare_process(settings: WorkerSettings) -> WorkerSettings:
     """Tune this process and load the plugins. Returns the settings with `device` made definite."""
     os.environ["CAGL_CACHE_DIR"] = str(settings.cache_dir)

@@ -15,6 +15,7 @@ from ..errors import UserError, describe
 from ..messages import say
 from ..plugin.code import CodeReader
 from ..plugin.dataset import Dataset, get_dataset_class
+from ..plugin.inference import is_out_of_memory
 from ..store import own_files
 from ..store.run_folder import CHECKPOINT, RunFolder, provenance
 from ..store.spec import RunSpec
@@ -22,12 +23,15 @@ from . import sharing, tensor_files
 from .evaluation import Diverged
 from .loop import Trainer
 from .model_files import save_models
+from .process import check_bfloat16
 from .provenance import code_hashes, commit, hardware, versions
 from .settings import Outcome, WorkerSettings
 from .speed import onednn
 from .speed.convolutions import KernelSearch
 from .speed.cuda_graphs import CudaGraphs
 from .state import UnsavableState
+
+LESS_MEMORY = "lower batch_size or image_size, put fewer runs on the device, or set bf16_backbone on a GPU"
 
 
 class Runner:
@@ -77,6 +81,8 @@ class Runner:
     def _cause(self, error: BaseException) -> str:
         diverged, trainer = isinstance(error, Diverged), self._trainer
         what = f"diverged: {error.args[0]}" if diverged else describe(error)
+        if is_out_of_memory(error):
+            what = f"out of memory; {LESS_MEMORY}. {what[:200]}"
         if trainer is None or trainer.finished:
             return what
         step = error.args[1] if diverged and len(error.args) > 1 else trainer.step + (not diverged)
@@ -151,6 +157,8 @@ class Runner:
         return trainer
 
     def _new_trainer(self, spec: RunSpec, device: torch.device) -> Trainer:
+        if spec.hparams.get("bf16_backbone"):
+            check_bfloat16(device)
         recorder = CudaGraphs() if self._replays_on(device) else None
         trainer = Trainer(spec, self._open_dataset(spec), device, recorder, self.settings.scoring)
         if self._uses_onednn_on(device):

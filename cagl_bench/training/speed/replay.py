@@ -78,6 +78,9 @@ class Replayer:
         self._index = self._replay = None
 
     def _watch(self, index: Tensor) -> None:
+        if self.algorithm.train_set.prefetches:
+            self.obstacle, self._pause_left = "its images do not fit on the device", LONGEST_PAUSE
+            return self.work(index)
         self._groups = list(rates.scheduled_groups(self.algorithm))
         if any(map(rates.is_taken_over, self._groups)):
             self.obstacle, self._pause_left = OWN_RATES, LONGEST_PAUSE

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...plugin.algorithm import Algorithm, Stage
 from ...plugin.dataset import Dataset
+from ..batch_norm import HOOKS
 from .catalogue import Catalogue
 from .kinds import GENERATORS, reaches, state_attributes
 from .packing import Packer
@@ -20,7 +21,8 @@ def roots(algorithm: Algorithm, stages: Sequence[Stage], catalogue: Catalogue | 
     parts = {f"stages()[{k}].{part}": getattr(stage, part) for k, stage in enumerate(stages) for part in _STAGE_PARTS}
     shared = catalogue.global_values(GENERATORS) if catalogue else {}
     tensors = (*algorithm.parameters(), *algorithm.buffers())  # a scripted module keeps its own out of sight
-    return {"dataset": algorithm.train_set._dataset, "self": algorithm, **parts, **shared, "tensors": tensors}
+    plugins = {"dataset": algorithm.train_set._dataset, "self": algorithm}
+    return {**plugins, **parts, **shared, "tensors": tensors, "hooks": HOOKS}
 
 
 def separate_generators(dataset: Dataset) -> None:
