@@ -3,7 +3,7 @@ BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.
 PARALLEL ?= -n 2 --dist loadfile
 
-.PHONY: demo test test-fast test-floors lint seal tables
+.PHONY: demo gpu-check test test-fast test-floors lint seal tables
 
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
@@ -17,6 +17,10 @@ test-fast: lint
 # The fast tests, with exactly the lowest version of each library that setup.cfg allows.
 test-floors: .venv-floors/installed
 	.venv-floors/bin/python -m pytest -m "not slow"
+
+# Checks and times the GPU path, or says that there is no GPU.
+gpu-check: .venv/test-installed
+	$(BIN)/python benchmarks/gpu_check.py
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
