@@ -35,7 +35,8 @@ class OblongFormat(ImageFormat):
         if picture.mode == "RGBA":
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
         picture = picture.convert("RGB" if self.channels == 3 else "L")
-        return np.atleast_3d(picture.resize((self.width, self.size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+        picture = picture.resize((self.width, self.size), Image.Resampling.BILINEAR)
+        return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
 
 
 class Predictor(nn.Module):

@@ -185,7 +185,8 @@ def _check_agreement(content: bytes, samples: np.ndarray, expected: np.ndarray) 
         ) from None
     expected = np.concatenate([expected, expected[:1]])
     difference = float(np.abs(found - expected).max())
-    if not np.allclose(*(np.log(p.clip(1e-30)) for p in (found, expected)), rtol=10 * TOLERANCE, atol=10 * TOLERANCE):
+    theirs, ours = (np.log(p.clip(1e-30)) for p in (found, expected))
+    if not np.allclose(theirs, ours, rtol=10 * TOLERANCE, atol=10 * TOLERANCE):
         raise UserError(
             f"under onnxruntime this model gives other probabilities (by up to {difference:.1g}), so it was not "
             "written; use `predict` or load_model instead"

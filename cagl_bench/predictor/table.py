@@ -45,7 +45,7 @@ def predict_pictures(
     """
     import pandas as pd
 
-    if path := output and Path(output).expanduser():
+    if path := Path(output).expanduser() if output else None:
         check_free(path, is_own_csv)
     files = find_pictures(pictures)
     model = load_model(run_dir, selection, plugins=plugins, device=device, weights=weights, select_by=select_by)
