@@ -138,9 +138,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)), help="that each side may use")
     parser.add_argument("--threads", type=int, default=1, help="torch's, on both sides")
-    parser.add_argument(
-        "--loader_workers", type=int, help="DomainBed's, a domain; by default they fill the cores"
-    )
+    parser.add_argument("--loader_workers", type=int, help="DomainBed's, a domain; by default they fill the cores")
     parser.add_argument("--skip_memory", action="store_true")
     parser.add_argument("--measure", choices=("speed", "memory"), help=argparse.SUPPRESS)
     parser.add_argument("--side", help=argparse.SUPPRESS)
