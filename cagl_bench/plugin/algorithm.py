@@ -263,7 +263,7 @@ class Algorithm(nn.Module):
 def _with_added_defaults(hparams: Any, algorithm: type[Algorithm]) -> Any:
     """A subclass with `HParams` of its own lacks those that its bases have gained since it was written."""
     for schema in (vars(base)["HParams"] for base in algorithm.__mro__ if "HParams" in vars(base)):
-        for name, about in field_metadata(schema).items() if dataclasses.is_dataclass(schema) else ():
+        for name, about in field_metadata(schema).items() if hasattr(schema, "__dataclass_fields__") else ():
             if about.get("added") and not hasattr(hparams, attribute := attribute_name(name)):
                 object.__setattr__(hparams, attribute, getattr(schema, attribute))
     return hparams
