@@ -1,6 +1,7 @@
 """From a request to run specs. Every mistake that can be found before training is found here."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from ..plugin.optimizers import OPTIMIZERS
 from ..plugin.recipe import Recipe, recipe_of, without_taken_names
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
+from ..protocol.sizes import split_sizes
 from ..protocol.splits import holdout_for, split_for_trial
 from ..sources.cache import array_digest
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
@@ -173,6 +175,7 @@ class _DatasetPlanner:
                 f"{dataset.name} renders its training images, so none can be held out; drop --holdout_fraction"
             )
         split_for_trial(dataset.data, 0, self.holdout)
+        self._sizes = functools.cache(functools.partial(split_sizes, dataset.data))
         self.partners = {"": dataset, **(dataset.leave_one_out() if request.leave_one_out else {})}
         self._templates: dict[tuple[str, int], RunSpec] = {}
         self._networks: dict[tuple[str, bool | Path], NetworkCheck] = {}
@@ -210,6 +213,8 @@ class _DatasetPlanner:
             if spec.identity not in runs:  # a draw that repeats an earlier one would repeat its run
                 runs[spec.identity] = PlannedRun(spec.path, draw, trial, partner)
                 self.plan.specs[spec.path] = spec
+                if not partner and not (trial and self.dataset.episodic):
+                    cell.sizes[str(trial)] = self._sizes(trial, spec.holdout_fraction)
                 cell.sources.update(self._code(row, spec.hparams).by_name)
                 examples = spec.hparams["epochs"] * len(self.dataset.data.train)
                 if steps := spec.steps or spec.hparams["steps"]:

@@ -1,8 +1,8 @@
-"""What ImageFolder and Manifest share: a recipe, augmentation, and the way from examples to arrays."""
+"""What data sets of picture files share: a recipe, augmentation, and the way from examples to arrays."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -16,7 +16,17 @@ from ..plugin.recipe import Recipe
 from ..sources.pictures import ImageFormat
 from ..vision.colour import domain_augmentation
 from ..vision.geometry import random_resized_crop
+from .leaks import leaks
 from .listing import Example, check_spellings, ordered, some
+
+
+class Pictures(NamedTuple):
+    data: Data
+    kept: list[Example]
+    """The examples that can be read."""
+    rows: np.ndarray
+    content: np.ndarray
+    """For each of them, its row of the images and a hash of its pixels."""
 
 
 class PictureDataset(Dataset):
@@ -51,12 +61,17 @@ class PictureDataset(Dataset):
         classes: Sequence[str] = (),
     ) -> Data:
         """All readable examples as one split, both `train` and `test`. `held_out` names the parts not trained on."""
+        return self.pictures_of(examples, list(held_out), contexts, classes).data
+
+    def pictures_of(
+        self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str], classes: Sequence[str] = ()
+    ) -> Pictures:
         notes = check_spellings("classes", ((example.label, example.part) for example in examples))
         files = [example.file for example in examples]
         decoded = self.read_pictures(files, skip_corrupt=self.options.skip_corrupt)
         kept = [examples[row] for row in decoded.readable]
         if lost := {example.part for example in examples} - {example.part for example in kept}:
-            raise UserError(f"no picture of {', '.join(sorted(lost))} can be read; replace them")
+            raise UserError(f"no picture of {', '.join(sorted(lost)) or self.name} can be read; replace them")
         if len(kept) < len(files):
             skipped = [files[row].name for row in np.delete(np.arange(len(files)), decoded.readable)]
             notes.append(f"Corrupt pictures skipped: {len(skipped)} of {len(files):,} ({some(skipped)}).")
@@ -70,52 +85,42 @@ class PictureDataset(Dataset):
             )
         if untrained := ordered(set(classes) - trained):
             notes.append(f"Classes with no training picture: {some(untrained)}.")
-        notes += _leaks(kept, decoded.content[decoded.readable], held_out)
+        content = decoded.content[decoded.readable]
+        notes += leaks(kept, content, held_out)
         labels = _numbers([example.label for example in kept], classes)
         numbered = _numbers([example.context for example in kept], contexts) if contexts else None
         everything = Split(decoded.images, labels, numbered, rows=decoded.readable)
-        return Data(everything, everything, classes, contexts, notes=notes)
+        return Pictures(Data(everything, everything, classes, contexts, notes=notes), kept, decoded.readable, content)
 
     def load_splits(self, examples: Sequence[Example]) -> Data:
         """For examples whose parts are train, test and perhaps val."""
+        return self.given_splits(examples).data
+
+    def given_splits(self, examples: Sequence[Example]) -> Pictures:
         parts = np.array([example.part for example in examples])
         if absent := [name for name in ("train", "test") if name not in parts]:
             hint = (
                 "; to test on the validation pictures, call them test" if absent == ["test"] and "val" in parts else ""
             )
             raise UserError(f"{self.name} found no {' or '.join(absent)} pictures; add some{hint}")
-        labelled = {example.part for example in examples if example.context}
-        if bare := [example.file.name for example in examples if example.part in labelled and not example.context]:
-            raise UserError(f"no context is given for {some(bare)}; give one to every picture of a split, or to none")
-        uses = {(example.context, example.part) for example in examples if example.context}
-        notes = check_spellings("contexts", uses)
-        data = self.decoded(examples, ("val", "test"), ordered(context for context, _ in uses))
+        contexts, notes = context_names(examples)
+        pictures = self.pictures_of(examples, ("val", "test"), contexts)
+        data = pictures.data
         splits = {name: data.train.subset(parts[data.train.rows] == name) for name in map(str, np.unique(parts))}
-        for name in splits.keys() - labelled:
+        for name in splits.keys() - {example.part for example in examples if example.context}:
             splits[name].contexts = None
-        return data.replace(**splits, notes=[*data.notes, *notes])
+        return pictures._replace(data=data.replace(**splits, notes=[*data.notes, *notes]))
+
+
+def context_names(examples: Sequence[Example]) -> tuple[list[str], list[str]]:
+    """In order, and notes on their spelling."""
+    labelled = {example.part for example in examples if example.context}
+    if bare := [example.file.name for example in examples if example.part in labelled and not example.context]:
+        raise UserError(f"no context is given for {some(bare)}; give one to every picture of a split, or to none")
+    uses = {(example.context, example.part) for example in examples if example.context}
+    return ordered(context for context, _ in uses), check_spellings("contexts", uses)
 
 
 def _numbers(values: Sequence[str], names: Sequence[str]) -> list[int]:
     number_of = {"": 0, **{name: number for number, name in enumerate(names)}}  # a blank context is dropped later
     return [number_of[value] for value in values]
-
-
-def _leaks(examples: Sequence[Example], content: np.ndarray, held_out: Collection[str]) -> list[str]:
-    """A note for each evaluated part that shares pictures with the training set, and for test if it does with val."""
-    members = {name: np.array([example.part == name for example in examples]) for name in held_out}
-    training = np.array([example.part not in held_out for example in examples])
-    comparisons = [("train", training, name) for name in members]
-    if {"val", "test"} <= members.keys():
-        comparisons.append(("val", members["val"], "test"))
-    notes = []
-    for seen_name, seen, name in comparisons:
-        if len(copies := np.flatnonzero(members[name] & np.isin(content, content[seen]))):
-            twins = [(row, int(np.argmax(seen & (content == content[row])))) for row in copies[:3]]
-            pairs = "; ".join(f"{examples[row].file.name} = {examples[twin].file.name}" for row, twin in twins)
-            more = "; ..." if len(copies) > len(twins) else ""
-            notes.append(
-                f"Duplicate pictures in both {seen_name} and {name}, which inflate scores: {len(copies):,} "
-                f"({pairs}{more})."
-            )
-    return notes

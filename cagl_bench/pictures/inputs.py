@@ -15,7 +15,7 @@ from ..errors import UserError
 from ..plugin.frozen import Framing
 from ..sources.files import DamagedMember, SourceFile, stamp
 from ..sources.folders import cache_dir
-from ..sources.pictures import open_picture
+from ..sources.pictures import FULL_BITS, at_depth, open_picture
 from ..vision.colour import domain_augmentation
 from ..vision.frozen import Traits, seeded
 from ..vision.geometry import center_crop, random_resized_crop
@@ -44,6 +44,7 @@ class FileInputs:
         self.files, self.traits, self.views = files, traits, views
         self.framing = dataclasses.replace(framing, centre=framing.centre or traits.centre)
         self.preparation = [self.framing.fit, self.framing.centre, framing.augment if views else None]
+        self.preparation += [framing.grey_bits] * (framing.grey_bits != FULL_BITS)
         self._contents = content_keys(files)
         self.keys = [key_of(key + bytes([k])) for key in self._contents for k in range(views)] or self._contents
 
@@ -93,6 +94,7 @@ def framed_side(traits: Traits, framing: Framing) -> int:
 
 def squared(picture: Image.Image, traits: Traits, framing: Framing) -> Tensor:
     """A 1×3×S×S image in [0, 1], whose central `traits.size` pixels are what the backbone sees."""
+    picture = at_depth(picture, framing.grey_bits)
     if picture.mode == "RGBA":
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     side = framed_side(traits, framing)

@@ -10,7 +10,7 @@ from .table_file import Table
 
 ONE_LABEL = "cagl-bench gives each picture one class, so keep one label, or make the combination a class such as 'a+b'"
 UNLABELLED = ("unlabeled", "unlabelled")  # Roboflow's column for pictures with no class
-_LIST = re.compile(r"""[\[({]\s*(['"].*['"]|\d+)\s*,\s*(['"].*['"]|[\d, ]+)\s*[\])}]""")
+_LIST = re.compile(r"""[\[({]\s*['"].*['"]\s*,\s*['"].*['"]\s*[\])}]|\[\d+(, ?\d+)+\]""")
 
 
 def one_hot_labels(table: Table) -> list[str] | None:
@@ -35,7 +35,8 @@ def check_single_labels(source: object, labels: Iterable[str]) -> list[str]:
     names, doubtful = set(labels), []
     orders = defaultdict(set)
     for name in sorted(names):
-        listed, words = re.split(r"\s*[|;,]\s*", name), re.split(r"[\s|;,+/&]+", name)
+        # 1,5 may be a grade between 1 and 2.
+        listed, words = re.split(r"\s*(?:[|;]|,(?!5$))\s*", name), re.split(r"[\s|;,+/&]+", name)
         is_list = _LIST.fullmatch(name) or (len(listed) > 1 and names.issuperset(listed))
         if is_made_of_labels := len(words) > 1 and names.issuperset(words):
             orders[frozenset(words)].add(tuple(words))

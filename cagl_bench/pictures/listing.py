@@ -68,7 +68,8 @@ def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
         spellings[plain_name(name)][name].add(part)
     notes = []
     for parts_of in (spellings[key] for key in sorted(spellings) if len(spellings[key]) > 1):
-        names = " and ".join(f"'{name}' (in {', '.join(sorted(parts_of[name]))})" for name in sorted(parts_of))
+        places = {name: ", ".join(sorted(parts)) for name, parts in sorted(parts_of.items())}
+        names = " and ".join(f"'{name}'" + f" (in {place})" * bool(place) for name, place in places.items())
         if len({frozenset(parts) for parts in parts_of.values()}) > 1:
             raise UserError(f"the {kind} {names} look like one name; spell them alike, or make them clearly differ")
         notes.append(f"The {kind} {names} are kept apart.")  # side by side everywhere, like the letters A and a

@@ -98,6 +98,10 @@ class Data:
     """Other arrays that training depends on, such as masks. They count towards the fingerprint."""
     features: str | None = None
     """If the images are a frozen backbone's features, which backbone's, in words."""
+    stratified: bool = False
+    """Trials set pictures aside for validation class by class."""
+    validation_rows: np.ndarray | None = None
+    """The rows of the images that every trial sets aside, in each domain that has any, in place of a random share."""
 
     def __post_init__(self) -> None:
         splits = self.splits()
@@ -118,6 +122,10 @@ class Data:
     def fingerprint(self) -> str:
         splits = {name: split.digest() for name, split in self.splits().items()}
         extras = {name: array_digest(array) for name, array in self.extras.items()}
+        if self.stratified or self.validation_rows is not None:
+            extras["/division"] = digest(
+                self.stratified, self.validation_rows is None or array_digest(self.validation_rows)
+            )
         return digest(splits, extras, self.classes, self.contexts, self.aligned, self.domains)
 
 

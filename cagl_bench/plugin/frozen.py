@@ -32,3 +32,5 @@ class Framing:
     """The fraction of that square's side that is kept. None means the backbone's own."""
     augment: Literal["crop", "flip", "domainbed", "none"] = "crop"
     """How views are made."""
+    grey_bits: int = 16
+    """The bits that span black to white in a 16-bit grey picture."""

@@ -7,6 +7,7 @@ import numpy as np
 from ..errors import UserError
 from ..hashing import derive_seed
 from ..plugin.data import Data, Split
+from .stratified import make_split, strata
 
 VALIDATION_FRACTION = 0.2
 
@@ -47,17 +48,27 @@ def halve_validation(split: Split, trial: int, by_context: bool) -> tuple[Split,
 def _divide(data: Data, name: str, fraction: float, trial: int) -> tuple[Split, Split]:
     split: Split = getattr(data, name)
     units = np.arange(len(split)) if split.units is None else split.units
-    strata = split.contexts if data.domains and split.contexts is not None else np.zeros(len(split), np.int64)
+    domains = split.contexts if data.domains and split.contexts is not None else np.zeros(len(split), np.int64)
     taken = np.zeros(len(split), bool)
-    for stratum in np.unique(strata):
-        members = strata == stratum
+    for domain in np.unique(domains):
+        members = domains == domain
         # A domain is divided the same way whether it is trained on or held out.
-        seed = derive_seed("split", trial, int(stratum) if data.domains else name)
-        shuffled = np.random.RandomState(seed % 2**32).permutation(np.unique(units[members]))
-        taken |= members & np.isin(units, shuffled[: int(fraction * len(shuffled))])
+        seed = derive_seed("split", trial, int(domain) if data.domains else name)
+        if data.validation_rows is not None and (given := members & np.isin(split.rows, data.validation_rows)).any():
+            taken |= given
+        elif data.stratified:
+            contexts = None if split.contexts is None else split.contexts[members]
+            groups = strata(split.labels[members], contexts, units[members])
+            parts = make_split(groups, units[members].tolist(), {"train": 1 - fraction, "val": fraction}, seed)
+            taken[members] = np.array(parts) == "val"
+        else:
+            shuffled = np.random.RandomState(seed % 2**32).permutation(np.unique(units[members]))
+            taken |= members & np.isin(units, shuffled[: int(fraction * len(shuffled))])
     if not taken.any() or taken.all():
+        in_units = f", in {n} unit{'s' * (n > 1)}," if (n := len(np.unique(units))) < len(split) else ""
         raise UserError(
-            f"the {len(split)} {name} images are too few to set {fraction:.0%} aside for validation; add images"
+            f"the {len(split)} {name} images{in_units} are too few to set {fraction:.0%} aside for validation; "
+            + "add images"
             + (" or change --holdout_fraction" if name == "train" else "")
         )
     return split.subset(taken), split.subset(~taken)

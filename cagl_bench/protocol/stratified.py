@@ -32,6 +32,13 @@ def make_split(
     return parts
 
 
+def strata(labels: np.ndarray, contexts: np.ndarray | None, units: np.ndarray) -> list[tuple[int, int]]:
+    """Class and context, for `make_split`. A class's contexts of too few units to reach every part count as one."""
+    groups = list(zip(labels.tolist(), [0] * len(labels) if contexts is None else contexts.tolist(), strict=True))
+    n_units = Counter(group for group, _ in set(zip(groups, units.tolist(), strict=True)))
+    return [group if n_units[group] >= 3 else (group[0], -1) for group in groups]
+
+
 class _Dealer:
     """Deals out units, each a count of examples by class."""
 

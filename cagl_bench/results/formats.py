@@ -10,6 +10,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from ..sources.cells import as_text_cell
 from .sheets import Entry, Sheet
 
 _LATEX = {
@@ -147,8 +148,8 @@ def as_csv(rows: Iterable[Mapping[str, Any]], columns: Iterable[str]) -> str:
 
 def spreadsheet_safe(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return "'" + value
+    if isinstance(value, str):
+        return as_text_cell(value)
     if isinstance(value, float):  # a tiny p-value must not print as zero
         return round(value, 6) if abs(value) >= 1e-4 else float(f"{value:.3g}")
     return value

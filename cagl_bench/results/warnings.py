@@ -8,6 +8,7 @@ from ..plugin.fields import as_assignments, as_text
 from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
 from .notes import Place, draws_by_trial, grouped, searched_recipe, who
+from .sample_sizes import size_warnings
 from .scores import Problem, Score, View
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ _EVERYWHERE = [("", "")]
 
 
 def find_warnings(table: "Table") -> list[TableWarning]:
-    checks = (_data, _data_versions, _code, _copies, _trials, _draws, _searched_recipe, _scores, _failures)
+    checks = (_data, _data_versions, _code, _copies, _trials, _draws, _searched_recipe, _sizes, _scores, _failures)
     return [
         TableWarning(kind, table.title, row, setting, text)
         for check in checks
@@ -210,6 +211,18 @@ def _searched_recipe(table: "Table") -> _Findings:
             found.append((place, f"the scores are of {as_assignments(chosen)}" if winners else ", ".join(names)))
     for text, places in grouped(found).items():
         yield "searched_recipe", places, f"* Searches the recipe ({who(table, places)}): {text}."
+
+
+def _sizes(table: "Table") -> _Findings:
+    places: dict[tuple[str, str], list[Place]] = defaultdict(list)
+    for place, cell, score in _cells(table):
+        for found in size_warnings(table, cell, score, LEAST_PROGRESS):
+            places[found].append(place)
+    for (kind, text), members in places.items():
+        if len(members) == len(table.cells):
+            yield kind, _EVERYWHERE, text
+        else:
+            yield kind, members, f"For {who(table, members)}: {text}"
 
 
 def _each(table: "Table", places: list[Place]) -> str:

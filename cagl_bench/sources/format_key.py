@@ -6,13 +6,14 @@ import types
 from typing import Any
 
 from ..live_code import Inspection
-from .pictures import ImageFormat
+from .pictures import FULL_BITS, ImageFormat
 
 
 def format_key(image_format: ImageFormat) -> Any:
     """JSON data: the fields of the plain format, and for a subclass a hash of its values and of the code it runs."""
     if type(image_format) is ImageFormat:
-        return dataclasses.asdict(image_format)
+        fields = dataclasses.asdict(image_format)
+        return {name: value for name, value in fields.items() if (name, value) != ("grey_bits", FULL_BITS)}
     return _FormatInspection(image_format).hash
 
 

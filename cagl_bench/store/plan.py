@@ -70,6 +70,8 @@ class Cell:
     """What its table shows and selects by unless told otherwise, if the sweep or the data set names that."""
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The plugins' metrics, as they were last launched."""
+    sizes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By trial, what is too small or missing in its splits."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -108,7 +110,11 @@ class Cell:
         runs = {run.slot: run for run in (*other.runs, *self.runs)}
         searcher = other if other.has_draws and not self.has_draws else self
         return dataclasses.replace(
-            self, runs=[runs[slot] for slot in sorted(runs)], signature=searcher.signature, searched=searcher.searched
+            self,
+            runs=[runs[slot] for slot in sorted(runs)],
+            signature=searcher.signature,
+            searched=searcher.searched,
+            sizes=other.sizes | self.sizes,
         )
 
 

@@ -1,0 +1,70 @@
+"""Warnings about scores that rest on too few pictures, or that always naming one class would reach."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..protocol.selection import RULES
+from ..protocol.sizes import FEWEST_TO_MEASURE
+from ..store.plan import Cell
+from .scores import Score
+
+if TYPE_CHECKING:
+    from .tables import Table
+
+BY_GROUP = ("group_mean_acc", "worst_group_acc", "weighted_acc", "balanced_acc", "worst_class_acc")
+SPLIT_WORDS = {"train": "training", "train_val": "held-out training", "val": "validation", "test": "test"}
+
+
+def size_warnings(table: "Table", cell: Cell, score: Score, least_progress: float) -> Iterator[tuple[str, str]]:
+    """A kind and a sentence for each. Plans of release 0.1.0 hold no sizes, and give none."""
+    trials = {trial: cell.sizes[str(trial)] for trial in sorted(score.values) if str(trial) in cell.sizes}
+    selecting = [name for name in RULES[table.view.selection].splits if name in ("train_val", "val")]
+    for name in ("test", *(selecting if table.chosen_by else ())):
+        found = [sizes.get(name, {}) for sizes in trials.values()]
+        if (name == "test" or table.chosen_by in BY_GROUP) and (
+            small := [about for about in found if "small" in about]
+        ):
+            worst = min(small, key=lambda about: about["small"][0][1])
+            yield "small_groups", _small_groups(name, worst, any(a.get("small") != worst["small"] for a in found))
+        elif sizes := [about["size"] for about in found if "size" in about]:
+            yield "small_validation", f"Selection rests on only {_pictures(min(sizes), SPLIT_WORDS[name])}."
+    for name in ("train", "test", *selecting):
+        if lacking := {trial: sizes[name] for trial, sizes in trials.items() if "absent" in sizes.get(name, ())}:
+            yield "absent_class", _absent(name, lacking, cell)
+    if table.view.metric == "acc":
+        yield from _majority(trials, score, 1 / max(len(cell.classes), 1), least_progress)
+
+
+def _small_groups(name: str, about: dict[str, Any], varies: bool) -> str:
+    groups = ", ".join(f"{group} ({size})" for group, size in about["small"])
+    more = f" and {rest:,} more" if (rest := about["n_small"] - len(about["small"])) else ""
+    size = f"under {FEWEST_TO_MEASURE} {SPLIT_WORDS[name]} pictures" + " in some trial" * varies
+    return f"Groups too small to measure, with {size}: {groups}{more}."
+
+
+def _absent(name: str, lacking: dict[int, dict[str, Any]], cell: Cell) -> str:
+    def classes(about: dict[str, Any]) -> str:
+        rest = about["n_absent"] - len(about["absent"])
+        return ", ".join(about["absent"]) + f" and {rest:,} more" * bool(rest)
+
+    trials = "; ".join(f"{classes(about)} in trial {trial}" for trial, about in list(lacking.items())[:3])
+    fix = " The option stratify=true divides class by class." * (cell.options.get("stratify") is False)
+    return f"Classes with no {SPLIT_WORDS[name]} picture: {trials}{'; ...' * (len(lacking) > 3)}.{fix}"
+
+
+def _majority(trials: dict[int, Any], score: Score, chance: float, least_progress: float) -> Iterator[tuple[str, str]]:
+    """Only where a class is so common that naming it would pass for having learnt something."""
+    matched = []
+    for trial, sizes in trials.items():
+        label, share = sizes["test"]["majority"]
+        is_common = share >= chance + least_progress * (1 - chance)
+        if is_common and score.values[trial] / 100 < share + least_progress * (1 - share):
+            matched.append((label, share))
+    if matched:
+        label, share = matched[0]
+        baseline = f"always naming the majority class, {label}, which scores {share:.0%}"
+        yield "majority", f"Little or no better than {baseline}; see balanced_acc."
+
+
+def _pictures(count: int, kind: str) -> str:
+    return f"{count} {kind} picture{'s' * (count > 1)}"
