@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,7 @@ class Predictor(nn.Module):
         """Whether a file goes straight to a frozen backbone, and never becomes a stored image."""
         self.guesses_format = not saved["image_format"]
         """Whether its data set leaves unsaid how a file becomes a stored image."""
+        self._stores_bytes: bool | None = saved.get("stores_bytes", True if saved["image_format"] else None)
         channels, height, width = self.stored_shape
         fields = saved["image_format"] or {"size": height, "channels": channels}
         self.image_format = dataset.image_format() if fields == "own" else ImageFormat(**fields)
@@ -95,8 +97,18 @@ class Predictor(nn.Module):
                 f"this model takes a batch of uint8 or float images of shape {self.stored_shape}, not "
                 f"{tuple(stored.shape)} of {stored.dtype}; give paths or PIL images to have them resized"
             )
+        if stored.is_floating_point() and stored.numel() and self._stores_bytes is not False:
+            self._check_range(float(stored.min()), float(stored.max()))
         stored = stored.to(self.device)
         return self.dataset_preprocess(stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float())
+
+    def _check_range(self, low: float, high: float) -> None:
+        """Resampling or a perturbation overshoots a little. Models of release 0.1.0 may not say what they stored."""
+        problem = f"these float pictures run from {low:.3g} to {high:.3g}"
+        if self._stores_bytes and not -0.5 <= low <= high <= 1.5:
+            raise UserError(f"{problem}, and this model takes floats in [0, 1]; scale them so, or give them as uint8")
+        if high > 16:
+            warnings.warn(f"{problem}; if the data set holds uint8 pictures, divide them by 255", stacklevel=2)
 
     @torch.no_grad()
     def probabilities(self, pictures: Pictures) -> Tensor:

@@ -16,6 +16,7 @@ def save_models(trainer: Trainer, folder: RunFolder) -> None:
         "format_version": FORMAT_VERSION,  # first: a file is known as ours by how it begins
         "classes": list(data.classes),
         "stored_shape": tuple(data.test.images.shape[1:]),
+        "stores_bytes": data.test.images.dtype.name == "uint8",
         "input_shape": trainer.algorithm.train_set.shape,
         "n_examples": len(trainer.algorithm.train_set),
         "n_contexts": trainer.algorithm.train_set.n_contexts,
