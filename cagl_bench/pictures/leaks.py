@@ -21,7 +21,9 @@ def leaks(examples: Sequence[Example], content: np.ndarray, held_out: Collection
                 f"Duplicate pictures in both {seen_name} and {name}, which inflate scores: "
                 f"{_pairs(examples, content, copies, seen)}."
             )
-        first, second = ({examples[row].unit for row in np.flatnonzero(side)} for side in (seen, members[name]))
+        first, second = (
+            {examples[row].unit for row in np.flatnonzero(side).tolist()} for side in (seen, members[name])
+        )
         if shared := sorted(first & second - {""}):
             notes.append(
                 f"Units in both {seen_name} and {name}, which inflate scores: {len(shared):,} ({some(shared)})."

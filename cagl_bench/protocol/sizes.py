@@ -23,13 +23,13 @@ def split_sizes(data: Data, trial: int, holdout_fraction: float) -> dict[str, di
         source = data.train if name.startswith("train") else data.val if name == "val" and data.val else data.test
         counts, had = (np.bincount(side.labels, minlength=len(data.classes)) for side in (split, source))
         if len(absent := np.flatnonzero((counts == 0) & (had > 0))):
-            about.update(absent=[data.classes[label] for label in absent[:MAX_NAMED]], n_absent=len(absent))
+            about.update(absent=[data.classes[label] for label in absent[:MAX_NAMED].tolist()], n_absent=len(absent))
         if name != "train" and (small := _small_groups(split, data)):
             about.update(small=small[:MAX_NAMED], n_small=len(small))
         if name != "train" and len(split) < FEWEST_TO_MEASURE:
             about["size"] = len(split)
         if name == "test":
-            about["majority"] = [data.classes[counts.argmax()], round(float(counts.max() / len(split)), 6)]
+            about["majority"] = [data.classes[int(counts.argmax())], round(float(counts.max() / len(split)), 6)]
         if about:
             found[name] = about
     return found

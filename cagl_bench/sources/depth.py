@@ -44,7 +44,7 @@ def grey_bits(files: Sequence[SourceFile], chosen: int | None = None) -> tuple[i
 
 def _survey(files: Sequence[SourceFile]) -> dict[str, Any]:
     """Only 16-bit files are decoded, and only a sample once it is clear that they are not narrow."""
-    ranges, colour_peaks = [(0, 0)], []
+    ranges, colour_peaks = [(0, 0)], list[int]()
     peak = 0
     for position in np.random.RandomState(0).permutation(len(files)):
         if peak >= 2 ** NARROW_BITS[-1] and len(ranges) > ENOUGH_TO_JUDGE:
