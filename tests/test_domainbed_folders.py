@@ -25,13 +25,13 @@ def test_a_real_sweep_gives_every_figure_that_domainbed_prints(shared_data, tmp_
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
-def write_run(folder, test_envs, accuracies, *, done=True, **args):
-    """Three domains, each scoring accuracies[k] at step k. It appends, as DomainBed does."""
+def write_run(folder, test_envs, accuracies, *, done=True, envs=range(3), sides=("in", "out"), **args):
+    """Each domain scores accuracies[k] at step k. It appends, as DomainBed does."""
     args = {"dataset": "Toy", "algorithm": "ERM", "test_envs": test_envs, "hparams_seed": 0, "trial_seed": 0, **args}
     folder.mkdir(exist_ok=True)
     with (folder / "results.jsonl").open("a") as file:
         for step, accuracy in enumerate(accuracies):
-            scores = {f"env{env}_{side}_acc": accuracy for env in range(3) for side in ("in", "out")}
+            scores = {f"env{env}_{side}_acc": accuracy for env in envs for side in sides}
             print(json.dumps({"args": args, "hparams": {"lr": 1}, "step": step, **scores}), file=file)
     if done:
         (folder / "done").write_text("done")
@@ -108,3 +108,77 @@ def test_a_draw_without_its_leave_one_out_runs_is_incomplete(tmp_path):
         write_run(tmp_path / name, envs, [0.5], hparams_seed=draw)
     (row,) = csv_rows(tmp_path, selection="leave_one_out")
     assert (row["mean"], row["n_runs"], row["n_runs_expected"]) == ("50.0", "4", "6")
+
+
+def notes(folder, **keywords):
+    return " ".join(report(load_folders([folder], **keywords), View()).split())
+
+
+@pytest.mark.parametrize("selection", ["train_val", "oracle"])
+@pytest.mark.parametrize("restart", [[0.13], [0.13, 0.99]])
+def test_a_restart_after_the_end_leaves_the_finished_score(tmp_path, selection, restart):
+    write_run(tmp_path / "run", [0], [0.13, 0.7, 0.8])
+    write_run(tmp_path / "run", [0], restart, done=False)
+    assert means(tmp_path, selection=selection) == {("ERM", "env0"): "80.0"}
+    assert "started more than once" in notes(tmp_path)
+
+
+def test_a_resumed_run_keeps_its_earlier_records(tmp_path):
+    write_run(tmp_path / "run", [0], [0.9, 0.2, 0.3, 0.4])
+    lines = (file := tmp_path / "run" / "results.jsonl").read_text().splitlines(keepends=True)
+    file.write_text("".join(lines[:3] + lines[1:]))
+    assert means(tmp_path) == {("ERM", "env0"): "90.0"}
+
+
+def test_an_old_done_file_does_not_finish_a_longer_run(tmp_path):
+    write_run(tmp_path / "run", [0], [0.1, 0.5], steps=2)
+    write_run(tmp_path / "run", [0], [0.1, 0.5, 0.9], steps=9, done=False)
+    assert means(tmp_path) == {("ERM (steps=2)", "env0"): "50.0", ("ERM (steps=9)", "env0"): ""}
+
+
+def test_one_folder_may_hold_several_runs(tmp_path):
+    for algorithm, env, accuracy in (("ERM", 0, 0.5), ("ERM", 1, 0.6), ("IRM", 0, 0.7)):
+        write_run(tmp_path / "train_output", [env], [0.1, accuracy], algorithm=algorithm)
+    write_run(tmp_path / "train_output", [1], [0.1], algorithm="IRM", done=False)
+    expected = {("ERM", "env0"): "50.0", ("ERM", "env1"): "60.0", ("IRM", "env0"): "70.0", ("IRM", "env1"): ""}
+    assert means(tmp_path) == expected
+    assert collect(tmp_path / "train_output", "--export", tmp_path / "export") == 0
+    assert means(tmp_path / "export") == expected
+
+
+def test_a_line_torn_in_another_attempt_does_no_harm(tmp_path):
+    for accuracies in ([0.9], [0.6, 0.5, 0.4]):
+        write_run(tmp_path / "run", [0], accuracies, steps=3)
+        with (tmp_path / "run" / "results.jsonl").open("a") as file:
+            file.write('{"args": {"alg')
+    assert means(tmp_path) == {("ERM", "env0"): "60.0"}
+
+
+def test_unfinished_runs_count_on_request_and_never_beat_a_finished_copy(tmp_path, capsys):
+    write_run(tmp_path / "a", [0], [0.9], done=False)
+    write_run(tmp_path / "b", [0], [0.2, 0.5])
+    write_run(tmp_path / "c", [1], [0.3, 0.4], done=False)
+    assert "--unfinished would count" in notes(tmp_path)
+    assert collect(tmp_path, "--unfinished") == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "ERM 50.0 40.0" in text and "count as far as they got" in text and "disagree" not in text
+
+
+def test_runs_that_log_some_domains_are_read_by_their_numbers_and_kept_apart(tmp_path):
+    write_run(tmp_path / "all", [3], [0.8], envs=range(4), dataset="PACS")
+    write_run(tmp_path / "from A", [3], [0.5], envs=(0, 3), dataset="PACS")
+    write_run(tmp_path / "from C", [3], [0.6], envs=(1, 3), dataset="PACS")
+    expected = {("ERM", "S"): "80.0", ("ERM (sources=A)", "S"): "50.0", ("ERM (sources=C)", "S"): "60.0"}
+    assert means(tmp_path, selection="train_val") == expected
+    write_run(tmp_path / "from C" / "alone", [2], [0.6], envs=(0, 2), dataset="PACS")
+    assert means(tmp_path / "from C" / "alone") == {("ERM", "P"): "60.0"}
+    assert "log only some of the training domains" in notes(tmp_path / "from A")
+
+
+def test_an_odd_run_is_named_and_costs_the_others_nothing(tmp_path):
+    write_run(tmp_path / "good", [0], [0.5])
+    write_run(tmp_path / "no test score", [1], [0.9], sides=["out"])
+    write_run(tmp_path / "no validation", [2], [0.9], sides=["in"])
+    write_run(tmp_path / "not a number", [1], [float("nan")])
+    assert means(tmp_path, selection="train_val") == {("ERM", "env0"): "50.0", ("ERM", "env2"): ""}
+    assert "not as DomainBed writes them: 2, such as no test score" in notes(tmp_path)

@@ -34,6 +34,7 @@ def _parser() -> Parser:
     )
     parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
     parser.add_argument("--best_hparams", action="store_true", help="print the winning settings as a sweep file")
+    parser.add_argument("--unfinished", action="store_true", help="count DomainBed's half-finished runs, as it does")
     add_plugin_flag(parser)
     add_unsupported(parser, "--auto_lr", "--selection alone chooses among the draws")
     return parser
@@ -42,7 +43,7 @@ def _parser() -> Parser:
 def _collect(argv: Sequence[str] | None) -> int:
     args = _parser().parse_args(argv)
     load_plugin_files(args.plugin)
-    results = narrowed(load_folders(args.input_dir), args)
+    results = narrowed(load_folders(args.input_dir, args.unfinished), args)
     view = View(args.selection, args.metric, args.select_by, args.error)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)
     sys.stdout.write(

@@ -1,7 +1,8 @@
 """DomainBed's own run folders, read as cells. Its `in` split of a held-out domain is our test, and `out` our val."""
 
 import dataclasses
-import json
+import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from ..plugin.fields import as_assignments
 from ..sources.domainbed import FOLDER_DATASETS
 from ..store.plan import Cell, PlannedRun
 from ..store.run_folder import Record, RunState
+from .domainbed_log import USUAL_ARGS as USUAL_ARGS
+from .domainbed_log import Attempt, Line, read_attempts
 
 VARIANT = "DomainBed"
 """Keeps its tables apart from ours: its ColoredMNIST is another data set, and its PACS has another recipe."""
@@ -22,16 +25,9 @@ DOMAINS = {
     "ColoredMNIST": ("+90%", "+80%", "-90%"),
     "RotatedMNIST": ("0", "15", "30", "45", "60", "75"),
 }
-# Runs that differ in these are different experiments, though DomainBed would pool them.
-USUAL_ARGS = {
-    "hparams": None,
-    "steps": None,
-    "checkpoint_freq": None,
-    "holdout_fraction": 0.2,
-    "task": "domain_generalization",
-    "uda_holdout_fraction": 0,
-}
 NOT_LAUNCHED = "(no folder)"
+_SCORE = re.compile(r"env(\d+)_(?:in|out)_acc")
+_NOT_AS_WRITTEN = (KeyError, IndexError, TypeError, ValueError)
 Stored = dict[str, tuple[RunState, dict[str, Any]]]
 
 
@@ -46,16 +42,23 @@ class _Run(NamedTuple):
     trial: int
     state: RunState
     hparams: dict[str, Any]
+    is_whole: bool
+    remarks: list[str]
+    """What is unusual about it, each as the start of a note."""
 
 
 def is_run_folder(files: Sequence[str]) -> bool:
     return "run.json" not in files and ("results.jsonl" in files or {"out.txt", "err.txt"} <= set(files))
 
 
-def read_runs(root: Path, folders: Iterable[Path], copies: bool = False) -> tuple[list[Cell], Stored]:
-    """The cells, and each run's state and hyper-parameters by path. With `copies`, a slot may have several runs."""
-    found = {folder.relative_to(root).as_posix(): _read_run(root, folder) for folder in folders}
-    runs = [run for run in found.values() if run]
+def read_runs(
+    root: Path, folders: Iterable[Path], copies: bool = False, unfinished: bool = False
+) -> tuple[list[Cell], Stored]:
+    """The cells, and each run's state and hyper-parameters by path. With `copies`, a slot may have several runs.
+
+    With `unfinished`, a run counts with the records that it has, as in DomainBed's collector.
+    """
+    runs, blank, odd = _read_folders(root, folders, unfinished)
     experiments: dict[tuple[str, str, str], list[_Run]] = {}
     for run in runs:
         experiments.setdefault((run.dataset, run.algorithm, as_assignments(run.settings)), []).append(run)
@@ -64,27 +67,37 @@ def read_runs(root: Path, folders: Iterable[Path], copies: bool = False) -> tupl
         has_siblings = sum(key[:2] == (dataset, algorithm) for key in experiments) > 1
         row = f"{algorithm} ({settings})" if has_siblings and settings else algorithm
         cells += _cells(row, experiments[dataset, algorithm, settings], copies)
+    if odd and not cells:
+        raise UserError(
+            f"{root / odd[0][0] / 'results.jsonl'} is not as DomainBed writes it ({odd[0][1]}); move its folder away"
+        )
     if runs and not cells:
         raise UserError(f"no DomainBed run in {root} holds out a single domain, which a table needs; launch those too")
-    if blank := [path for path, run in found.items() if run is None]:
-        note = f"Run folders with no readable record: {len(blank)}, such as {blank[0]}."
-        cells = [dataclasses.replace(cell, data_notes=[*cell.data_notes, note]) for cell in cells]
+    notes = [f"Run folders with no readable record: {len(blank)}, such as {blank[0]}."] if blank else []
+    if odd:
+        notes.append(
+            f"Runs left out, as they are not as DomainBed writes them: {len(odd)}, such as {odd[0][0]} ({odd[0][1]})."
+        )
+    cells = [dataclasses.replace(cell, data_notes=[*cell.data_notes, *notes]) for cell in cells]
     return cells, {run.path: (run.state, run.hparams) for run in runs}
 
 
 def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
     first = runs[0]
     slots: dict[tuple[Any, ...], _Run] = {}
-    for run in sorted(runs, key=lambda run: run.state.name != "done"):
+    for run in sorted(runs, key=lambda run: (not run.is_whole, run.state.name != "done")):
         slots.setdefault((run.trial, run.draw, *run.held_out), run)
     repeats = len(runs) - len(slots)
     notes = [f"Runs of {row} left out, as they repeat a trial and draw: {repeats}."] if repeats else []
+    remarks = {remark: [run.path for run in runs if remark in run.remarks] for run in runs for remark in run.remarks}
+    notes += [f"{remark}: {len(paths)} of {row}, such as {paths[0]}." for remark, paths in remarks.items()]
+    listed = [run for run in runs if (copies and run.is_whole) or run is slots[run.trial, run.draw, *run.held_out]]
     # DomainBed keeps no plan, so a trial and draw that one domain has is expected of the others.
     expected = {(run.trial, run.draw) for run in runs}
     for domain in first.domains:
         planned = [
             PlannedRun(run.path, run.draw, run.trial, *(name for name in run.held_out if name != domain))
-            for run in (runs if copies else slots.values())
+            for run in listed
             if domain in run.held_out and len(run.held_out) <= 2
         ]
         if present := {(run.trial, run.draw) for run in planned if not run.also_held_out}:
@@ -105,43 +118,85 @@ def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
             )
 
 
-def _read_run(root: Path, folder: Path) -> _Run | None:
-    file, lines, torn = folder / "results.jsonl", [], False
-    for text in filter(bytes.strip, file.read_bytes().splitlines()) if file.exists() else ():
+def _read_folders(
+    root: Path, folders: Iterable[Path], unfinished: bool
+) -> tuple[list[_Run], list[str], list[tuple[str, str]]]:
+    """The runs, the folders with no record, and the folders that hold something else, with the reason."""
+    runs, blank, odd = [], [], []
+    for folder in folders:
+        path = folder.relative_to(root).as_posix()
         try:
-            lines.append(json.loads(text))
-        except ValueError:
-            torn = True
-    if not (lines and isinstance(lines[-1], dict) and "args" in lines[-1]):
-        return None
-    try:
-        args = lines[-1]["args"]
-        # A run that is started again appends to its old records.
-        start = max((k for k in range(1, len(lines)) if lines[k]["step"] <= lines[k - 1]["step"]), default=0)
-        count = sum(key.startswith("env") and key.endswith("_out_acc") for key in lines[-1])
-        known = DOMAINS.get(args["dataset"], ())
-        domains = known if len(known) == count else [f"env{number}" for number in range(count)]
-        held_out = [domains[number] for number in sorted(args["test_envs"])]
-        if not (folder / "done").exists():
-            state = RunState("unfinished")
-        elif torn:
-            state = RunState("damaged", "results.jsonl has a line that is not JSON")
-        else:
-            state = RunState("done", records=tuple(_record(line, domains, held_out) for line in lines[start:]))
-        settings = {name: args[name] for name, usual in USUAL_ARGS.items() if args.get(name, usual) != usual}
-        path, seeds = folder.relative_to(root).as_posix(), (int(args["hparams_seed"]), int(args["trial_seed"]))
-        return _Run(
-            path, args["dataset"], args["algorithm"], settings, domains, held_out, *seeds, state, lines[-1]["hparams"]
-        )
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise UserError(f"{file} is not as DomainBed writes it ({describe(error)}); move its folder away") from None
+            attempts = read_attempts(folder)
+            # A folder that was used for several runs needs a name for each.
+            names = [f"{path} (run {number})" if number > 1 else path for number in range(1, len(attempts) + 1)]
+            runs += [_run(name, attempt, unfinished) for name, attempt in zip(names, attempts, strict=True)]
+            blank += [] if attempts else [path]
+        except _NOT_AS_WRITTEN as error:
+            odd.append((path, describe(error)))
+    return _with_domain_names(runs), blank, odd
 
 
-def _record(line: dict[str, Any], domains: Sequence[str], held_out: list[str]) -> Record:
+def _run(path: str, attempt: Attempt, unfinished: bool) -> _Run:
+    """Its domains are `env0` and so on, as far as it logs them; their names depend on the other runs."""
+    args, remarks = attempt.args, []
+    logged = sorted({int(match[1]) for key in attempt.lines[-1] if (match := _SCORE.fullmatch(key))})
+    envs, held_out = [f"env{number}" for number in logged], [f"env{number}" for number in sorted(args["test_envs"])]
+    records = tuple(_record(line, envs, held_out) for line in attempt.lines)
+    is_whole = attempt.is_finished and not attempt.may_lack_a_record
+    if is_whole:
+        state = RunState("done", records=records)
+        if args.get("steps") and not attempt.reached_its_end:
+            remarks.append("Runs that are marked done, and end before their last step")
+    elif unfinished:
+        state = RunState("done", records=records)
+        remarks.append("Unfinished or torn runs that count as far as they got")
+    else:
+        torn = RunState("damaged", "results.jsonl has a line that is not JSON")
+        state = torn if attempt.is_finished else RunState("unfinished")
+        remarks.append("Unfinished or torn runs that --unfinished would count, as DomainBed does")
+    if attempt.others:
+        remarks.append("Runs that were started more than once, of which only the furthest attempt is read")
+    seeds, hparams = (int(args["hparams_seed"]), int(args["trial_seed"])), attempt.lines[-1]["hparams"]
+    names = (str(args["dataset"]), str(args["algorithm"]))
+    return _Run(path, *names, attempt.settings, envs, held_out, *seeds, state, hparams, is_whole, remarks)
+
+
+def _record(line: Line, envs: Sequence[str], held_out: list[str]) -> Record:
+    """Only the test scores must be there: a fork may skip others, and a rule that needs them then gives no score."""
     metrics = {}
-    training = [name for name in domains if name not in held_out]
+    training = [env for env in envs if env not in held_out]
     splits = {"train": ("in", training), "train_val": ("out", training), "val": ("out", held_out)}
-    for split, (side, names) in {**splits, "test": ("in", held_out)}.items():
-        if by_domain := {name: float(line[f"env{domains.index(name)}_{side}_acc"]) for name in names}:
+    for split, (side, own) in {**splits, "test": ("in", held_out)}.items():
+        if own and (split == "test" or all(f"{env}_{side}_acc" in line for env in own)):
+            by_domain = {env: float(line[f"{env}_{side}_acc"]) for env in own}
+            if not all(map(math.isfinite, by_domain.values())):
+                raise ValueError(f"an accuracy at step {line['step']} is not a number")
             metrics[split] = {"acc": statistics.fmean(by_domain.values()), "domain_acc": by_domain}
     return {"step": line["step"], "metrics": metrics, "losses": {}}
+
+
+def _with_domain_names(runs: list[_Run]) -> list[_Run]:
+    numbers: dict[str, set[int]] = {}
+    for run in runs:
+        numbers.setdefault(run.dataset, set()).update(int(env.removeprefix("env")) for env in run.domains)
+    names = {dataset: _domain_names(dataset, logged) for dataset, logged in numbers.items()}
+    return [_named(run, names[run.dataset]) for run in runs]
+
+
+def _domain_names(dataset: str, logged: set[int]) -> dict[str, str]:
+    """A fork's data set of a known name may have other domains, but a gap in the numbers is one that was not logged."""
+    known, count = DOMAINS.get(dataset, ()), max(logged, default=-1) + 1
+    if count == len(known) or len(logged) < count < len(known):
+        return {f"env{number}": name for number, name in enumerate(known)}
+    return {f"env{number}": f"env{number}" for number in range(count)}
+
+
+def _named(run: _Run, names: dict[str, str]) -> _Run:
+    for record in run.state.records:
+        for scores in record["metrics"].values():
+            scores["domain_acc"] = {names[env]: value for env, value in scores["domain_acc"].items()}
+    if len(run.domains) < len(names):  # it trained on other data than the runs beside it, so it never pools with them
+        sources = "+".join(names[env] for env in run.domains if env not in run.held_out)
+        remark = "Runs that log only some of the training domains, and are validated on those"
+        run = run._replace(settings={**run.settings, "sources": sources}, remarks=[*run.remarks, remark])
+    return run._replace(domains=tuple(names.values()), held_out=[names[env] for env in run.held_out])

@@ -22,17 +22,22 @@ LAST_COLUMNS = ["n_runs", "n_runs_expected", "warnings", "commit", "code"]
 
 
 def load_results(
-    *folders: str | os.PathLike[str], selection: str | None = "test_val", select_by: str = USUAL
+    *folders: str | os.PathLike[str],
+    selection: str | None = "test_val",
+    select_by: str = USUAL,
+    unfinished: bool = False,
 ) -> pd.DataFrame:
     """One row for each trial of each cell, with the test metrics, in percent, of the checkpoint that the rule picks.
 
     `select_by` is by default the sweep's or the data set's own. A plugin's metric has the scale that it declares.
     With `selection=None`, one row for each split at each checkpoint of each finished run.
     `attrs["warnings"]` holds all the tables' warnings, also those of cells that have no row here.
+    With `unfinished`, DomainBed's half-finished runs count too.
     """
     if not folders:
         raise TypeError("load_results needs an output folder")
-    return results_frame(load_folders([Path(folder).expanduser() for folder in folders]), selection, select_by)
+    results = load_folders([Path(folder).expanduser() for folder in folders], unfinished)
+    return results_frame(results, selection, select_by)
 
 
 def results_frame(results: Results, selection: str | None = "test_val", select_by: str = USUAL) -> pd.DataFrame:

@@ -14,14 +14,17 @@ from .runs import Results, Run
 __all__ = ["Results", "Run", "export", "load_folders"]
 
 
-def load_folders(folders: Sequence[Path]) -> Results:
-    """Cells that agree in their settings are pooled; those that only share a name stay apart."""
-    parts = [(root, part) for folder in folders for root, part in _read_tree(folder)]
+def load_folders(folders: Sequence[Path], unfinished: bool = False) -> Results:
+    """Cells that agree in their settings are pooled; those that only share a name stay apart.
+
+    With `unfinished`, DomainBed's half-finished runs count too, as they do in its own collector.
+    """
+    parts = [(root, part) for folder in folders for root, part in _read_tree(folder, unfinished)]
     name = " + ".join(dict.fromkeys(part.name for _, part in parts))
     return Results(name, pooled_cells(parts), list(dict.fromkeys(s for _, part in parts for s in part.skipped)))
 
 
-def _read_tree(folder: Path) -> list[tuple[Path, Results]]:
+def _read_tree(folder: Path, unfinished: bool) -> list[tuple[Path, Results]]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give the folder that `launch` wrote to")
     found, foreign = [], []
@@ -35,7 +38,7 @@ def _read_tree(folder: Path) -> list[tuple[Path, Results]]:
             foreign.append(root)
         elif PACKED_RECORDS in files and lacks_its_plan(root):
             raise UserError(f"{root / FILE_NAME} is missing from this export; restore it, or repeat the --export")
-    cells, stored = domainbed.read_runs(folder, foreign, copies=True)
+    cells, stored = domainbed.read_runs(folder, foreign, copies=True, unfinished=unfinished)
     if cells:
         with_runs = [(cell, [Run(run, folder, stored.get(run.path)) for run in cell.runs]) for cell in cells]
         found.append((folder, Results(folder.name, with_runs)))
