@@ -64,7 +64,7 @@ MOVED = {
     "cagl_bench.launch.slurm:pack": "cagl_bench.launch.slurm.arrays:pack",
     "cagl_bench.launch.slurm:sbatch_script": "cagl_bench.launch.slurm.arrays:sbatch_script",
     "cagl_bench.launch.slurm:submit": "cagl_bench.launch.slurm.arrays:submit",
-    "cagl_bench.launch.slurm:wait_for": "cagl_bench.launch.slurm.arrays:wait_for",
+    "cagl_bench.launch.slurm:wait_for": "cagl_bench.launch.slurm.waiting:wait_for",
     "cagl_bench.pictures.dataset:OwnPictures": "cagl_bench.pictures.dataset:PictureDataset",
     "cagl_bench.plugin.registry:get_algorithm_class": "cagl_bench.plugin.algorithm:get_algorithm_class",
     "cagl_bench.plugin.registry:get_dataset_class": "cagl_bench.plugin.dataset:get_dataset_class",

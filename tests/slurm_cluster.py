@@ -36,9 +36,14 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 MaxArraySize={max_array_size}
 KillWait=30
+# As many sites have it: no requeueing unless asked for, and a job in `high` cancels those in `main`.
+JobRequeue=0
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 SchedulerParameters=batch_sched_delay=0,sched_interval=2,bf_interval=2
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000
-PartitionName=main Nodes=n1 Default=YES
+PartitionName=main Nodes=n1 Default=YES PriorityTier=1
+PartitionName=high Nodes=n1 PriorityTier=2
 """
 
 
@@ -84,9 +89,10 @@ def running_cluster():
         wait_until((folder / "munge.sock").exists, "munged", 30)
         stack.enter_context(_daemon("slurmctld", "-D", "-c"))
         stack.enter_context(_daemon("slurmd", "-D"))
-        wait_until(lambda: subprocess.getoutput("sinfo -h -o %T") == "idle", "the node", 90)
+        wait_until(lambda: subprocess.getoutput("sinfo -h -p main -o %T") == "idle", "the node", 90)
         try:
             yield
         finally:
-            slurm("scancel", "--partition=main")
+            for partition in ("main", "high"):
+                slurm("scancel", f"--partition={partition}")
             wait_until(lambda: not slurm("squeue", "-h"), "the queue to empty", 90)

@@ -1,6 +1,8 @@
 """The Slurm launcher: its options and scripts, and its behaviour on a real cluster."""
 
 import json
+import os
+import re
 import shlex
 import shutil
 
@@ -155,3 +157,61 @@ def test_status_points_to_the_log_of_a_job_that_died_early(cluster, tmp_path, ca
     assert launch(tmp_path, *ERM, "--command_launcher", "slurm", "--setup", "exit 3", "--wait") == 1
     command("status", tmp_path)
     assert f"its Slurm job ended first\n  log: {tmp_path}/slurm/" in capsys.readouterr().out
+
+
+def job_fields(job_id):
+    return dict(word.partition("=")[::2] for word in slurm("scontrol", "show", "job", job_id).split())
+
+
+@pytest.mark.slow
+def test_the_job_is_what_the_flags_say_whatever_the_shell_says(cluster, tmp_path, monkeypatch):
+    shell = {"PARTITION": "high", "TIMELIMIT": "7", "MEM_PER_CPU": "9", "ARRAY_INX": "0-1", "NO_REQUEUE": "1"}
+    for name, value in {**shell, "JOB_NAME": "x", "OUTPUT": str(tmp_path / "x"), "ACCOUNT": "lab"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    flags = ["--partition", "main", "--time", "600", "--mem", "50M", "--threads", "2", "--sbatch", "hold"]
+    assert launch(tmp_path, *ERM, *SLURM, "--n_trials", "1", *flags) == 0
+    (submission,) = read_submissions(tmp_path)
+    job = job_fields(submission.job_id)
+    expected = {"Partition": "main", "TimeLimit": "10:00:00", "MinMemoryNode": "50M", "NumCPUs": "2", "Requeue": "1"}
+    assert job.items() >= {**expected, "JobName": submission.name, "Account": "lab"}.items()
+    assert "ArrayJobId" not in job and job["StdOut"] == str(submission.log(tmp_path, 0))
+    monkeypatch.setenv("SQUEUE_PARTITION", "high")
+    monkeypatch.setenv("SCANCEL_STATE", "running")
+    assert states(tmp_path) == ["queued"]
+    command("cancel", tmp_path)
+    assert job_fields(submission.job_id)["JobState"] == "CANCELLED"
+
+
+@pytest.mark.slow
+def test_a_task_under_a_bare_environment_shows_progress_and_survives_every_stop(
+    cluster, tmp_path, trace, monkeypatch, capsys
+):
+    """Launched as from inside another job, with nothing exported, and with another warning signal."""
+    parent = {"SLURM_JOB_ID": "999", "SLURM_NTASKS": "4", "SLURM_ARRAY_JOB_ID": "9", "SLURM_CPU_BIND": "mask_cpu:0x80"}
+    for name, value in {**parent, "SBATCH_EXPORT": "NONE"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("submitit.JobEnvironment.USR_SIG", "USR1")
+    trace.slow.touch()
+    setup = shlex.join(["export", *(f"{name}={os.environ.get(name, '')}" for name in ("TRACE", "PYTHONPATH"))])
+    flags = [*Trace.FLAGS, "--datasets", "ColoredDigits", "--steps", "9000", "--n_trials", "2", *SLURM]
+    flags += ["--setup", setup, "--sbatch", "no-requeue", "--save_seconds", "0.2"]
+    assert launch(tmp_path, *flags) == 0
+    for name in (*parent, "SBATCH_EXPORT"):
+        monkeypatch.delenv(name)
+    (array,) = read_submissions(tmp_path)
+    logs = [array.log(tmp_path, task) for task in (0, 1)]
+    wait_until(lambda: all(log.exists() and " left" in log.read_text() for log in logs), "progress in the logs", 100)
+    command("status", tmp_path)
+    report = capsys.readouterr().out
+    assert "left at this pace" in report and len(re.findall(r"running: .*: step \d+/9000 .* left", report)) == 2
+
+    slurm("scancel", "--signal=USR1", f"{array.job_id}_0")
+    wait_until(lambda: "saved, but Slurm did not requeue the task" in logs[0].read_text(), "the warning", 60)
+    slurm("sbatch", "--partition=high", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
+    wait_until(lambda: job_fields(f"{array.job_id}_1")["JobState"] == "PREEMPTED", "the pre-emption", 60)
+    wait_until(lambda: states(tmp_path) == ["interrupted"] * 2, "the tasks to end", 60)
+    assert all("interrupted: " in log.read_text() and "Traceback" not in log.read_text() for log in logs)
+
+    assert launch(tmp_path, *flags, "--sbatch", "hold") == 0
+    assert "2 interrupted; 2 to do" in capsys.readouterr().err
+    command("cancel", tmp_path)

@@ -16,4 +16,8 @@ def add_slurm_flags(parser: argparse.ArgumentParser) -> None:
             action="append" if name in ("setup", "sbatch") else "store",
             help=about.get("help"),
         )
-    group.add_argument("--wait", action="store_true", help="wait for the jobs, then print the tables")
+    group.add_argument(
+        "--wait",
+        action="store_true",
+        help="wait for the jobs, submit what a limit on jobs held back, then print the tables",
+    )

@@ -18,10 +18,11 @@ class Inline:
 
     def run(self, should_stop: Callable[[], bool]) -> dict[str, Outcome]:
         """The outcome of every run that ended, here or under another launcher."""
-        outcomes, waiting, progress = dict[str, Outcome](), deque(self.specs), Progress(len(self.specs))
+        outcomes, waiting = dict[str, Outcome](), deque(self.specs)
+        progress = Progress(len(self.specs), self.root, self.settings.save_seconds)
 
         def report(done: int, total: int) -> None:
-            progress.update(0, self.specs[waiting[0]].path, done, total)
+            progress.update(0, self.specs[waiting[0]].path, done, total, waiting[0])
 
         with closing(progress), borrowed_process(self.settings) as settings:
             runner = Runner(settings, should_stop, report)

@@ -30,7 +30,8 @@ from .pool import Pool
 from .request import Request
 from .scoring import check_names, settle_scoring
 from .single import check_folder, into_own_folder
-from .slurm import arrays, scheduler
+from .slurm import arrays, scheduler, waiting
+from .slurm.remarks import remarks
 from .status import Standing, summary, survey
 from .stopping import StopFlag, stop_on
 from .submissions import local_submission
@@ -77,6 +78,7 @@ def launch_sweep(order: Order) -> Launched:
     if launcher == "slurm":
         scheduler.require_slurm()
         arrays.check_output_dir(root)
+        arrays.check_signal()
     elif launcher != "dummy":
         worker_devices(order.execution)  # a missing GPU is named before any data is prepared
     if is_export(root):
@@ -87,6 +89,8 @@ def launch_sweep(order: Order) -> Launched:
     plan, order = _planned(order, sources)
     for item in plan.manifest.skipped:
         say(f"skipping {item.row} on {item.table}: {item.reason}")
+    for remark in remarks(order) if launcher in ("slurm", "dummy") else ():
+        say(remark)
     if launcher == "dummy":
         standings = survey(root, plan.specs, tolerate_silence=True)
         return Launched(root, plan, standings, preview=_preview(order, plan, standings))
@@ -97,17 +101,22 @@ def launch_sweep(order: Order) -> Launched:
             missing = _recorded(order, plan, sources)
             if launcher == "slurm":
                 tasks = arrays.pack({path: plan.pixels[path] for path in missing}, order.slurm)
-                arrays.submit(root, plan.specs, tasks, order.slurm, order.settings)
+                submitter = arrays.Submitter(root, plan.specs, tasks, order.slurm, order.settings)
+                submitter.submit()
             else:
                 cancel_file = claim.enter_context(local_submission(root, missing)).file(root, "cancel")
-        if launcher != "slurm":
+        if launcher == "slurm":
+            if submitter.waiting and not order.execution.wait:
+                raise submitter.refusal()
+            waiting.submit_as_room_frees(submitter, list(plan.specs))
+        else:
             with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
                 executor = _executor(order, {path: plan.specs[path] for path in missing})
                 if len(executor.run(_throttled(stop, cancel_file))) < len(missing):
                     say("stopped and saved; launch again to resume")
                     return Launched(root, plan, {}, stopped=True, signal=stop.signal)
     if order.execution.wait:
-        arrays.wait_for(root, list(plan.specs))
+        waiting.wait_for(root, list(plan.specs))
     return Launched(root, plan, survey(root, plan.specs, tolerate_silence=True))
 
 
@@ -225,7 +234,8 @@ def _preview(order: Order, plan: Plan, standings: dict[str, Standing]) -> str:
     lines += ["", f"{len(standings)} runs: {summary(standings.values())}. On Slurm: {len(tasks)} tasks."]
     try:
         arrays.check_output_dir(order.root)
-        lines += ["", arrays.sbatch_script(order.root, len(tasks), order.slurm, order.settings.device)] if tasks else []
+        options = order.slurm.for_threads(order.settings.threads)
+        lines += ["", arrays.sbatch_script(order.root, len(tasks), options, order.settings.device)] if tasks else []
     except UserError as refusal:
         lines += ["", f"There is no sbatch script: {refusal}"]
     return "\n".join(lines)

@@ -77,7 +77,7 @@ class Pool:
         self.held_elsewhere: list[str] = []
         self.deaths: Counter[str] = Counter()
         self.outcomes: dict[str, Outcome] = {}
-        self.progress = Progress(len(specs))
+        self.progress = Progress(len(specs), root, settings.save_seconds)
 
     def run(self, should_stop: Callable[[], bool]) -> dict[str, Outcome]:
         """The outcome of every run that ended, here or under another launcher."""

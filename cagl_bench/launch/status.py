@@ -1,8 +1,9 @@
 """Where each run of a sweep stands, and the commands that act on that: status, cancel and delete_incomplete."""
 
 import contextlib
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +16,13 @@ from ..plugin.registry import normal_name
 from ..sources.dataset_text import split_dataset
 from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
+from . import pace
 from .slurm import scheduler
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
 
 STATES = ("done", "running", "queued", "interrupted", "failed", "not launched", "damaged", "unreadable", "unknown")
+MAX_RUNNING_SHOWN = 20
+SECONDS_UNTIL_OLD = 300
 
 
 class Standing(NamedTuple):
@@ -78,6 +82,29 @@ def summary(standings: Iterable[Standing]) -> str:
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
 
 
+def _paces(root: Path, standings: Mapping[str, Standing]) -> dict[str, pace.Pace]:
+    noted = {path: pace.read(root, path) for path, standing in standings.items() if standing.state == "running"}
+    return {path: note for path, note in noted.items() if note}
+
+
+def outlook(root: Path, standings: Mapping[str, Standing]) -> str:
+    """The summary, with the time left if any running run has told its pace."""
+    line, paces = summary(standings.values()), list(_paces(root, standings).values())
+    if not paces:
+        return line
+    others = sum(standing.state in ("running", "queued") for standing in standings.values()) - len(paces)
+    return f"{line}; about {pace.duration(pace.seconds_for_all(paces, others))} left at this pace"
+
+
+def _running(root: Path, standings: Mapping[str, Standing]) -> list[str]:
+    lines = []
+    for path, note in _paces(root, standings).items():
+        age = time.time() - note.at
+        lines.append(f"running: {path}: {note}" + f", as of {pace.duration(age)} ago" * (age > SECONDS_UNTIL_OLD))
+    more = len(lines) - MAX_RUNNING_SHOWN
+    return lines[:MAX_RUNNING_SHOWN] + [f"... and {more} more that are running"] * (more > 0)
+
+
 def status_report(root: Path) -> str:
     manifest = StoredPlan.read(root)
     standings = survey(root, manifest.run_paths(), tolerate_silence=True)
@@ -86,9 +113,10 @@ def status_report(root: Path) -> str:
         counts[cell.title, cell.row].update(standings[run.path].state for run in cell.runs)
     shown = [state for state in STATES if any(count[state] for count in counts.values())]
     rows = [[*key, *(count[state] or "" for state in shown)] for key, count in counts.items()]
-    lines = [f"{manifest.name}: {len(standings)} runs: {summary(standings.values())}", ""]
+    lines = [f"{manifest.name}: {len(standings)} runs: {outlook(root, standings)}", ""]
     lines.append(tabulate(rows, ["data set", "algorithm", *shown], disable_numparse=True))
-    details = list(dict.fromkeys(s.cause for s in standings.values() if s.state == "unknown"))
+    details = _running(root, standings)
+    details += dict.fromkeys(s.cause for s in standings.values() if s.state == "unknown")
     for path, standing in standings.items():
         if standing.cause and standing.state != "unknown":
             logs = [RunFolder(root / path).failure] if standing.state == "failed" else []
@@ -104,10 +132,11 @@ def cancel(root: Path) -> None:
     launchers = live_launchers(root, submissions)
     for launcher in launchers:
         launcher.file(root, "cancel").touch()
-    jobs = sorted({task.job_id.partition("_")[0] for _, task in live_slurm_tasks(submissions)})
-    if jobs:
-        scheduler.cancel_jobs(jobs)
-    stopped = [f"Slurm job {job}" for job in jobs] + ["a local launcher"] * len(launchers)
+    jobs = sorted({(task.cluster, task.job_id.partition("_")[0]) for _, task in live_slurm_tasks(submissions)})
+    for cluster in dict(jobs):
+        scheduler.cancel_jobs([job for its_cluster, job in jobs if its_cluster == cluster], cluster)
+    stopped = [f"Slurm job {job}" + f" on {cluster}" * bool(cluster) for cluster, job in jobs]
+    stopped += ["a local launcher"] * len(launchers)
     say(f"cancelled {', '.join(stopped)}; launch again to resume" if stopped else "nothing is queued or running")
 
 

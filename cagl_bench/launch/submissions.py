@@ -11,7 +11,7 @@ from typing import Literal
 
 from ..atomic import file_lock, write_json
 from ..errors import UserError
-from ..store.run_folder import is_locked
+from ..store.run_folder import RunFolder, is_locked
 from .slurm import scheduler
 
 FOLDER = "submissions"
@@ -30,6 +30,10 @@ class Submission:
     root: str
     job_id: str | None = None
     rejected: str | None = None
+    clusters: str = ""
+    """What sbatch had as `--clusters`, if anything."""
+    home: str = ""
+    """Otherwise the cluster of the launch. Another one may share the file system, and knows nothing of the job."""
 
     @classmethod
     def new(
@@ -44,9 +48,13 @@ class Submission:
         (root / FOLDER).mkdir(exist_ok=True)
         write_json(self.file(root, "json"), vars(self), indent=None)
 
+    def log_folder(self, root: Path) -> Path:
+        """submitit names its files by job id, and two clusters may give the same one."""
+        return root / LOG_FOLDER / self.name if self.clusters else root / LOG_FOLDER
+
     def log(self, root: Path, task: int) -> Path:
         job = f"{self.job_id}_{task}" if len(self.tasks) > 1 else self.job_id
-        return root / LOG_FOLDER / f"{job}_0_log.out"
+        return self.log_folder(root) / f"{job}_0_log.out"
 
 
 def read_submissions(root: Path) -> list[Submission]:
@@ -82,4 +90,17 @@ def live_launchers(root: Path, submissions: list[Submission]) -> list[Submission
 
 def live_slurm_tasks(submissions: list[Submission]) -> list[tuple[Submission, scheduler.Task]]:
     by_name = {item.name: item for item in submissions if item.kind == "slurm" and not item.rejected}
-    return [(by_name[task.name], task) for task in scheduler.live_tasks(list(by_name))] if by_name else []
+    here = scheduler.cluster_name() if any(item.home for item in by_name.values()) else ""
+    names_on: dict[str, list[str]] = {}
+    for item in by_name.values():
+        if item.home in ("", here):
+            names_on.setdefault(item.clusters, []).append(item.name)
+        elif not _has_ended(item):  # its cluster may be out of reach from here, so it is asked only if it matters
+            names_on.setdefault(item.home, []).append(item.name)
+    tasks = (task for clusters, names in names_on.items() for task in scheduler.live_tasks(names, clusters))
+    return [(by_name[task.name], task) for task in tasks]
+
+
+def _has_ended(submission: Submission) -> bool:
+    folders = (RunFolder(Path(submission.root, path)) for task in submission.tasks for path in task)
+    return all(folder.state(records=False).name in ("done", "failed") for folder in folders)

@@ -1,7 +1,9 @@
 """The cluster settings of a sweep, checked and turned into submitit's parameters."""
 
+import dataclasses
 import math
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +22,22 @@ _OURS = {
     **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node"), "a run is one process"),
     **dict.fromkeys(("wait", "parsable", "wrap", "test-only", "quiet"), "it would break submission"),
 }
+_GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+# Whoever sets one of a group has spoken for the others too.
+_ALTERNATIVES = (
+    {"mem", "mem-per-cpu", "mem-per-gpu"},
+    {"cpus-per-task", "cpus-per-gpu"},
+    {"requeue", "no-requeue"},
+    {"exclusive", "oversubscribe"},
+    {"hint", "threads-per-core", "ntasks-per-core"},
+)
+
+
+def names_a_gpu(option: str, value: object) -> bool:
+    """`gres` also asks for other things, such as scratch space."""
+    if option == "gres":
+        return bool(re.search(r"(?:^|[,:/])(?:gpu|shard|mps)\b(?!:0$)", str(value)))
+    return option in _GPU_COUNTS and value is not False and str(value) not in ("", "0")
 
 
 @dataclass(frozen=True)
@@ -31,7 +49,7 @@ class SlurmOptions:
     constraint: str | None = None
     time: int | str = hparam(240, help="a task's limit, in minutes or as [D-]HH:MM:SS; it requeues itself when near")
     mem: int | str | None = hparam(None, help="memory a task, as sbatch takes it: 8G")
-    cpus: int = hparam(1, within=(1, None), help="CPUs a task")
+    cpus: int = hparam(1, within=(1, None), help="CPUs a task; never fewer than --threads")
     gpus: int | None = hparam(None, within=(0, None), help="GPUs a task (default: one with --device cuda, or none)")
     array_parallelism: int | None = hparam(None, within=(1, None), help="the most tasks that run at once")
     runs_per_task: int | None = hparam(None, within=(1, None), help="default: up to 8 if they are short")
@@ -49,7 +67,12 @@ class SlurmOptions:
         if not isinstance(sbatch, dict):
             raise UserError('slurm.sbatch must be a table, such as sbatch = {qos = "long"}')
         checked = {name: fields.checked(cls, name, value, "Slurm option") for name, value in values.items()}
-        options = cls(**checked, sbatch={key.lstrip("-").replace("_", "-"): value for key, value in sbatch.items()})
+        sbatch = {key.lstrip("-").replace("_", "-"): value for key, value in sbatch.items()}
+        if "cluster" in sbatch:  # sbatch takes either
+            sbatch["clusters"] = sbatch.pop("cluster")
+        if (cpus := sbatch.pop("cpus-per-task", False)) is not False:  # srun must be told too
+            checked["cpus"] = fields.checked(cls, "cpus", str(cpus), "Slurm option", from_text=True)
+        options = cls(**checked, sbatch=sbatch)
         options._check()
         return options
 
@@ -98,22 +121,50 @@ class SlurmOptions:
     def name_prefix(self) -> str:
         return re.sub(r"[^\w.-]", "_", str(self.sbatch.get("job-name", "cagl")))
 
+    @property
+    def asks_for_gpus_itself(self) -> bool:
+        return any(names_a_gpu(option, value) for option, value in self.sbatch.items())
+
+    def gpus_per_node(self, device: str) -> int:
+        return int(device == "cuda" and not self.asks_for_gpus_itself) if self.gpus is None else self.gpus
+
+    def for_threads(self, threads: int) -> "SlurmOptions":
+        return dataclasses.replace(self, cpus=max(self.cpus, threads))
+
+    def settled(self, device: str) -> set[str]:
+        """The sbatch options that the script sets, or leaves out on purpose. `gpus` stands for every way to ask."""
+        given = {name for name in ("partition", "account", "constraint", "mem") if getattr(self, name) is not None}
+        names = {*_OURS, *given, *self.sbatch, "job-name", "cpus-per-task", "requeue"}
+        if self.gpus is not None or device == "cuda" or self.asks_for_gpus_itself:
+            names |= {*_GPU_COUNTS}
+        return names.union(*(group for group in _ALTERNATIVES if group & names))
+
     def submitit_parameters(self, device: str) -> dict[str, Any]:
-        asks_itself = any(key.startswith(("gres", "gpus")) for key in self.sbatch)
-        gpus = int(device == "cuda" and not asks_itself) if self.gpus is None else self.gpus
+        from submitit import JobEnvironment
+
         others = {key: value for key, value in self.sbatch.items() if key != "job-name" and value is not False}
+        if "requeue" not in self.sbatch and "no-requeue" not in others:  # a site may have it off by default
+            others["requeue"] = True
+        cpus = None if "cpus-per-gpu" in others else self.cpus  # sbatch refuses the two together
         return {
             "partition": self.partition,
             "account": self.account,
             "constraint": self.constraint,
             "time": self.minutes,
             "mem": self.mem,
-            "cpus_per_task": self.cpus,
-            "gpus_per_node": gpus or None,
+            "ntasks_per_node": 1,
+            "cpus_per_task": cpus,
+            "gpus_per_node": self.gpus_per_node(device) or None,
+            "wckey": None,  # submitit's own is refused wherever wckeys are enforced
             "array_parallelism": self.array_parallelism or 1_000_000,
             "signal_delay_s": self.signal_delay,
-            "srun_args": [f"--cpus-per-task={self.cpus}"],  # since Slurm 22.05, srun no longer inherits it from sbatch
-            "setup": list(self.setup) or None,
+            # srun inherits a narrow --export from sbatch, and since Slurm 22.05 does not inherit its CPUs.
+            "srun_args": ["--export=ALL", *([f"--cpus-per-task={cpus}"] if cpus else [])],
+            "setup": [
+                *self.setup,
+                "unset SLURM_CLUSTERS",  # the job requeues itself where it runs
+                f"export SUBMITIT_PREEMPT_SIGNAL={shlex.quote(JobEnvironment.USR_SIG)}",
+            ],
             "stderr_to_stdout": True,
             "additional_parameters": others,
         }

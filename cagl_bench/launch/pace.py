@@ -1,0 +1,66 @@
+"""How far a running run has come and how long it still needs, and the note by which `status` learns of that."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..atomic import write_json
+from ..hashing import digest
+from .submissions import FOLDER
+
+
+class Pace(NamedTuple):
+    done: int
+    total: int
+    steps_a_second: float
+    """Since the run was last started, evaluations and saves included."""
+    at: float
+    """When this was so, in seconds since the epoch."""
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.total - self.done) / self.steps_a_second
+
+    def __str__(self) -> str:
+        percent = 100 * self.done // self.total
+        return f"step {self.done}/{self.total} ({percent}%), about {duration(self.seconds_left)} left"
+
+
+def seconds_for_all(running: Sequence[Pace], others: int) -> float:
+    """If the `others`, which have not begun, are like the running ones, and as many run at once as now."""
+    runs_left = others + sum(1 - pace.done / pace.total for pace in running)
+    runs_a_second = sum(pace.steps_a_second / pace.total for pace in running)
+    longest = max(pace.seconds_left for pace in running)
+    return max(longest, runs_left / runs_a_second)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours // 24} d {hours % 24} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def _file(root: Path, path: str) -> Path:
+    return root / FOLDER / f"{digest(path)}.pace"
+
+
+def write(root: Path, path: str, pace: Pace) -> None:
+    with contextlib.suppress(OSError):  # a full disk is for the run to report
+        write_json(_file(root, path), pace._asdict(), indent=None)
+
+
+def forget(root: Path, path: str) -> None:
+    with contextlib.suppress(OSError):
+        _file(root, path).unlink()
+
+
+def read(root: Path, path: str) -> Pace | None:
+    try:
+        return Pace(**json.loads(_file(root, path).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None

@@ -1,0 +1,77 @@
+"""What a long run says of itself, in a log, on a terminal and in `status`. The clock is the tests' own."""
+
+import io
+import re
+from types import SimpleNamespace
+
+import pytest
+from helpers import launch
+
+from cagl_bench import train
+from cagl_bench.launch import pace, progress
+from cagl_bench.launch.progress import Progress
+from cagl_bench.launch.status import status_report
+from cagl_bench.training.loop import Trainer
+from cagl_bench.training.settings import Outcome
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now, time=lambda: clock.now))
+    return clock
+
+
+def test_time_left_goes_by_the_steps_since_the_resume(clock, capsys):
+    shown = Progress(3)
+    for second in range(121):
+        clock.now = 1000 + second
+        shown.update(0, "run", 4000 + 2 * second, 10_000)
+    assert capsys.readouterr().err.splitlines() == [
+        "run: step 4120/10000 (41%), about 49 min left",
+        "0 of 3 runs have ended; about 3 h 36 min left",
+        "run: step 4240/10000 (42%), about 48 min left",
+        "0 of 3 runs have ended; about 3 h 35 min left",
+    ]
+
+
+def test_a_sweep_of_short_runs_goes_by_those_that_have_ended(clock, capsys):
+    shown = Progress(100)
+    for number in range(7):  # each takes 8 s to start, and 2 s to train
+        for step in (0, 1):
+            clock.now = 10 * number + step
+            shown.update(0, "run", step, 2)
+        shown.clear(0)
+        shown.finish("run", Outcome("done"))
+    assert "6 of 100 runs have ended; about 15 min left" in capsys.readouterr().err
+
+
+def test_a_terminal_gets_bars_and_no_lines(clock, monkeypatch):
+    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
+    monkeypatch.setattr("sys.stderr", terminal)
+    shown = Progress(2)
+    for step in (10, 20):
+        clock.now += 100
+        shown.update(0, "run-1", step, 100)
+    shown.close()
+    text = terminal.getvalue()
+    assert "runs 0/2, about 30 min left" in text and "step 10/100" in text and "have ended" not in text
+
+
+@pytest.mark.parametrize("is_single", [True, False])
+def test_the_log_and_status_show_the_step_of_a_running_run(tmp_path, monkeypatch, capsys, is_single):
+    reports, advance = [], Trainer.advance
+    monkeypatch.setattr(Trainer, "advance", lambda self: (reports.append(status_report(tmp_path)), advance(self)))
+    flags = ["--steps", "3", "--save_seconds", "0"]
+    if is_single:
+        assert train.main(["--dataset", "ColoredDigits", *flags, "--output_dir", str(tmp_path)]) == 0
+    else:
+        assert launch(tmp_path, "--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", "2", *flags) == 0
+    assert re.search(r"running: \S+: step 2/3 \(66%\), about .* left", reports[2]) and "at this pace" in reports[2]
+    assert re.search(r"ERM\S+: step 2/3 \(66%\), about .* left", capsys.readouterr().err)
+    assert "left" not in status_report(tmp_path) and not list(tmp_path.rglob("*.pace"))
+
+
+def test_durations():
+    written = [pace.duration(seconds) for seconds in (5, 90, 3590, 200_000)]
+    assert written == ["5 s", "2 min", "1 h 0 min", "2 d 7 h"]
