@@ -90,7 +90,7 @@ def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
     repeats = len(runs) - len(slots)
     notes = [f"Runs of {row} left out, as they repeat a trial and draw: {repeats}."] if repeats else []
     remarks = {remark: [run.path for run in runs if remark in run.remarks] for run in runs for remark in run.remarks}
-    notes += [f"{remark}: {len(paths)} of {row}, such as {paths[0]}." for remark, paths in remarks.items()]
+    notes += [f"{remark}: {len(paths)}, such as {paths[0]}." for remark, paths in remarks.items()]
     listed = [run for run in runs if (copies and run.is_whole) or run is slots[run.trial, run.draw, *run.held_out]]
     # DomainBed keeps no plan, so a trial and draw that one domain has is expected of the others.
     expected = {(run.trial, run.draw) for run in runs}
