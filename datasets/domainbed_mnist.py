@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from PIL import Image
 
-from cagl_bench import Data, Recipe, Split, hparam, register_dataset
+from cagl_bench import Data, Split, hparam, register_dataset
 from cagl_bench.sources.cache import array_digest, cached
 from cagl_bench.sources.domainbed import DIGIT_DATASETS
 
@@ -28,9 +28,7 @@ class DealtDigits(DomainBenchmark):
 
     domains: ClassVar[Sequence[str]]
     classes: ClassVar[Sequence[str]]
-    recipe = Recipe(
-        network="cnn", lr=1e-2, batch_size=16, batches="per_domain", steps=1800, warmup=0.05, cosine=True, evaluations=5
-    )
+    recipe = recipes.FAST_FOR_DIGITS
 
     def setup(self) -> None:
         if self.options.recipe == "domainbed":

@@ -1,32 +1,17 @@
 """PACS (Li et al., ICCV 2017): seven classes in four styles, one of which is held out."""
 
-import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import torch.nn.functional as F
-from torch import Tensor
-
-from cagl_bench import (
-    Data,
-    DomainDataset,
-    Framing,
-    ImageFormat,
-    PictureDataset,
-    Recipe,
-    Source,
-    UserError,
-    hparam,
-    register_dataset,
-)
+from cagl_bench import Data, DomainDataset, Recipe, Source, UserError, hparam, register_dataset
 from cagl_bench.pictures.listing import Example
 from cagl_bench.sources.files import SourceFile, list_files
 from cagl_bench.sources.pictures import is_picture, open_picture
-from cagl_bench.vision.colour import domain_augmentation
 
-from .biased.contexts import DEV_NOTE, withheld_for_development
+from .domains import recipes
+from .domains.pictures import IMAGE_SIZES as IMAGE_SIZES
+from .domains.pictures import DomainPictures
 
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -41,68 +26,33 @@ SOURCE = Source(
     alternatives=("pacs/PACS", "pacs/kfold", "PACS/kfold", "PACS.zip", "PACS", "kfold"),
 )
 
-IMAGE_SIZES = {"paper": 224, "fast": 32}
 RECIPES = {
     # The released code of Qi et al. keeps BatchNorm in evaluation mode, although the weights start at random.
     "paper": Recipe(
         network="resnet18", batch_norm="frozen", normalize="imagenet", weight_decay=5e-5, epochs=100, evaluations=100
     ),
-    "fast": Recipe(
-        network="cnn",
-        normalize="imagenet",
-        lr=1e-2,
-        weight_decay=5e-5,
-        batch_size=16,
-        batches="per_domain",
-        steps=1800,
-        warmup=0.05,
-        cosine=True,
-        evaluations=5,
-    ),
+    "fast": recipes.FAST_FOR_PICTURES,
 }
 
 
 @register_dataset("PACS")
-class PACS(PictureDataset, DomainDataset):
-    """Photos, paintings, cartoons and sketches: train from scratch on three, and test on the fourth."""
+class PACS(DomainPictures):
+    """Photos, paintings, cartoons and sketches: train on three, and test on the fourth."""
 
     @dataclass(frozen=True)
     class Options(DomainDataset.Options):
-        recipe: Literal["fast", "paper"] = hparam("fast", help="a small CNN, or the ResNet-18 of Qi et al.")
-        image_size: int | None = hparam(None, within=(8, 1024), help="32 for fast and 224 for paper, unless given")
-        batch_norm: Literal["live", "frozen"] | None = hparam(None, help="live for fast and frozen for paper")
+        recipe: Literal["fast", "paper", "domainbed"] = hparam(
+            "fast", help="a small CNN, that of Qi et al., or DomainBed's"
+        )
+        image_size: int | None = hparam(None, within=(8, 1024), help="32 for fast and otherwise 224, unless given")
+        batch_norm: Literal["live", "frozen"] | None = hparam(None, help="live for fast and otherwise frozen")
         skip_corrupt: bool = hparam(False, help="leave out pictures that cannot be read")
         split: Literal["official", "dev"] = hparam("official", help="dev evaluates on the training domains", added=True)
 
-    def setup(self) -> None:
-        recipe = RECIPES[self.options.recipe]
-        self.recipe = dataclasses.replace(recipe, batch_norm=self.options.batch_norm or recipe.batch_norm)
-        self.size: int = self.options.image_size or IMAGE_SIZES[self.options.recipe]
+    domains, short_names, largest_stored = DOMAINS, ("A", "C", "P", "S"), OFFICIAL_SIDE
 
-    def domain_names(self) -> Sequence[str]:
-        return DOMAINS
-
-    def image_format(self) -> ImageFormat:
-        """Stored larger than the network sees it, so that a crop is as sharp as a whole picture."""
-        return ImageFormat(max(self.size, min(self.size * 3 // 2, OFFICIAL_SIDE)))
-
-    def framing(self) -> Framing:
-        return Framing("squash", 1.0, "domainbed")
-
-    def preprocess(self, x: Tensor) -> Tensor:
-        return F.interpolate(x, self.size, mode="bilinear", antialias=True)
-
-    def augment(self, x: Tensor) -> Tensor:
-        return domain_augmentation(x, self.size)
-
-    def load(self) -> Data:
-        data = super().load()
-        if self.options.split == "official":
-            return data
-        train = data.train
-        withheld = withheld_for_development(train.labels + len(CLASSES) * train.contexts, 1 / 5)  # type: ignore[operator]
-        notes = [*data.notes, DEV_NOTE, "Those images are of the training domains, so they show no shift."]
-        return data.replace(train=train.subset(~withheld), test=train.subset(withheld), notes=notes)
+    def own_recipe(self) -> Recipe:
+        return RECIPES[self.options.recipe]
 
     def load_domains(self) -> Data:
         files = _pictures(SOURCE.get(self.data_dir))

@@ -95,7 +95,7 @@ def test_domainbeds_flags(dataset, swept, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--datasets", "VLCS"], "ImageFolder:root="),
+        (["--datasets", "SVIRO"], "ImageFolder:root="),
         (["--task", "domain_adaptation"], "--task is not supported"),
         (["--uda_holdout_fraction", "0.1"], "not supported"),
         (["--save_model_every_checkpoint"], "not supported"),

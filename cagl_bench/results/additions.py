@@ -9,6 +9,7 @@ from . import published, selection_effect, shifted_bias
 from .scores import View
 from .sheets import Sheet, score_sheet
 from .tables import Row, Table
+from .targets import Targets
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Section:
     def __init__(self, views: Mapping[View, list[Table]], view: View, position: int, additions: Additions) -> None:
         table = self.table = views[view][position]
         self._published = published.Published(table) if additions.published else None
+        self.targets = Targets(table)
         self._parts: list[Any] = []
         if additions.compare is not None:
             from .comparison import Comparison, find_baseline  # scipy takes a second to import
@@ -57,10 +59,11 @@ class Section:
         scores = score_sheet(self.table)
         if self._published:
             self._published.annotate(scores)
+        self.targets.annotate(scores)
         return [scores, *(part.sheet() for part in self._parts)]
 
     def columns(self, row: Row, column: str) -> dict[str, Any]:
-        parts = filter(None, [self._published, *self._parts])
+        parts = filter(None, [self._published, self.targets, *self._parts])
         return {name: value for part in parts for name, value in part.columns(row, column).items()}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..plugin.fields import as_assignments
-from ..sources.domainbed import FOLDER_DATASETS
+from ..sources.domainbed import DIGIT_DATASETS, FOLDER_DATASETS
 from ..store.plan import Cell, PlannedRun
 from ..store.run_folder import Record, RunState
 from .domainbed_log import USUAL_ARGS as USUAL_ARGS
@@ -19,12 +19,7 @@ from .domainbed_log import Attempt, Line, read_attempts
 
 VARIANT = "DomainBed"
 """Keeps its tables apart from ours: its ColoredMNIST is another data set, and its PACS has another recipe."""
-DOMAINS = {
-    **FOLDER_DATASETS,
-    "PACS": ("A", "C", "P", "S"),
-    "ColoredMNIST": ("+90%", "+80%", "-90%"),
-    "RotatedMNIST": ("0", "15", "30", "45", "60", "75"),
-}
+DOMAINS = FOLDER_DATASETS | DIGIT_DATASETS | {"PACS": ("A", "C", "P", "S")}
 NOT_LAUNCHED = "(no folder)"
 _SCORE = re.compile(r"env(\d+)_(?:in|out)_acc")
 _NOT_AS_WRITTEN = (KeyError, IndexError, TypeError, ValueError)

@@ -14,7 +14,7 @@ from ..plugin.registry import normal_name
 from ..store.plan import Cell
 from .given import frozen_backbone
 from .sheets import Sheet
-from .tables import Row, Table
+from .tables import AVERAGE, Row, Table
 
 COLUMNS = ("published_source", "published_note", "published_differs")
 LAST_COLUMNS = ("published_metric", "published_backbone")
@@ -37,6 +37,11 @@ def _figures() -> dict[tuple[str, str, str], Figure]:
 
 
 @functools.cache
+def _other_papers_datasets() -> set[str]:
+    return {dataset for dataset, _, _ in _figures()}
+
+
+@functools.cache
 def _read(file: str, features: str = "") -> dict[tuple[str, str, str], Figure]:
     lines = files(__package__).joinpath(file).read_text("utf-8").splitlines()
     return {
@@ -50,13 +55,37 @@ def _read(file: str, features: str = "") -> dict[tuple[str, str, str], Figure]:
 
 
 @functools.cache
+def _domainbed_figures() -> dict[tuple[str, str, str], list[Figure]]:
+    """By rule, data set and row: a figure for each domain, and one for their average."""
+    lines = files(__package__).joinpath("published_domainbed.csv").read_text("utf-8").splitlines()
+    return {
+        (line["selection"], line["dataset"], normal_name(line["row"])): [
+            Figure(float(mean), float(error), f"domainbed-{line['selection']}", "")
+            for mean, error in zip(line["means"].split(), line["errors"].split(), strict=True)
+        ]
+        for line in csv.DictReader(lines)
+    }
+
+
+def _domainbed_figure(cell: Cell, label: str, column: str, selection: str) -> Figure | None:
+    """Under the table's own rule, if DomainBed has it."""
+    name, columns = normal_name(label.removeprefix("domainbed:")), [*cell.contexts, AVERAGE]
+    found = (_domainbed_figures().get((rule, cell.dataset, name)) for rule in (selection, "train_val"))
+    figures = next(filter(None, found), [])
+    return figures[columns.index(column)] if column in columns and len(columns) == len(figures) else None
+
+
+@functools.cache
 def _protocols() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))
 
 
-def find_figure(row: Row, column: str) -> Figure | None:
+def find_figure(row: Row, column: str, selection: str = "train_val") -> Figure | None:
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
     label = re.sub(r" \[.*\]$", "", row.label)  # the folder's name, which tells pooled rows apart
+    # PACS is in another paper too.
+    if row.about.options.get("recipe") == "domainbed" or row.about.dataset not in _other_papers_datasets():
+        return _domainbed_figure(row.about, label, column, selection)
     key, backbone = (row.about.dataset, column, normal_name(label)), frozen_backbone(row.about)
     for features in (backbone, "any") if backbone else ():
         if figure := _read("published_photographs.csv", features).get(key):
@@ -71,7 +100,7 @@ class Published:
             (row.label, column): figure
             for row in table.rows
             for column in row.scores
-            if (figure := find_figure(row, column))
+            if (figure := find_figure(row, column, table.view.selection))
         }
 
     def columns(self, row: Row, column: str) -> dict[str, Any]:
@@ -112,7 +141,7 @@ class Published:
         return _protocols()["sources"][figure.source]["citation"]
 
     def _differences(self, row: Row, column: str, figure: Figure) -> list[str]:
-        paper = {**_protocols()["sources"][figure.source], **_protocols()["datasets"][row.about.dataset]}
+        paper = _protocols()["datasets"][row.about.dataset] | _protocols()["sources"][figure.source]
         view = self.table.view
         found: list[str] = []
         for cell in [row.cells[column]] if column in row.cells else row.cells.values():
@@ -126,8 +155,8 @@ class Published:
             found.append(f"selection is {view.selection}{by}, not {theirs}")
         if view.metric != (metric := paper.get("metric", "acc")):
             found.append(f"the metric is {view.metric}, not {metric}")
-        if view.error != "std" and figure.std is not None:
-            found.append(f"the ± is {view.error}, not std")
+        if view.error != (error := paper.get("error", "std")) and figure.std is not None:
+            found.append(f"the ± is {view.error}, not {error}")
         return list(dict.fromkeys(found))
 
 
@@ -160,6 +189,9 @@ def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
     draws = len({run.draw for run in cell.runs})
     if paper.get("searched"):
         yield f"the budget is {draws} hyper-parameter draw{'s' * (draws > 1)} of our own recipe"
+    elif "draws" in paper:
+        if draws != paper["draws"]:
+            yield f"the budget is {draws} hyper-parameter draw{'s' * (draws > 1)}, not {paper['draws']}"
     elif draws > 1:
         yield f"the budget is {draws} hyper-parameter draws, not one setting"
     elif cell.runs and cell.runs[0].draw:

@@ -48,6 +48,7 @@ def report(results: Results, view: View, output_format: str = "text", additions:
         columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
         columns += ["rank_among_equals"] if additions.compare is not None else ()
         columns += published.LAST_COLUMNS if additions.published else ()
+        columns += dict.fromkeys(name for part in parts for name in part.targets.csv_columns())
         return as_csv((row for part in parts for row in _csv_rows(part)), columns)
     return "\n\n".join(RENDERERS[output_format](sheet) for part in parts for sheet in part.sheets()) + "\n"
 

@@ -177,7 +177,7 @@ def build_views(
     }
     for cell, runs in results.cells:
         only_acc = brief and all(view.reads_only_acc for view, _ in settled[cell.title].values())
-        states = read_states(runs, groups=groups, only_acc=only_acc)
+        states = read_states(runs, groups=groups, only_acc=only_acc and not holds_out_several(cell))
         origin = origin_of(states)
         for view, score in score_views(cell, states, rows, settled[cell.title]).items():
             row = rows[view][cell.title].setdefault(cell.row, Row(cell.row))
@@ -199,6 +199,10 @@ def _table(title: str, view: View, reading: Reading, rows: list[Row], results: R
     elif all(column.replace(".", "", 1).isdecimal() for column in columns):
         columns.sort(key=float, reverse=True)
     return table
+
+
+def holds_out_several(cell: Cell) -> bool:
+    return cell.domains and "+" in cell.setting and cell.setting not in cell.contexts
 
 
 def _version(cell: Cell) -> tuple[tuple[str, ...], ...]:

@@ -1,4 +1,4 @@
-"""`recipe=domainbed`: the settings behind the tables of Gulrajani and Lopez-Paz (ICLR 2021)."""
+"""`recipe=fast`, for one core, and `recipe=domainbed`, behind the tables of Gulrajani and Lopez-Paz (ICLR 2021)."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from cagl_bench import Dataset, Recipe, choice, log_uniform
 from cagl_bench.plugin.hparams import Distribution
+
+FAST_FOR_DIGITS = Recipe(
+    network="cnn", lr=1e-2, batch_size=16, batches="per_domain", steps=1800, warmup=0.05, cosine=True, evaluations=5
+)
+FAST_FOR_PICTURES = dataclasses.replace(FAST_FOR_DIGITS, normalize="imagenet", weight_decay=5e-5)
 
 
 class DomainBedRecipe(NamedTuple):
