@@ -96,7 +96,7 @@ def test_a_run_that_learns_nothing_is_shown_as_such(kfold, tmp_path, capsys, lr,
     flags = ["--algorithms", "ERM", "--n_trials", 1, "--steps", 60, "--data_dir", tmp_path]
     flags += ["--hparams", f'{{"lr": {lr}, "network": "mlp", "evaluations": 1}}']
     with mock.patch(
-        "cagl_datasets.pacs.domain_augmentation", lambda x, size: x[..., :size, :size]
+        "cagl_datasets.domains.pictures.domain_augmentation", lambda x, size: x[..., :size, :size]
     ):  # jitter would erase these labels
         assert launch(tmp_path / "runs", "--datasets", "PACS:test_env=photo,image_size=8", *flags) == 0
     assert ("Did not converge: ERM at photo" in capsys.readouterr().out) == is_flagged

@@ -35,6 +35,7 @@ class Prefetcher:
         self._dtype = torch.from_numpy(np.empty(0, images.dtype)).dtype
         self._threads = min(max(cpu_count(), MIN_THREADS), MAX_THREADS)
         self._process = -1
+        self._last: _Reading | None = None
 
     def expect(self, rows: np.ndarray) -> None:
         self._open_pool()
@@ -67,7 +68,7 @@ class Prefetcher:
         if self._process != os.getpid():  # a fork, such as a plugin's DataLoader makes, has none of the threads
             self._process, self._pool = os.getpid(), ThreadPoolExecutor(self._threads, "prefetch")
             self._expected: dict[bytes, _Reading] = {}
-            self._last: _Reading | None = None
+            self._last = None
 
     def _start(self, rows: np.ndarray) -> _Reading:
         batch = torch.empty(len(rows), *self._shape, dtype=self._dtype, device="cpu", pin_memory=self._pinned)

@@ -50,7 +50,7 @@ class UndecodedImages:
         rows = self._rows[first]
         images = np.empty((*rows.shape, *self.shape[1:]), np.uint8)
         for place, row in np.ndenumerate(rows):
-            images[place] = self._image(row)
+            images[place] = self._image(int(row))
         return images[(*[slice(None)] * rows.ndim, *others)]
 
     def _image(self, row: int) -> np.ndarray:
