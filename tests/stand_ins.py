@@ -11,6 +11,13 @@ from cagl_datasets import bar, font_omniglot, gtsrb, pacs
 from cagl_datasets.biased import cifar as _cifar
 from cagl_datasets.biased import digits as _digits
 
+DOMAIN_LAYOUTS = {
+    "VLCS": ("VLCS", ["Caltech101", "LabelMe", "SUN09", "VOC2007"], ["bird", "car"]),
+    "OfficeHome": ("office_home", ["Art", "Clipart", "Product", "Real World"], ["Alarm_Clock", "TV", "Table"]),
+    "TerraIncognita": ("terra_incognita", [f"location_{n}" for n in (100, 38, 43, 46)], ["cat", "empty"]),
+    "DomainNet": ("domain_net", ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"], ["axe", "train"]),
+}
+
 
 def write_data_dir(root, monkeypatch):
     """Returns the options that some data sets need. Checksums are patched to those of the files written."""
@@ -19,6 +26,8 @@ def write_data_dir(root, monkeypatch):
     _photographs(root)
     write_waterbirds(root / "waterbirds")
     write_celeba(root / "celeba")
+    for name in DOMAIN_LAYOUTS:
+        write_miniature(root, name, count=3)
     _objects(root)
     write_tree(root / "tree", ("train", "test"), count=2)
     pictures = [path.relative_to(root) for path in sorted(root.glob("tree/*/*/*.png"))]
@@ -29,6 +38,9 @@ def write_data_dir(root, monkeypatch):
         "CelebA": {"features": "none"},
         "BAR": {"image_size": 32},
         "PACS": {"image_size": 32, "test_env": "photo"},
+        **{name: {"image_size": 32, "test_env": "0"} for name in DOMAIN_LAYOUTS},
+        "RotatedMNIST": {"test_env": "0"},
+        "DomainBedColoredMNIST": {"test_env": "0"},
         "FontOmniglot": {"way": 2, "copies": 2},
         "DigitMNIST": {"copies": 1},
         "Glyphs": {"objects": root / "objects", "test": root / "tree/test", "copies": 2},
@@ -74,6 +86,17 @@ def _photographs(root):
     for path in paths:
         write_picture(root / path)
     (root / "gtsrb" / gtsrb.LABEL_FILE).write_text("Filename;ClassId\n" + "".join(f"{k}.png;{k}\n" for k in range(6)))
+
+
+def write_miniature(data_dir, name, count=2):
+    """Each picture's red gives its domain away, and its green its class."""
+    top, domains, classes = DOMAIN_LAYOUTS[name]
+    for d, domain in enumerate(domains):
+        for c, label in enumerate(classes):
+            (folder := data_dir / top / domain / label).mkdir(parents=True)
+            for n in range(count):
+                Image.new("RGB", (12, 9), (40 * d, 40 * c, n)).save(folder / f"{d}_{c}_{n}.png")
+    return data_dir / top
 
 
 def write_waterbirds(folder, per_group=2):

@@ -24,7 +24,7 @@ CASES = [
     for recipe in typing.get_args(typing.get_type_hints(cls.Options).get("recipe")) or [None]
 ]
 # The papers' networks are large, and the pen paths of ten digits take seconds to prepare.
-SLOW = {case for case in CASES if case[1] == "paper"} | {("DigitMNIST", "fast")}
+SLOW = {case for case in CASES if case[1] in ("paper", "domainbed")} | {("DigitMNIST", "fast")}
 CPU_CASES = [pytest.param(*case, marks=[pytest.mark.slow] * (case in SLOW)) for case in CASES]
 INDEXING = (torch.ops.aten.index, torch.ops.aten.index_put, torch.ops.aten.index_put_)
 SHORT = {"steps": 2, "batch_size": 4, "evaluations": 1}  # by the second step, augmentation has begun
@@ -38,7 +38,9 @@ def trainers(tmp_path_factory):
 
     def make(name, recipe, device):
         dataset = BUILT_IN[name]({**options.get(name, {}), **({"recipe": recipe} if recipe else {})}, root)
-        yield testing.make_trainer("ERM", dataset, SHORT, device)
+        # In place of a ResNet-50 whose weights would be downloaded.
+        network = {"network": "resnet18", "pretrained": False} if dataset.recipe.network == "resnet50" else {}
+        yield testing.make_trainer("ERM", dataset, SHORT | network, device)
         if "composition" in dataset.offers:
             yield testing.make_trainer("GreedyBiasCorrection", dataset, SHORT_REFINEMENT, device)
 

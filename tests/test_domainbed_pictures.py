@@ -10,19 +10,13 @@ import threading
 import pytest
 import tiny_backbones  # noqa: F401
 from helpers import csv_rows, launch
-from PIL import Image
+from stand_ins import DOMAIN_LAYOUTS as LAYOUTS
+from stand_ins import write_miniature
 
 from cagl_bench import UserError, get_algorithm_class
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.resolution import draw_values, search_space
 from cagl_datasets import office_home, terra_incognita
-
-LAYOUTS = {
-    "VLCS": ("VLCS", ["Caltech101", "LabelMe", "SUN09", "VOC2007"], ["bird", "car"]),
-    "OfficeHome": ("office_home", ["Art", "Clipart", "Product", "Real World"], ["Alarm_Clock", "TV", "Table"]),
-    "TerraIncognita": ("terra_incognita", [f"location_{n}" for n in (100, 38, 43, 46)], ["cat", "empty"]),
-    "DomainNet": ("domain_net", ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"], ["axe", "train"]),
-}
 
 
 @pytest.fixture(autouse=True)
@@ -39,17 +33,6 @@ def served(tmp_path_factory, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield folder
         server.shutdown()
-
-
-def write_miniature(data_dir, name, count=2):
-    """Each picture's red gives its domain away, and its green its class."""
-    top, domains, classes = LAYOUTS[name]
-    for d, domain in enumerate(domains):
-        for c, label in enumerate(classes):
-            (folder := data_dir / top / domain / label).mkdir(parents=True)
-            for n in range(count):
-                Image.new("RGB", (12, 9), (40 * d, 40 * c, n)).save(folder / f"{d}_{c}_{n}.png")
-    return data_dir / top
 
 
 def opened(data_dir, name, options="test_env=1"):
