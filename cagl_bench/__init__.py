@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from .predictor.table import predict_pictures as predict_pictures
     from .protocol.catalogue import register_metric as register_metric
     from .protocol.selection import register_selection as register_selection
+    from .results.charts.api import load_charts as load_charts
     from .results.frame import load_results as load_results
     from .sources.download import Source as Source
     from .sources.pictures import ImageFormat as ImageFormat
@@ -82,6 +83,7 @@ _EXPORTS = {
     "predictor.table": ["predict_pictures"],
     "protocol.catalogue": ["register_metric"],
     "protocol.selection": ["register_selection"],
+    "results.charts.api": ["load_charts"],
     "results.frame": ["load_results"],
     "sources.download": ["Source"],
     "sources.pictures": ["ImageFormat"],

@@ -16,7 +16,7 @@ MOVED = {
     "cagl_bench.launch.slurm_options": "cagl_bench.launch.slurm.options",
     "cagl_bench.launch.slurm_task": "cagl_bench.launch.slurm.task",
     "cagl_bench.results.manifest": "cagl_bench.store.plan",
-    "cagl_bench.results.page_charts": "cagl_bench.results.page.charts",
+    "cagl_bench.results.page_charts": "cagl_bench.results.page.released",
     "cagl_bench.results.run_folder": "cagl_bench.store.run_folder",
     "cagl_bench.results.selection": "cagl_bench.protocol.selection",
     "cagl_bench.results.spec": "cagl_bench.store.spec",

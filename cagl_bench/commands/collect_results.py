@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Sequence
 
+from ..errors import UserError
 from ..messages import say
 from ..plugin.loading import load_plugin_files
 from ..protocol.catalogue import USUAL
 from ..results.additions import Additions
 from ..results.best_hparams import best_hparams
+from ..results.charts import FILE_FORMATS, KINDS
 from ..results.loading import export, load_folders
-from ..results.report import FORMATS, report
+from ..results.report import FORMATS, paper_report, report
 from ..results.scores import ERRORS, View
 from .cli import Parser, add_plugin_flag, exit_code, user_path
 from .flags import METRIC_NAMES, RULE_NAMES, add_unsupported
@@ -32,6 +34,15 @@ def _parser() -> Parser:
     parser.add_argument(
         "--test_bias", type=float, nargs="+", default=(), metavar="PERCENT", help="add accuracy at these test biases"
     )
+    parser.add_argument("--cost", action="store_true", help="add what each row was given, and its steps and time")
+    parser.add_argument("--paper", action="store_true", help="print one table of all data sets, with ties marked")
+    for flag, what in (("--rows", "LABEL"), ("--columns", "DATASET[/SETTING]")):
+        parser.add_argument(
+            flag, nargs="+", default=(), metavar=f"{what}[=NAME]", help=f"--paper, with these {flag[2:]} in this order"
+        )
+    parser.add_argument("--charts", type=user_path, metavar="DIR", help="also write the charts there, a file each")
+    parser.add_argument("--chart_format", nargs="+", choices=FILE_FORMATS, default=(), help="default: svg")
+    parser.add_argument("--chart_kinds", nargs="+", choices=KINDS, default=(), help="default: all")
     parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
     parser.add_argument("--best_hparams", action="store_true", help="print the winning settings as a sweep file")
     parser.add_argument("--unfinished", action="store_true", help="count DomainBed's half-finished runs, as it does")
@@ -42,13 +53,24 @@ def _parser() -> Parser:
 
 def _collect(argv: Sequence[str] | None) -> int:
     args = _parser().parse_args(argv)
+    if (args.chart_format or args.chart_kinds) and not args.charts:
+        raise UserError("--chart_format and --chart_kinds need a folder to write to; add --charts DIR")
     load_plugin_files(args.plugin)
     results = narrowed(load_folders(args.input_dir, args.unfinished), args)
     view = View(args.selection, args.metric, args.select_by, args.error)
-    additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias)
-    sys.stdout.write(
-        best_hparams(results, view) if args.best_hparams else report(results, view, args.format, additions)
-    )
+    additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias, args.cost)
+    if args.best_hparams:
+        sys.stdout.write(best_hparams(results, view))
+    elif args.paper or args.rows or args.columns:
+        sys.stdout.write(paper_report(results, view, args.format, additions, args.rows, args.columns))
+    else:
+        sys.stdout.write(report(results, view, args.format, additions))
+    if args.charts:
+        from ..results.charts.api import Charts
+
+        formats, kinds = args.chart_format or "svg", args.chart_kinds or KINDS
+        files = Charts(results, view).save(args.charts, formats, kinds, args.rows, args.columns)
+        say(f"wrote {len(files)} chart file{'s' * (len(files) > 1)} to {args.charts}")
     if args.export:
         export(results, args.export)
         say(f"exported the records to {args.export}")

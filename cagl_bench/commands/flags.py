@@ -61,6 +61,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=at_least_one, default=1, help="CPU threads a run; more than one changes rounding")
     add("--save_seconds", type=float, default=60.0, help="time between saves for resuming (default: 60)")
     add("--skip_model_save", action="store_true", help="keep no weights")
+    add("--tensorboard", action="store_true", help="write each run's curves into its folder, for TensorBoard")
     add("--retry_failed", action="store_true", help="run failed runs again, from their last save")
     adaptation = "no algorithm here sees unlabelled test data"
     add_unsupported(parser, "--task", adaptation, const="domain_generalization")

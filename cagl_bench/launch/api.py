@@ -24,6 +24,8 @@ from .request import Request
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ..results.charts.api import Charts
+
 
 class SweepResults:
     """Printing it gives the tables, and a notebook shows them as HTML."""
@@ -38,6 +40,12 @@ class SweepResults:
         from ..results.frame import results_frame
 
         return results_frame(self._results, self._view.selection if selection == "" else selection, select_by)
+
+    def charts(self) -> "Charts":
+        """As `load_charts`, under the sweep's own selection rule."""
+        from ..results.charts.api import Charts
+
+        return Charts(self._results, self._view)
 
     def table(self, format: str = "text") -> str:
         """As `collect_results --format`."""

@@ -16,6 +16,7 @@ from ..plugin.loading import load_plugin_files
 from ..sources.dataset_text import format_dataset, split_dataset
 from ..sources.folders import default_data_dir
 from ..store.spec import file_name
+from ..training import tensorboard
 from ..training.settings import WorkerSettings, check_device
 from ..training.speed import onednn
 from .request import Request, read_sweep, with_values
@@ -39,6 +40,7 @@ class Execution:
     skip_model_save: bool = False
     cuda_graphs: bool = False
     onednn: bool = False
+    tensorboard: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def settings_for(execution: Execution, data_dir: Path | str | None, plugins: Ite
     """Loads the plugins too."""
     if execution.onednn:
         onednn.check_available()
+    if execution.tensorboard:
+        tensorboard.check_available()
     return WorkerSettings(
         data_dir=Path(data_dir).expanduser().absolute() if data_dir else default_data_dir(),
         plugins=load_plugin_files(Path(path).expanduser() for path in plugins),
@@ -105,6 +109,7 @@ def settings_for(execution: Execution, data_dir: Path | str | None, plugins: Ite
         skip_model_save=execution.skip_model_save,
         cuda_graphs=execution.cuda_graphs,
         onednn=execution.onednn,
+        tensorboard=execution.tensorboard,
     )
 
 

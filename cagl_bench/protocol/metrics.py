@@ -44,6 +44,15 @@ def metrics(predictions: np.ndarray, split: Split, data: Data, *, with_groups: b
     return scores
 
 
+def group_sizes(split: Split, data: Data) -> list[list[int]] | None:
+    """The number of examples behind each entry of `group_acc`."""
+    if split.contexts is None:
+        return None
+    shape = (len(data.classes), len(data.contexts))
+    groups = np.ravel_multi_index((split.labels, split.contexts), shape)
+    return np.bincount(groups, minlength=shape[0] * shape[1]).reshape(shape).tolist()
+
+
 class Scorer:
     """Every metric of a run. One that has no meaning on a split is None there."""
 

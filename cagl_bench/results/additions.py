@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import published, selection_effect, shifted_bias
+from . import cost_sheet, published, selection_effect, shifted_bias
 from .scores import View
 from .sheets import Sheet, score_sheet
 from .tables import Row, Table
@@ -18,6 +18,8 @@ class Additions:
     compare: str | None = None
     selection_effect: bool = False
     test_bias: Sequence[float] = ()
+    cost: bool = False
+    ties: bool = False
 
     def __post_init__(self) -> None:
         shifted_bias.check_biases(self.test_bias)
@@ -34,7 +36,13 @@ class Additions:
 
             columns += COLUMNS
         columns += selection_effect.COLUMNS if self.selection_effect else ()
-        return [*columns, *dict.fromkeys(map(shifted_bias.column_name, self.test_bias))]
+        columns += dict.fromkeys(map(shifted_bias.column_name, self.test_bias))
+        columns += cost_sheet.COLUMNS if self.cost else ()
+        if self.ties:
+            from . import leads
+
+            columns += leads.COLUMNS
+        return columns
 
 
 class Section:
@@ -42,8 +50,13 @@ class Section:
 
     def __init__(self, views: Mapping[View, list[Table]], view: View, position: int, additions: Additions) -> None:
         table = self.table = views[view][position]
-        self._published = published.Published(table) if additions.published else None
+        self._annotations: list[Any] = [published.Published(table)] if additions.published else []
         self.targets = Targets(table)
+        self._annotations.append(self.targets)
+        if additions.ties:
+            from .leads import Ties
+
+            self._annotations.append(Ties(table))
         self._parts: list[Any] = []
         if additions.compare is not None:
             from .comparison import Comparison, find_baseline  # scipy takes a second to import
@@ -54,16 +67,23 @@ class Section:
             self._parts.append(selection_effect.SelectionEffect(by_rule))
         if additions.test_bias:
             self._parts.append(shifted_bias.ShiftedBias(table, additions.test_bias))
+        if additions.cost:
+            self._parts.append(cost_sheet.Costs(table))
+
+    def scores(self) -> Sheet:
+        sheet = score_sheet(self.table)
+        for annotation in self._annotations:
+            annotation.annotate(sheet)
+        return sheet
+
+    def added_sheets(self) -> list[Sheet]:
+        return [part.sheet() for part in self._parts]
 
     def sheets(self) -> list[Sheet]:
-        scores = score_sheet(self.table)
-        if self._published:
-            self._published.annotate(scores)
-        self.targets.annotate(scores)
-        return [scores, *(part.sheet() for part in self._parts)]
+        return [self.scores(), *self.added_sheets()]
 
     def columns(self, row: Row, column: str) -> dict[str, Any]:
-        parts = filter(None, [self._published, self.targets, *self._parts])
+        parts = [*self._annotations, *self._parts]
         return {name: value for part in parts for name, value in part.columns(row, column).items()}
 
 

@@ -8,30 +8,32 @@ from ..errors import unknown_name
 from ..plugin.registry import normal_name
 from .given import Given
 from .sheets import Entry, Sheet, grid
-from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_difference
+from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_differences
 from .tables import Row, Table
 
 COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
 
 
 def find_baseline(name: str, tables: Sequence[Table]) -> str:
-    labels = list(dict.fromkeys(row.label for table in tables for row in table.rows))
+    rows = [row for table in tables for row in table.rows]
+    labels = {row.label: row.label for row in rows} | {row.stored_label: row.label for row in rows}
     matches = [name] if name in labels else [label for label in labels if normal_name(label) == normal_name(name)]
     if not matches:
         raise unknown_name("baseline row", name, labels)
-    return matches[0]
+    return labels[matches[0]]
 
 
 class Comparison:
     def __init__(self, table: Table, baseline: str) -> None:
         self.table, self.label = table, baseline
         self.baseline = next((row for row in table.rows if row.label == baseline), None)
-        self.differences = {
-            (row.label, column): _difference(row, self.baseline, column)
+        pairs = [
+            (row, self.baseline, column)
             for row in table.rows
             for column in row.scores
-            if self.baseline and row is not self.baseline and column in self.baseline.scores
-        }
+            if self.baseline and row is not self.baseline and column in self.baseline.scores and column in table.columns
+        ]
+        self.differences = dict(zip(((row.label, column) for row, _, column in pairs), differences(pairs), strict=True))
         for difference in self.differences.values():
             difference.higher_is_better = table.metric.higher_is_better
         correct_family(list(self.differences.values()))
@@ -95,11 +97,18 @@ class Comparison:
         return notes + self.table.mark_notes()
 
 
-def _difference(row: Row, baseline: Row, column: str) -> Difference:
-    for setting in row.cells.keys() & baseline.cells.keys() if column not in row.cells else {column}:
-        if row.cells[setting].fingerprint != baseline.cells[setting].fingerprint:
-            return Difference(0, untested_because="different data")
-    return paired_difference(row.scores[column].values, baseline.scores[column].values)
+def differences(pairs: Sequence[tuple[Row, Row, str]]) -> list[Difference]:
+    """For each row, baseline and column."""
+    tests = paired_differences((row.scores[column].values, other.scores[column].values) for row, other, column in pairs)
+    return [
+        test if _have_the_same_data(*pair) else Difference(0, untested_because="different data")
+        for pair, test in zip(pairs, tests, strict=True)
+    ]
+
+
+def _have_the_same_data(row: Row, baseline: Row, column: str) -> bool:
+    settings = {column} if column in row.cells else row.cells.keys() & baseline.cells.keys()
+    return all(row.cells[setting].fingerprint == baseline.cells[setting].fingerprint for setting in settings)
 
 
 def _is_incomplete(row: Row) -> bool:

@@ -35,6 +35,7 @@ _LATEX = {
     "−": "$-$",
     "–": "--",
     "—": "---",
+    "≈": r"$\approx$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",
     "`": r"\`{}",
@@ -48,7 +49,7 @@ _LATEX = {
 _PDFLATEX_LETTERS = set("ßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ")
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]+", " ", text)
 
 
@@ -61,14 +62,14 @@ def _grid(sheet: Sheet, style: str, escape: Callable[[str], str], bold: str) -> 
 
 
 def as_plain_text(sheet: Sheet) -> str:
-    lines = [_one_line(sheet.title), _one_line(sheet.caption)]
-    lines += ["", _grid(sheet, "simple", _one_line, "%s")] if sheet.rows else []
-    return "\n".join([*lines, *([""] if sheet.notes else []), *map(_one_line, sheet.notes)])
+    lines = [one_line(sheet.title), one_line(sheet.caption)]
+    lines += ["", _grid(sheet, "simple", one_line, "%s")] if sheet.rows else []
+    return "\n".join([*lines, *([""] if sheet.notes else []), *map(one_line, sheet.notes)])
 
 
 def escape_markdown(text: str) -> str:
     # An underscore inside a word is not emphasis, and reads better unescaped.
-    text = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], _one_line(text))
+    text = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], one_line(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
@@ -79,7 +80,7 @@ def as_markdown(sheet: Sheet) -> str:
 
 
 def escape_latex(text: str) -> str:
-    text = re.sub(r"-(?=-)", "-\0", unicodedata.normalize("NFC", _one_line(text)))  # \0 marks a ligature to break
+    text = re.sub(r"-(?=-)", "-\0", unicodedata.normalize("NFC", one_line(text)))  # \0 marks a ligature to break
     return "".join(map(_latex_character, text)).replace("\0", "{}")
 
 
@@ -101,7 +102,7 @@ def _latex_entry(entry: Entry) -> str:
 def as_latex(sheet: Sheet) -> str:
     """A float that needs the booktabs package."""
     if not sheet.rows:
-        return f"% {_one_line(sheet.title)}. {_one_line(sheet.caption)}"
+        return f"% {one_line(sheet.title)}. {one_line(sheet.caption)}"
     body = [" & ".join(map(_latex_entry, row)) + r" \\" for row in sheet.rows]
     notes = r"\\ ".join(map(escape_latex, sheet.notes_with_bold))
     lines = [

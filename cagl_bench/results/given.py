@@ -1,7 +1,7 @@
 """What each row was given besides its training pictures and their classes. Only rows given the same are rivals."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..protocol.catalogue import find_metric
@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     from .tables import Table
 
 COLUMNS = ("context_labels", "validation_pictures", "pretrained", "draws")
+NEEDS_IN_WORDS = {
+    "context": "context labels",
+    "composition": "composed pictures",
+    "validation": "validation pictures",
+    "validation_context": "validation context labels",
+}
+NOTHING_MORE = "class labels only"
 
 
 class Given(NamedTuple):
@@ -32,6 +39,17 @@ def given_to(cell: Cell, table: "Table") -> Given:
     draws = max(draws_by_trial(cell).values(), default=0) if RULES[table.view.selection].uses_every_draw else 1
     supervision = tuple(need for need in cell.supervision if need != "holdout")  # those are training pictures too
     return Given(supervision, is_balanced, pretrained, draws)
+
+
+def in_words(givens: Iterable[Given]) -> str:
+    """All but the draws, for a row or for one of its cells."""
+    words = set()
+    for given in givens:
+        parts = [NEEDS_IN_WORDS.get(need, need) for need in given.supervision]
+        parts += ["batches balanced by context"] * given.balanced_by_context
+        weights = {"frozen": ["frozen features"], "fine-tuned": ["pretrained weights"]}.get(given.pretrained, [])
+        words.add("; ".join([", ".join(parts) or NOTHING_MORE, *weights]))
+    return " or ".join(sorted(words))
 
 
 def draws_by_trial(cell: Cell) -> dict[int, int]:

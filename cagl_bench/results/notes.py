@@ -109,9 +109,9 @@ def _recipe_note(cell: Cell) -> str:
 
 def _unlike_the_plain_row(table: "Table") -> Iterator[tuple[Place, str]]:
     """Release 0.1.0 did not list what a named variant sets, but its runs show it beside those of the plain method."""
-    plain = {row.label: row for row in table.rows}
+    plain = {row.stored_label: row for row in table.rows}
     for row in table.rows:
-        if (other := plain.get(row.about.algorithm, row)) is not row and other.about.algorithm == other.label:
+        if (other := plain.get(row.about.algorithm, row)) is not row and other.about.algorithm == other.stored_label:
             for setting in filter(other.cells.__contains__, row.cells):
                 if values := _unlisted_differences(row, other, setting):
                     yield (row.label, setting), f"has, unlike {other.label}: {values}"

@@ -82,7 +82,7 @@ def _protocols() -> dict[str, Any]:
 
 def find_figure(row: Row, column: str, selection: str = "train_val") -> Figure | None:
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
-    label = re.sub(r" \[.*\]$", "", row.label)  # the folder's name, which tells pooled rows apart
+    label = re.sub(r" \[.*\]$", "", row.stored_label)  # the folder's name, which tells pooled rows apart
     # PACS is in another paper too.
     if row.about.options.get("recipe") == "domainbed" or row.about.dataset not in _other_papers_datasets():
         return _domainbed_figure(row.about, label, column, selection)

@@ -1,14 +1,18 @@
 """What `collect_results` prints."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ..errors import UserError
 from ..plugin.fields import as_assignments
 from . import given, published
 from .additions import Additions, Section, sections
 from .formats import RENDERERS, as_csv
 from .loading import Results
+from .paper import Layout
 from .scores import View
+from .sheets import Sheet
 from .tables import build_views, check_scores
 
 FORMATS = (*RENDERERS, "csv", "html")
@@ -45,12 +49,49 @@ def report(results: Results, view: View, output_format: str = "text", additions:
     check_scores(views[view], view)
     parts = sections(views, view, additions)
     if output_format == "csv":
-        columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
-        columns += ["rank_among_equals"] if additions.compare is not None else ()
-        columns += published.LAST_COLUMNS if additions.published else ()
-        columns += dict.fromkeys(name for part in parts for name in part.targets.csv_columns())
-        return as_csv((row for part in parts for row in _csv_rows(part)), columns)
-    return "\n\n".join(RENDERERS[output_format](sheet) for part in parts for sheet in part.sheets()) + "\n"
+        return csv_of(parts, additions)
+    return printed([sheet for part in parts for sheet in part.sheets()], output_format)
+
+
+def paper_report(
+    results: Results, view: View, output_format: str, additions: Additions, rows: Sequence[str], columns: Sequence[str]
+) -> str:
+    """One table of these rows and columns, with its ties marked; then the sheets that `additions` ask for."""
+    if output_format == "html":
+        raise UserError("a table for a paper is no page; choose another --format, or narrow the page with --algorithms")
+    views = build_views(results, additions.views(view), brief=not additions.test_bias)
+    layout = Layout(views[view], rows, columns)
+    views = {other: layout.arranged(tables) for other, tables in views.items()}
+    check_scores(views[view], view)
+    additions = dataclasses.replace(additions, ties=True)
+    parts = sections(views, view, additions)
+    if output_format == "csv":
+        cells = {(part.table.title, row["algorithm"], row["setting"]): row for part in parts for row in _csv_rows(part)}
+        lines = (
+            cells[key] | {"column": layout.heading(column)}
+            for name in layout.names.values()
+            for column in layout.columns
+            if (key := (column.title, name, column.setting)) in cells
+        )
+        return as_csv(lines, [*_csv_columns(parts, additions), "column"])
+    joined = layout.joined(views[view], [part.scores() for part in parts])
+    return printed([joined, *(sheet for part in parts for sheet in part.added_sheets())], output_format)
+
+
+def printed(sheets: Iterable[Sheet], output_format: str) -> str:
+    return "\n\n".join(map(RENDERERS[output_format], sheets)) + "\n"
+
+
+def csv_of(parts: Sequence[Section], additions: Additions) -> str:
+    return as_csv((row for part in parts for row in _csv_rows(part)), _csv_columns(parts, additions))
+
+
+def _csv_columns(parts: Sequence[Section], additions: Additions) -> list[str]:
+    columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
+    columns += ["rank_among_equals"] if additions.compare is not None else ()
+    columns += published.LAST_COLUMNS if additions.published else ()
+    columns += dict.fromkeys(name for part in parts for name in part.targets.csv_columns())
+    return columns
 
 
 def _csv_rows(section: Section) -> Iterator[dict[str, Any]]:

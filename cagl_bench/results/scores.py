@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from ..protocol.catalogue import USUAL, Metric, Usual, find_metric
 from ..protocol.selection import RULES, Choice, Draw, find_rule, select
 from ..store.plan import Cell
-from ..store.run_folder import RunState
+from ..store.run_folder import Record, RunState
+from .cost import Cost, cost_of, total
 from .domainbed import NOT_LAUNCHED
 from .recorded import Reading, named_or_usual, stored_metrics, why_unrecorded
 from .runs import Run
@@ -65,6 +66,7 @@ class Score:
     digits: int = 1
     unrecorded: str = ""
     """Why some trials give no value, if their runs lack a metric that they could have had."""
+    cost: Cost = Cost()
 
     @property
     def is_incomplete(self) -> bool:
@@ -148,28 +150,40 @@ def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, sele
     if not rule.uses_every_draw:
         states = [(run, state) for run, state in states if not run.plan.draw]
     score = Score({}, len(trials), n_runs_expected=len(states))
-    finished: dict[int, dict[int, dict[str, tuple[Run, RunState]]]] = defaultdict(lambda: defaultdict(dict))
-    for run, state in states:
-        if state.name == "done":
-            finished[run.plan.trial][run.plan.draw][run.plan.also_held_out] = (run, state)
-        else:
-            score.problems.append(Problem(run, state.name, state.cause))
-    score.n_runs = len(states) - len(score.problems)
+    score.problems = [Problem(run, state.name, state.cause) for run, state in states if state.name != "done"]
+    score.n_runs, score.cost = len(states) - len(score.problems), cost_of(state for _, state in states)
+    finished = finished_draws(cell, states)
     for trial in trials:
-        draws = []
-        for number, members in finished[trial].items():
-            if "" in members:
-                others = {domain: state.records for domain, (_, state) in members.items() if domain}
-                has_all = len(others) == len(cell.contexts) - 1
-                draws.append(Draw(number, members[""][1].records, others if has_all else {}))
-        own = [members[""][1] for members in finished[trial].values() if "" in members]
-        reasons = (why_unrecorded(name, about, cell, state) for name, about in read.items() for state in own)
+        own = finished[trial].values()
+        reasons = (why_unrecorded(name, about, cell, one.state) for name, about in read.items() for one in own)
         if reason := next(filter(None, reasons), ""):  # a choice among the other draws would be of a smaller search
             score.unrecorded = reason
-        elif choice := select(selection, draws, select_by, metric.sign):
-            run, state = finished[trial][choice.draw][""]
+        elif choice := select(selection, [one.draw for one in own], select_by, metric.sign):
+            run, state, _ = finished[trial][choice.draw]
             score.chosen[trial], score.provenance[trial] = (run, choice), state.provenance
     return score
+
+
+class FinishedDraw(NamedTuple):
+    run: Run
+    state: RunState
+    draw: Draw
+
+
+def finished_draws(cell: Cell, states: list[tuple[Run, RunState]]) -> dict[int, dict[int, FinishedDraw]]:
+    """What a rule chooses among, by trial and then by draw."""
+    done = [(run, state) for run, state in states if state.name == "done"]
+    partners: dict[tuple[int, int], dict[str, Sequence[Record]]] = defaultdict(dict)
+    for run, state in done:
+        if run.plan.also_held_out:
+            partners[run.plan.trial, run.plan.draw][run.plan.also_held_out] = state.records
+    finished: dict[int, dict[int, FinishedDraw]] = defaultdict(dict)
+    for run, state in done:
+        if not run.plan.also_held_out:
+            others = partners.get((run.plan.trial, run.plan.draw), {})
+            draw = Draw(run.plan.draw, state.records, others if len(others) == len(cell.contexts) - 1 else {})
+            finished[run.plan.trial][draw.number] = FinishedDraw(run, state, draw)
+    return finished
 
 
 def _unplanned_partners(cell: Cell, runs: list[Run]) -> list[tuple[Run, RunState]]:
@@ -195,4 +209,5 @@ def average(scores: list[Score]) -> Score:
         n_runs=sum(score.n_runs for score in scores),
         n_runs_expected=sum(score.n_runs_expected for score in scores),
         digits=scores[0].digits,
+        cost=total(score.cost for score in scores),
     )

@@ -1,6 +1,7 @@
 """Paired tests over trials, and ranks over settings."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,16 +34,27 @@ class Difference:
 
 def paired_difference(ours: Mapping[int, float], baseline: Mapping[int, float]) -> Difference:
     """A two-sided paired t-test, with the confidence interval of the mean difference."""
-    differences = np.array([ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())])
-    n = len(differences)
-    mean = float(differences.mean()) if n else None
-    if n < MIN_TRIALS:
-        return Difference(n, mean, untested_because="too few trials")
-    if np.ptp(differences) < ROUNDING:  # t would be infinite, as when the trials repeat one run
-        return Difference(n, mean, untested_because="no spread to test")
-    test = stats.ttest_1samp(differences, 0)
-    low, high = test.confidence_interval(1 - LEVEL)
-    return Difference(n, mean, float(low), float(high), float(test.pvalue))
+    return paired_differences([(ours, baseline)])[0]
+
+
+def paired_differences(pairs: Iterable[tuple[Mapping[int, float], Mapping[int, float]]]) -> list[Difference]:
+    """Those with as many trials share one call of SciPy, which takes a millisecond however many it tests."""
+    found, testable = [], defaultdict(list)
+    for ours, baseline in pairs:
+        gaps = [ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())]
+        found.append(difference := Difference(len(gaps), float(np.mean(gaps)) if gaps else None))
+        if len(gaps) < MIN_TRIALS:
+            difference.untested_because = "too few trials"
+        elif max(gaps) - min(gaps) < ROUNDING:  # t would be infinite, as when the trials repeat one run
+            difference.untested_because = "no spread to test"
+        else:
+            testable[len(gaps)].append((difference, gaps))
+    for members in testable.values():
+        test = stats.ttest_1samp([gaps for _, gaps in members], 0, axis=1)
+        numbers = np.transpose([*test.confidence_interval(1 - LEVEL), test.pvalue]).tolist()
+        for (difference, _), values in zip(members, numbers, strict=True):
+            difference.low, difference.high, difference.p = values
+    return found
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -4,22 +4,26 @@ import contextlib
 import functools
 import gc
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import UserError
 from ..protocol.catalogue import BUILT_IN, Metric
 from ..protocol.selection import RULES, check_rule
 from ..store.plan import Cell
+from ..store.run_folder import RunState
 from .given import Given, given_to
 from .notes import MARKS, describe, draws_by_trial, searched_recipe
 from .provenance import Origin, origin_of
 from .recorded import Reading, stored_metrics
-from .runs import Results
+from .runs import Results, Run
 from .scores import ERRORS, Score, View, average, read_states, score_views, settle
 from .warnings import RUN_KINDS, TableWarning, find_warnings, texts, why_no_score
 
 AVERAGE = "average"
+ALL_MARKS = (*(mark for mark, _ in MARKS.values()), "*", "§")
+OnCell = Callable[[Cell, list[tuple[Run, RunState]], dict[View, Score], dict[View, tuple[View, Reading]]], None]
+"""Is given a cell, its runs' states, its score under each view, and each view as the cell's table settles it."""
 
 
 @dataclass
@@ -29,6 +33,11 @@ class Row:
     scores: dict[str, Score] = field(default_factory=dict)
     """By setting, with the average over domains where there is one."""
     origins: dict[str, Origin] = field(default_factory=dict)
+    stored_label: str = ""
+    """The label in the results, which a table for a paper may replace with a display name."""
+
+    def __post_init__(self) -> None:
+        self.stored_label = self.stored_label or self.label
 
     @property
     def about(self) -> Cell:
@@ -103,17 +112,27 @@ class Table:
     def given(self, row: Row, settings: Iterable[str]) -> frozenset[Given]:
         return frozenset(given_to(row.cells[setting], self) for setting in settings)
 
+    def ranked(self, column: str) -> list[Row]:
+        """The rows that have a score in this column, the best first."""
+        scored = [row for row in self.rows if column in row.scores and row.scores[column].values]
+        return sorted(scored, key=lambda row: -self.metric.sign * (row.scores[column].mean or 0))
+
+    def contests(self, column: str) -> dict[frozenset[Given], list[Row]]:
+        """The complete rows of this column, by what they were given, the best first."""
+        rivals = defaultdict(list)
+        for row in self.ranked(column):
+            if not row.scores[column].is_incomplete and not row.about.caveat:
+                rivals[self.given(row, [column] if column in row.cells else row.cells)].append(row)
+        return rivals
+
     def best(self, column: str) -> set[str]:
         """The rows that lead this column among two or more complete ones that were given the same."""
-        rivals: dict[frozenset[Given], dict[str, float]] = defaultdict(dict)
-        for row in self.rows:
-            score = row.scores.get(column)
-            if score and (mean := score.mean) is not None and not score.is_incomplete and not row.about.caveat:
-                rivals[self.given(row, [column] if column in row.cells else row.cells)][row.label] = (
-                    self.metric.sign * round(mean, score.digits)
-                )
-        contests = [means for means in rivals.values() if len(means) > 1]
-        return {label for means in contests for label, mean in means.items() if mean == max(means.values())}
+
+        def shown(row: Row) -> float:
+            return round(row.scores[column].mean or 0, row.scores[column].digits)
+
+        contests = (rows for rows in self.contests(column).values() if len(rows) > 1)
+        return {row.label for rows in contests for row in rows if shown(row) == shown(rows[0])}
 
     @functools.cached_property
     def warnings(self) -> list[TableWarning]:
@@ -150,7 +169,7 @@ def check_scores(tables: list[Table], view: View) -> None:
 
 
 @contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """Records hold no cycles, yet the collector would walk all of them again and again while they are read."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -161,9 +180,9 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_garbage_collection()
+@without_garbage_collection()
 def build_views(
-    results: Results, views: Iterable[View], *, groups: bool = False, brief: bool = False
+    results: Results, views: Iterable[View], *, groups: bool = False, brief: bool = False, on_cell: OnCell | None = None
 ) -> dict[View, list[Table]]:
     """The tables of several views, from one reading of the runs. With `brief`, metrics that no view needs may go."""
     rows: dict[View, dict[str, dict[str, Row]]] = {view: defaultdict(dict) for view in views}
@@ -178,8 +197,10 @@ def build_views(
     for cell, runs in results.cells:
         only_acc = brief and all(view.reads_only_acc for view, _ in settled[cell.title].values())
         states = read_states(runs, groups=groups, only_acc=only_acc and not holds_out_several(cell))
-        origin = origin_of(states)
-        for view, score in score_views(cell, states, rows, settled[cell.title]).items():
+        origin, scores = origin_of(states), score_views(cell, states, rows, settled[cell.title])
+        if on_cell:
+            on_cell(cell, states, scores, settled[cell.title])
+        for view, score in scores.items():
             row = rows[view][cell.title].setdefault(cell.row, Row(cell.row))
             row.cells[cell.setting], row.scores[cell.setting], row.origins[cell.setting] = cell, score, origin
     return {

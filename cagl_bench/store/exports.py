@@ -13,7 +13,7 @@ from ..atomic import write_text
 from ..errors import UserError
 from ..hashing import digest
 from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
-from .run_folder import Record, RunState
+from .run_folder import Record, RunState, Summary
 
 PACKED_RECORDS = "records.jsonl"
 
@@ -100,6 +100,7 @@ def _read_lines(folder: Path) -> dict[str, PackedRun]:
             if not all("step" in record and "test" in record["metrics"] for record in line["records"]):
                 raise ValueError
             state = RunState(line["state"], line["cause"], tuple(line["records"]), provenances[line.get("made_by")])
+            state = state._replace(summary=Summary(line.get("steps"), line.get("cpu_seconds")))
             run = PackedRun(state, line["hparams"], tuple(line.get("disagreeing", ())))
             if packed.setdefault(line["path"], run) != run:
                 raise _damaged(file, f"line {number} gives {line['path']!r} a second time, with other content")
@@ -120,6 +121,8 @@ def _lines(packed: dict[str, PackedRun]) -> Iterable[str]:
             if line["made_by"] not in spelt_out:
                 line["provenance"] = state.provenance
                 spelt_out.add(line["made_by"])
+        if state.summary.steps is not None:
+            line.update(steps=state.summary.steps, cpu_seconds=state.summary.cpu_seconds)
         if disagreeing:
             line["disagreeing"] = disagreeing
         yield json.dumps({**line, "hparams": hparams, "records": state.records}, separators=(",", ":")) + "\n"
@@ -163,7 +166,8 @@ class ExportWriter:
     def add(self, cell: Cell, runs: Iterable[tuple[PlannedRun, PackedRun]]) -> None:
         plans = []
         for plan, run in runs:
-            run = run._replace(state=run.state._replace(records=tuple(map(compact, run.state.records))))
+            records, summary = tuple(map(compact, run.state.records)), run.state.summary._replace(group_sizes=None)
+            run = run._replace(state=run.state._replace(records=records, summary=summary))
             path = self._old_path(cell, plan)
             if path and (old := self._held[path]).state.name == "done":
                 if not _same_run(old, run):

@@ -1,5 +1,6 @@
 """The files of one run."""
 
+import contextlib
 import dataclasses
 import errno
 import itertools
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.pt"
+EVENTS_SUFFIX = ".cagl-bench"
 MODEL_RULES = ("last", "test_val", "train_val")
 PROVENANCE = ("commit", "code", "versions", "hardware", "metrics")
 ZIP_END_BYTES = 22
@@ -27,6 +29,16 @@ Record = dict[str, Any]
 _MODEL_NAMES = tuple(f"model-{rule}.pt" for rule in MODEL_RULES)
 _GROUP_TABLE = re.compile(rb'"group_acc": ?\[\[[^"]*\]\]')
 _AFTER_ACC = re.compile(rb',"(?:group_mean|balanced)_acc":[^{}]*+(?=\})')
+
+
+class Summary(NamedTuple):
+    """What a finished run knows besides its records. Older runs lack it."""
+
+    steps: int | None = None
+    cpu_seconds: float | None = None
+    """Both count all stages, also those that the run took over from another."""
+    group_sizes: list[list[int]] | None = None
+    """The number of test examples of each class in each context."""
 
 
 class RunState(NamedTuple):
@@ -43,6 +55,7 @@ class RunState(NamedTuple):
 
     One entry, or several if it was resumed with other code or elsewhere. Format 1 has no `commit` and no `code`.
     """
+    summary: Summary = Summary()
 
 
 class RunFolder:
@@ -159,10 +172,21 @@ class RunFolder:
             # In one call, so that the parser makes each key once.
             records = tuple(json.loads(b"[%b]" % b",".join(line for line in text.splitlines() if line.strip())))
             if len(records) == mark["records"]:
-                return RunState("done", "", records, provenance(description))
+                summary = Summary(mark.get("steps"), mark.get("cpu_seconds"), mark.get("group_sizes"))
+                return RunState("done", "", records, provenance(description), summary)
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             pass
         return RunState("damaged", "results.jsonl is torn or incomplete")
+
+    def records_so_far(self) -> tuple[Record, ...]:
+        """Of a run that has not finished, up to the line that it may be writing."""
+        records = []
+        with contextlib.suppress(OSError, ValueError):
+            for line in self._read("results.jsonl").splitlines():
+                record = json.loads(line)
+                if isinstance(record, dict) and record.keys() >= {"step", "metrics"}:
+                    records.append(record)
+        return tuple(records)
 
     def _torn_model(self, files: list[str], sizes: dict[str, int] | None) -> str | None:
         """One that was deleted, to save space, does no harm. Format 1 records no sizes."""
@@ -187,12 +211,13 @@ class RunFolder:
         with (self.path / "results.jsonl").open("a", encoding="utf-8") as file:
             file.write(_line(record))
 
-    def mark_done(self, records: list[Record], models: Iterable[Path] = ()) -> None:
+    def mark_done(self, records: list[Record], models: Iterable[Path] = (), summary: Summary | None = None) -> None:
         self.write_records(records)  # again, so that the records reach the disk before the mark does
         mark = {
             "records": len(records),
             "crc32": zlib.crc32(self._read("results.jsonl")),
             "models": {path.name: path.stat().st_size for path in models},
+            **(summary._asdict() if summary else {}),
         }
         write_json(self.path / "done", mark, indent=None)
         self.checkpoint.unlink(missing_ok=True)
@@ -203,11 +228,17 @@ class RunFolder:
     def forget_failure(self) -> None:
         own_files.remove(self.failure)
 
+    def remove_events(self) -> None:
+        """Those that `--tensorboard` wrote, and no file of a plugin's own writer."""
+        for path in self.path.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"):
+            path.unlink()
+
     def clear(self, *, keep_checkpoint: bool = False) -> None:
         """Remove the run's own files, and no other. The caller holds the lock."""
         checkpoint = self.checkpoint
         if not keep_checkpoint:
             checkpoint.unlink(missing_ok=True)
+        self.remove_events()
         names = self.own_names()
         for name in names:
             own_files.remove(self.path / name)

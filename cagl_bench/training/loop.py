@@ -1,6 +1,7 @@
 """The one training loop: stages, steps and evaluation, with state that can be saved between any two steps."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -84,6 +85,16 @@ class Trainer:
         self._best = BestWeights(scoring, dataset.select_by)
         self._origin = state.Origin(self.algorithm, self.stages)
         self._started = time.monotonic()
+        self.cpu_seconds = 0.0
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Spent on this run so far; NaN if it resumed from a save that does not say."""
+        return time.process_time() - self._cpu_started
+
+    @cpu_seconds.setter
+    def cpu_seconds(self, seconds: float) -> None:
+        self._cpu_started = time.process_time() - seconds
 
     def set_lengths(self, lengths: list[int]) -> None:
         self.stages = [dataclasses.replace(stage, steps=n) for stage, n in zip(self.stages, lengths, strict=True)]
@@ -179,6 +190,7 @@ class Trainer:
             "records": self.records,
             "best": self.best,
             "seconds": time.monotonic() - self._started,
+            "cpu_seconds": self.cpu_seconds,
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
@@ -188,6 +200,7 @@ class Trainer:
         (self.stage_index, self.step), self.replayer, self._lookahead = saved["position"], None, None
         self.log_book.totals, self.records, self.best = saved["log"], saved["records"], saved["best"]
         self._started = time.monotonic() - saved["seconds"]
+        self.cpu_seconds = saved.get("cpu_seconds", math.nan)
 
     @property
     def _in_last_stage(self) -> bool:

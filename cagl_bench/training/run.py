@@ -2,6 +2,7 @@
 
 import bdb
 import contextlib
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -16,10 +17,11 @@ from ..messages import say
 from ..plugin.code import CodeReader
 from ..plugin.dataset import Dataset, get_dataset_class
 from ..plugin.inference import is_out_of_memory
+from ..protocol.metrics import group_sizes
 from ..store import own_files
-from ..store.run_folder import CHECKPOINT, RunFolder, provenance
+from ..store.run_folder import CHECKPOINT, Record, RunFolder, Summary, provenance
 from ..store.spec import RunSpec
-from . import sharing, tensor_files
+from . import sharing, tensor_files, tensorboard
 from .evaluation import Diverged
 from .loop import Trainer
 from .model_files import save_models
@@ -90,6 +92,14 @@ class Runner:
 
     def _train(self, spec: RunSpec, folder: RunFolder) -> Outcome:
         trainer = self._trainer = self._started(spec, folder)
+        if not self.settings.tensorboard:
+            return self._continue(trainer, spec, folder, lambda record: None)
+        with tensorboard.event_writer(folder, trainer.records) as write_events:
+            return self._continue(trainer, spec, folder, write_events)
+
+    def _continue(
+        self, trainer: Trainer, spec: RunSpec, folder: RunFolder, on_record: Callable[[Record], None]
+    ) -> Outcome:
         written, saved_at, can_save = len(trainer.records), time.monotonic(), True
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         while not trainer.finished:
@@ -103,6 +113,7 @@ class Runner:
                 sharing.offer(trainer, shared)
             if len(trainer.records) > written:
                 folder.append_record(trainer.records[-1])
+                on_record(trainer.records[-1])
                 written += 1
             if can_save and time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
                 try:
@@ -118,7 +129,7 @@ class Runner:
             own_files.remove(path)
         if rules:
             save_models(trainer, folder)
-        folder.mark_done(trainer.records, map(folder.model, rules))
+        folder.mark_done(trainer.records, map(folder.model, rules), _summary(trainer))
         return Outcome("done")
 
     def _started(self, spec: RunSpec, folder: RunFolder) -> Trainer:
@@ -193,6 +204,11 @@ class Runner:
             "select_by": scoring.select_by or get_dataset_class(spec.dataset).select_by,
         }
         return environment | ({"metrics": scoring.described(self._code)} if scoring.metrics else {})
+
+
+def _summary(trainer: Trainer) -> Summary:
+    seconds, sizes = trainer.cpu_seconds, group_sizes(trainer.splits["test"], trainer.evaluate.dataset.data)
+    return Summary(trainer.steps_done, None if math.isnan(seconds) else round(seconds, 3), sizes)
 
 
 def _save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> None:

@@ -30,6 +30,7 @@ class WorkerSettings:
     onednn: bool = False
     carried: Carried = Carried()
     scoring: Scoring = Scoring()
+    tensorboard: bool = False
 
 
 class Outcome(NamedTuple):

@@ -4,6 +4,7 @@ Every stage starts from its own seed, so a run that takes over another's early s
 """
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,14 @@ def early_results(trainer: Trainer) -> dict[str, Any]:
     """Call it when the trainer is `at_last_stage`."""
     assert trainer.algorithm.sharing is not None
     modules = {name: trainer.algorithm.get_submodule(name).state_dict() for name in trainer.algorithm.sharing.modules}
-    return {"modules": modules, "log": dict(trainer.log_book.totals)}
+    return {"modules": modules, "log": dict(trainer.log_book.totals), "cpu_seconds": trainer.cpu_seconds}
 
 
 def skip_to_last_stage(trainer: Trainer, results: dict[str, Any]) -> None:
     for name, weights in results["modules"].items():
         trainer.algorithm.get_submodule(name).load_state_dict(weights)
     trainer.log_book.totals, trainer.stage_index = dict(results["log"]), len(trainer.stages) - 1
+    trainer.cpu_seconds = results.get("cpu_seconds", math.nan)  # a run's cost must not depend on which came first
 
 
 def offer(trainer: Trainer, path: Path) -> None:

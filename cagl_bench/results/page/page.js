@@ -1,117 +1,203 @@
-// The switches, sorting, and which charts each table gets.
+// The view, which lives in the link, and the controls that change it. No number is worked out here.
 
-const tables = JSON.parse(document.getElementById("charts").textContent);
-const [rule, metric] = ["rule", "metric"].map((id) => document.getElementById(id));
-const currentView = () => `${rule.value} ${metric.value}`;
-const metricOf = (table) => (metric.value === "usual" ? table.usual : metric.value);
-const isPercent = (table) => !table.unscaled.includes(metricOf(table));
-const axisName = (table) => metricOf(table) + (isPercent(table) ? ", %" : "");
-const cellAt = (row, setting) => new Map(row.cells).get(setting);
+const main = document.querySelector("main");
+const switches = { rule: byId("rule"), metric: byId("metric") };
+const defaults = { rule: switches.rule.value, metric: switches.metric.value };
+const EXTENSIONS = { latex: "tex", markdown: "md", csv: "csv" };
+const unpacked = new Map();
+const openFolds = new Set();
+const inPlace = { answer: byId("sheets").dataset.view, sheets: `0 ${byId("sheets").dataset.view}` };
+let link = new URLSearchParams(location.hash.slice(1));
+let [current, drawn, turn, drawnWidth] = [null, [], 0, 0];
 
-// A heading with its panels, or with the reason why there are none.
-function block(title, caption, panels, otherwise, { key = "", large = false } = {}) {
-  panels = panels.filter(Boolean);
-  const words = [html("h3", {}, title), html("p", { class: "caption" }, panels.length ? caption : otherwise)];
-  return panels.length ? [...words, key, html("div", { class: large ? "panels large" : "panels" }, ...panels)] : words;
+async function unpack(name) {
+  const bytes = Uint8Array.from(atob(packed[name]), (letter) => letter.charCodeAt(0));
+  unpacked.set(name, await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json());
 }
 
-function againstSetting(table) {
-  const settings = [...table.settings].reverse();
-  const series = table.rows.map((row, index) => ({
-    name: row.label,
-    index,
-    points: settings.map((setting) => [setting, ...(cellAt(row, setting)?.scores[currentView()] ?? [])]),
-  }));
-  const panel = plot(`Test ${axisName(table)}`, table.axis, categoryScale(settings), series, { percent: isPercent(table) });
-  const caption = "The table's means, with its \u00b1 as bars. The settings are evenly spaced.";
-  return block(`Accuracy against ${table.axis}`, caption, [panel], "No scores.", { key: legend(table.rows), large: true });
+// What the link asks for, with the default in place of anything that this page lacks.
+function chosen() {
+  const option = (name) => ([...switches[name].options].some((one) => one.value === link.get(name)) ? link.get(name) : defaults[name]);
+  const position = Math.max(0, about.tables.findIndex((table) => table.title === link.get("dataset")));
+  const table = about.tables[position];
+  return { rule: option("rule"), metric: option("metric"), position, table, setting: Math.max(0, table.settings.indexOf(link.get("setting"))) };
 }
 
-function learningCurves(table, cells) {
-  const drawn = cells.filter(({ cell }) => cell.curves);
-  const panels = ["test", "train"].map((split) => {
-    const series = drawn.map(({ name, index, cell: { curves } }) => ({
-      name,
-      index,
-      points: curves.steps.map((step, k) => [step, curves[split][metricOf(table)]?.[k]]),
-    }));
-    const steps = linearScale([0, ...drawn.flatMap(({ cell }) => cell.curves.steps)]);
-    return plot(`${split === "test" ? "Test" : "Training"} ${axisName(table)}`, "step of the last stage", steps, series, { percent: isPercent(table) });
+function remember(name, ...values) {
+  link.delete(name);
+  for (const value of values) link.append(name, value);
+  history.replaceState(null, "", `#${link}`);
+}
+
+function change(name, ...values) {
+  remember(name, ...values);
+  show();
+}
+
+// The markup comes from this page's own templates, which escaped every name.
+function place(part, holder, key, markup) {
+  if (inPlace[part] === key) return;
+  inPlace[part] = key;
+  holder.innerHTML = markup;
+  for (const fold of holder.querySelectorAll("[data-fold]")) fold.open = openFolds.has(fold.dataset.fold);
+}
+
+async function show({ scroll = false } = {}) {
+  const own = ++turn;
+  const { rule, metric, position, table, setting } = chosen();
+  main.ariaBusy = "true";
+  [switches.rule.value, switches.metric.value, byId("dataset").selectedIndex] = [rule, metric, position];
+  for (const name of ["answers", String(position)]) if (!unpacked.has(name)) await unpack(name);
+  if (own !== turn) return;
+  const [key, { views, pool }] = [`${rule} ${metric}`, unpacked.get(String(position))];
+  const picked = link.has("method") ? link.getAll("method").filter((name) => table.methods.includes(name)) : views[key].leaders[setting];
+  current = { ...views[key], table, picked };
+  byId("sheets").dataset.view = key;
+  place("answer", byId("answer-view"), key, unpacked.get("answers")[key]);
+  place("sheets", byId("sheets"), `${position} ${key}`, current.html);
+  sortSheets();
+  showChoices(table, setting, picked);
+  const frames = placeFigures(table.settings[setting], picked, pool);
+  if (scroll) byId(link.get("at"))?.scrollIntoView();
+  for (const { draw } of frames) {
+    await new Promise((resume) => setTimeout(resume)); // the controls answer between two figures
+    if (own !== turn) return;
+    drawn.push(await draw());
+  }
+  if (own !== turn) return;
+  if (scroll && !hasInteracted) byId(link.get("at"))?.scrollIntoView();
+  main.ariaBusy = "false";
+}
+
+function showChoices(table, setting, picked) {
+  if (inPlace.choices !== table) {
+    inPlace.choices = table;
+    byId("setting").replaceChildren(...table.settings.map((name) => element("option", {}, name)));
+    byId("setting").parentElement.hidden = table.settings.length < 2;
+    byId("methods").replaceChildren(...table.methods.map((name) => element("label", {}, element("input", { type: "checkbox", value: name }), name)));
+  }
+  byId("setting").selectedIndex = setting;
+  byId("no-methods").hidden = picked.length > 0;
+  const colours = theme().range.category.slice(1);
+  for (const box of byId("methods").querySelectorAll("input")) {
+    box.checked = picked.includes(box.value);
+    box.style.accentColor = colours[picked.indexOf(box.value) % colours.length] ?? "";
+  }
+}
+
+function placeFigures(setting, picked, pool) {
+  read(null);
+  for (const result of drawn.splice(0)) result.finalize();
+  drawnWidth = byId("charts").clientWidth;
+  return [...document.querySelectorAll("[data-kind]")].flatMap((part) => {
+    const kind = part.dataset.kind;
+    const figures = current.figures.filter((figure) => figure.kind === kind && [null, setting].includes(figure.setting));
+    const filled = figures.map((figure) => [figure, rowsOf(figure, picked, pool)]).filter(([, rows]) => rows.length);
+    // The test curves, which come first, have a line to themselves.
+    const sharing = (k) => (kind === "curves" ? (k ? filled.length - 1 : 1) : kind === "hparams" ? 3 : filled.length);
+    const caption = (figure) => pool[figure.words[["groups", "hparams"].includes(kind) ? "topic" : "title"]];
+    const frames = filled.map(([figure, rows], k) => frame(figure, specOf(figure, rows, pool), caption(figure), drawnWidth, sharing(k)));
+    const lacking = picked.filter((name) => !figures.some((figure) => figure.series.some(([label]) => label === name)));
+    part.hidden = !frames.length && (kind === "settings" || !picked.length);
+    part.querySelector(".about").hidden = !frames.length;
+    part.querySelector(".absent").hidden = !lacking.length;
+    part.querySelector(".absent span").textContent = frames.length ? `Nothing to show for ${lacking.join(", ")}.` : "";
+    part.querySelector(".figures").replaceChildren(...frames.map(({ node }) => node));
+    return frames;
   });
-  const which = drawn.some(({ cell }) => cell.curves.draw) ? "each row's first finished draw" : "the default hyper-parameters";
-  const caption = `The mean over trials, with ${which}.`;
-  return block("Learning curves", caption, panels, "No finished run has this metric.", { key: legend(table.rows), large: true });
 }
 
-function groupMaps(cells) {
-  const panels = cells.map(({ name, cell }) => cell.maps[rule.value] && heatMap(name, cell.classes, cell.contexts, cell.maps[rule.value]));
-  const caption = "Test accuracy in percent at the selected checkpoint, as the mean over trials: a row a class, a column a context.";
-  const otherwise = "This needs context labels, at most 2,500 groups, and the run folders themselves: exports leave these numbers out.";
-  return block("Class \u00d7 context accuracy", caption, panels, otherwise);
+// The link holds `sort=SHEET.COLUMN.DIRECTION`. Entries without a number stay last in either direction.
+function sortSheets() {
+  for (const [key, column, direction] of link.getAll("sort").map((text) => text.split("."))) {
+    const table = [...document.querySelectorAll(".sheet")].find((sheet) => sheet.dataset.key === key)?.querySelector("table");
+    const heading = table?.tHead.rows[0].cells[Number(column)];
+    if (!heading) continue;
+    const [rows, sign] = [[...table.tBodies[0].rows], direction === "descending" ? -1 : 1];
+    const isNumeric = rows.some((row) => "value" in row.cells[heading.cellIndex].dataset);
+    rows.sort((first, second) => {
+      const [a, b] = [first, second].map((row) => row.cells[heading.cellIndex]);
+      if (!isNumeric) return sign * a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
+      const [hasA, hasB] = ["value" in a.dataset, "value" in b.dataset];
+      return hasA && hasB ? sign * (a.dataset.value - b.dataset.value) : hasB - hasA;
+    });
+    table.tBodies[0].append(...rows);
+    for (const other of heading.parentElement.cells) other.ariaSort = null;
+    heading.ariaSort = sign < 0 ? "descending" : "ascending";
+  }
 }
 
-function sensitivity(table, cells) {
-  const split = table.searched_on[rule.value];
-  const panels = cells.flatMap(({ name, index, cell: { search } }) =>
-    Object.entries(search?.values ?? {}).map(([parameter, values]) => {
-      const points = values.map((value, k) => [value, search.scores[split]?.[metricOf(table)]?.[k]]);
-      return plot(`${name}: ${parameter}`, parameter, scaleFor(values), [{ name, index, points }], { joined: false, width: 340, percent: isPercent(table) });
-    }),
-  );
-  const where = split === "val" ? "the validation split" : "held-out training data";
-  const caption = `A dot a run: ${metricOf(table)}${isPercent(table) ? " in percent" : ""} on ${where}, at the run's best checkpoint there. The other searched values vary too.`;
-  return block("Sensitivity to hyper-parameters", caption, panels, "Nothing was searched; launch with --n_hparams above 1.");
+function sortBy(heading) {
+  const key = heading.closest(".sheet").dataset.key;
+  const descending = heading.ariaSort ? heading.ariaSort === "ascending" : heading.cellIndex > 0;
+  const others = link.getAll("sort").filter((text) => !text.startsWith(`${key}.`));
+  remember("sort", ...others, `${key}.${heading.cellIndex}.${descending ? "descending" : "ascending"}`);
+  sortSheets();
 }
 
-function drawCharts(table, holder) {
-  const setting = table.settings[table.chosen ?? 0];
-  const cells = table.rows.map((row, index) => ({ name: row.label, index, cell: cellAt(row, setting) })).filter(({ cell }) => cell);
-  holder.querySelector(".overview").replaceChildren(...(table.axis ? againstSetting(table) : []));
-  holder.querySelector(".details").replaceChildren(...learningCurves(table, cells), ...groupMaps(cells), ...sensitivity(table, cells));
+function goTo(id) {
+  remember("at", id);
+  byId(id).focus({ preventScroll: true });
+  byId(id).scrollIntoView();
 }
 
-function prepareCharts(table, holder) {
-  const select = html("select", {}, ...table.settings.map((setting) => html("option", {}, setting)));
-  select.addEventListener("change", () => {
-    table.chosen = select.selectedIndex;
-    drawCharts(table, holder);
-  });
-  const chooser = table.settings.length > 1 ? html("label", { class: "setting" }, "The charts below show the setting ", select) : "";
-  holder.append(html("div", { class: "overview" }), chooser, html("div", { class: "details" }));
+let toastTimer;
+function toast(text) {
+  byId("toast").textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (byId("toast").textContent = ""), 4000);
 }
 
-// Entries without a number stay last in either direction.
-function sortTable(table, column, descending) {
-  const body = table.tBodies[0];
-  const isNumeric = [...body.rows].some((row) => "value" in row.cells[column].dataset);
-  const order = (first, second) => {
-    const [a, b] = [first, second].map((row) => row.cells[column]);
-    const sign = descending ? -1 : 1;
-    if (!isNumeric) return sign * a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
-    const [hasA, hasB] = ["value" in a.dataset, "value" in b.dataset];
-    return hasA && hasB ? sign * (a.dataset.value - b.dataset.value) : hasB - hasA;
-  };
-  body.append(...[...body.rows].sort(order));
-  for (const heading of table.tHead.rows[0].cells) heading.removeAttribute("aria-sort");
-  table.tHead.rows[0].cells[column].setAttribute("aria-sort", descending ? "descending" : "ascending");
+async function exportSheet(button) {
+  if (!current) await show();
+  const [key, format] = [button.closest(".sheet").dataset.key, button.dataset.copy ?? button.dataset.download];
+  const text = current.exports[key][format];
+  if (button.dataset.download) return download(`${current.stem}-${key}.${EXTENSIONS[format]}`, new Blob([text], { type: "text/plain" }));
+  try {
+    await navigator.clipboard.writeText(text);
+    toast(`Copied as ${button.textContent}.`);
+  } catch {
+    toast("This browser does not let the page copy; use Download.");
+  }
 }
 
+const CLICKS = {
+  "th button": (button) => sortBy(button.parentElement),
+  "[data-copy], [data-download]": exportSheet,
+  "[data-at]": (anchor) => goTo(anchor.dataset.at),
+  "[data-dataset]": (anchor) => {
+    change("dataset", about.tables[anchor.dataset.dataset].title);
+    goTo("tables");
+  },
+  "[data-pick=leaders]": () => change("method"),
+  "[data-pick=all]": () => change("method", ...chosen().table.methods),
+  "[data-pick=none]": () => change("method", ""),
+};
 document.addEventListener("click", (event) => {
-  const heading = event.target.closest("th");
-  if (!heading) return;
-  const [column, sorted] = [heading.cellIndex, heading.getAttribute("aria-sort")];
-  const descending = sorted ? sorted === "ascending" : column > 0;
-  // The same sheet in every view, so that it is still sorted after a switch.
-  for (const table of document.querySelectorAll(`table[data-sheet="${heading.closest("table").dataset.sheet}"]`)) {
-    if (column < table.tHead.rows[0].cells.length) sortTable(table, column, descending);
+  for (const [selector, act] of Object.entries(CLICKS)) {
+    const target = event.target.closest(selector);
+    if (!target) continue;
+    event.preventDefault();
+    act(target);
   }
 });
 
-const holders = document.querySelectorAll(".charts");
-function showView() {
-  for (const view of document.querySelectorAll("[data-view]")) view.hidden = view.dataset.view !== currentView();
-  tables.forEach((table, k) => drawCharts(table, holders[k]));
-}
-tables.forEach((table, k) => prepareCharts(table, holders[k]));
-for (const select of [rule, metric]) select.addEventListener("change", showView);
-showView();
+for (const [name, select] of Object.entries(switches)) select.onchange = () => change(name, select.value);
+byId("dataset").onchange = ({ target }) => change("dataset", about.tables[target.selectedIndex].title);
+byId("setting").onchange = ({ target }) => change("setting", chosen().table.settings[target.selectedIndex]);
+byId("methods").onchange = ({ target }) => {
+  // Methods that were picked on another data set stay picked.
+  const others = (link.has("method") ? link.getAll("method") : current.picked).filter((name) => name && name !== target.value);
+  change("method", ...(target.checked ? [...others, target.value] : others.length ? others : [""]));
+};
+document.addEventListener("toggle", ({ target }) => openFolds[target.open ? "add" : "delete"](target.dataset.fold), true);
+
+let hasInteracted = false;
+for (const kind of ["wheel", "pointerdown", "keydown"]) addEventListener(kind, () => (hasInteracted = true), { passive: true });
+addEventListener("hashchange", () => {
+  link = new URLSearchParams(location.hash.slice(1));
+  show({ scroll: true });
+});
+addEventListener("resize", () => byId("charts").clientWidth === drawnWidth || show());
+dark.addEventListener("change", () => show());
+show({ scroll: performance.getEntriesByType("navigation")[0]?.type !== "reload" });
