@@ -43,7 +43,9 @@ def find_leads(table: Table) -> list[Lead]:
         best, tied, untested, reasons = table.best(column), [], [], []
         for row in rows[1:]:
             difference = next(found)
-            if row.label in best or (difference.p or 0) > LEVEL:
+            # With unequal trials, the lower mean may even be ahead on those that both rows have.
+            is_ahead = difference.p is not None and table.metric.sign * (difference.mean or 0) > 0
+            if row.label in best or is_ahead or (difference.p or 0) > LEVEL:
                 tied.append(row)
             elif difference.p is None:
                 untested.append(row)

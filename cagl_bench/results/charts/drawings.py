@@ -24,6 +24,7 @@ def _theme(ink: str, muted: str, line: str, ground: str, grey: str, colours: tup
         "font": "Helvetica, Arial, sans-serif",
         "view": {"stroke": None},
         "axis": guide | {"gridColor": line, "domainColor": grey, "tickColor": grey, "labelLimit": 320},
+        "axisY": {"titlePadding": 8},
         "legend": guide,
         "title": {"color": ink, "subtitleColor": muted, "subtitleFontSize": 10, "anchor": "start", "offset": 10},
         "text": {"color": ink, "fontSize": 12},

@@ -28,6 +28,7 @@ class Line(NamedTuple):
     tone: str
     noise: str
     given: str = ""
+    cost: str = ""
 
 
 class Card(NamedTuple):
@@ -90,13 +91,13 @@ def _noise(lead: Lead) -> tuple[str, str]:
 def _line(table: Table, lead: Lead) -> Line:
     row, score = lead.leader, lead.leader.scores[lead.column]
     draws = draws_text(table, row, [lead.column] if lead.column in row.cells else row.cells)
-    spent = [f"{draws} draw{'s' * (draws != '1')}", f"{steps_text(score.cost)} steps"]
+    spent = [f"{draws} draw{'s' * (draws != '1')} each", f"{steps_text(score.cost)} steps"]
     if score.cost.cpu_seconds is not None:
         spent.append(f"{duration(score.cost.cpu_seconds)} of CPU time")
     elif score.cost.wall_seconds:
         spent.append(f"{duration(score.cost.wall_seconds)} of wall time")
-    given = f"Given: {in_words(lead.given)}. Cost: {', '.join(spent)}."
-    return Line(lead.column, row.marked_label, score.text(table.view.error), *_noise(lead), given)
+    given, cost = f"Given: {in_words(lead.given)}.", f"Cost of all trials: {', '.join(spent)}."
+    return Line(lead.column, row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
 
 
 def _outside_the_contests(table: Table, column: str, contests: list[Lead]) -> list[Line]:
@@ -152,7 +153,7 @@ def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tu
 
 
 def _apart(contests: list[tuple[Table, Lead]]) -> str:
-    text = "Methods compare only if they were given the same labels, weights and number of draws."
+    text = "A method is ranked only against those that were given the same labels, weights and number of draws."
     higher = {
         row.label: row
         for table, lead in contests
@@ -161,8 +162,9 @@ def _apart(contests: list[tuple[Table, Lead]]) -> str:
     }
     if not higher:
         return text
-    verb = "score" if len(higher) > 1 else "scores"
-    return f"{text} Given something else, {_names(higher.values())} {verb} higher{' somewhere' * (len(contests) > 1)}."
+    scores, was = ("score", "were") if len(higher) > 1 else ("scores", "was")
+    where = " somewhere" * (len(contests) > 1)
+    return f"{text} {_names(higher.values())} {scores} higher{where}, but {was} given something else."
 
 
 def _place(table: Table, column: str) -> str:
