@@ -1,6 +1,7 @@
 """Sheets as text, markdown and LaTeX, and tables as CSV. Users' names stay text in each."""
 
 import csv
+import functools
 import html
 import io
 import re
@@ -67,6 +68,7 @@ def as_plain_text(sheet: Sheet) -> str:
     return "\n".join([*lines, *([""] if sheet.notes else []), *map(one_line, sheet.notes)])
 
 
+@functools.lru_cache(4096)
 def escape_markdown(text: str) -> str:
     # An underscore inside a word is not emphasis, and reads better unescaped.
     text = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], one_line(text))
@@ -79,6 +81,7 @@ def as_markdown(sheet: Sheet) -> str:
     return "\n\n".join([*parts, "\n".join(f"- {escape_markdown(note)}" for note in sheet.notes_with_bold)]).rstrip()
 
 
+@functools.lru_cache(4096)
 def escape_latex(text: str) -> str:
     text = re.sub(r"-(?=-)", "-\0", unicodedata.normalize("NFC", one_line(text)))  # \0 marks a ligature to break
     return "".join(map(_latex_character, text)).replace("\0", "{}")

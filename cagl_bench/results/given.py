@@ -72,12 +72,12 @@ def selection_metrics_with_contexts(table: "Table") -> list[str]:
 
 
 def columns(cell: Cell, table: "Table") -> dict[str, Any]:
-    given, rule = given_to(cell, table), RULES[table.view.selection]
+    given, rule = table.givens[cell.row, cell.setting], RULES[table.view.selection]
     contexts = {
         "training": "context" in given.supervision,
         "batches": given.balanced_by_context,
         "validation": "validation_context" in given.supervision,
-        "selection": bool(selection_metrics_with_contexts(table)) or bool(cell.domains and table.chosen_by),
+        "selection": table.selects_with_contexts or bool(cell.domains and table.chosen_by),
     }
     pictures = {
         "fitted": bool({"validation", "validation_context"} & {*given.supervision}),

@@ -8,7 +8,7 @@ from ..plugin.fields import as_assignments, as_text
 from ..protocol.selection import RULES
 from ..store.plan import Cell
 from .given import draws_by_trial as draws_by_trial
-from .given import given_to, selection_metrics_with_contexts
+from .given import selection_metrics_with_contexts
 
 if TYPE_CHECKING:
     from .tables import Row, Table
@@ -73,7 +73,7 @@ def who(table: "Table", places: Iterable[Place]) -> str:
 def _given_notes(table: "Table") -> Iterator[str]:
     if names := selection_metrics_with_contexts(table):
         yield f"Every row, marked or not, was selected with context labels, which {' and '.join(names)} needs."
-    if any(given_to(cell, table).balanced_by_context for cell in table.cells):
+    if any(given.balanced_by_context for given in table.givens.values()):
         yield "batches=per_domain balances every batch by context labels, even for a method without †."
     for text, places in grouped(((cell.row, cell.setting), _about_holdout(cell)) for cell in table.cells).items():
         yield f"{who(table, places)} {text}."

@@ -1,6 +1,7 @@
 """From a cell's runs to its scores, one a trial."""
 
 import dataclasses
+import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,12 +78,7 @@ class Score:
         return statistics.fmean(self.values.values()) if self.values else None
 
     def spread(self, error: str) -> float | None:
-        values = list(self.values.values())
-        if len(values) < 2:
-            return None
-        if error == "sample_std":
-            return statistics.stdev(values)
-        return statistics.pstdev(values) / (len(values) ** 0.5 if error == "sem" else 1)  # DomainBed's uses ddof 0
+        return _spread(tuple(self.values.values()), error) if len(self.values) > 1 else None
 
     def text(self, error: str) -> str:
         if self.mean is None:
@@ -100,6 +96,13 @@ class Score:
 
     def counted_text(self, error: str) -> str:
         return self.text(error) + self.count()
+
+
+@functools.lru_cache(16384)  # `statistics` is exact and slow, and a page shows each score many times
+def _spread(values: tuple[float, ...], error: str) -> float:
+    if error == "sample_std":
+        return statistics.stdev(values)
+    return statistics.pstdev(values) / (len(values) ** 0.5 if error == "sem" else 1)  # DomainBed's uses ddof 0
 
 
 def read_states(runs: list[Run], *, groups: bool = False, only_acc: bool = False) -> list[tuple[Run, RunState]]:

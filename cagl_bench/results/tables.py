@@ -12,7 +12,7 @@ from ..protocol.catalogue import BUILT_IN, Metric
 from ..protocol.selection import RULES, check_rule
 from ..store.plan import Cell
 from ..store.run_folder import RunState
-from .given import Given, given_to
+from .given import Given, given_to, selection_metrics_with_contexts
 from .notes import MARKS, describe, draws_by_trial, searched_recipe
 from .provenance import Origin, origin_of
 from .recorded import Reading, stored_metrics
@@ -43,7 +43,7 @@ class Row:
     def about(self) -> Cell:
         return next(iter(self.cells.values()))
 
-    @property
+    @functools.cached_property
     def marks(self) -> str:
         departs = any(cell.overrides or searched_recipe(cell) for cell in self.cells.values())
         return (
@@ -109,8 +109,17 @@ class Table:
         by = f", by {self.chosen_by}" if self.chosen_by not in ("acc", None) else ""
         return f"Test {self.metric.heading(view.metric)}, {over}. Selection: {view.selection} ({how}{by})."
 
+    @functools.cached_property
+    def givens(self) -> dict[tuple[str, str], Given]:
+        """By each cell's row and setting."""
+        return {(cell.row, cell.setting): given_to(cell, self) for cell in self.cells}
+
+    @functools.cached_property
+    def selects_with_contexts(self) -> bool:
+        return bool(selection_metrics_with_contexts(self))
+
     def given(self, row: Row, settings: Iterable[str]) -> frozenset[Given]:
-        return frozenset(given_to(row.cells[setting], self) for setting in settings)
+        return frozenset(self.givens[row.label, setting] for setting in settings)
 
     def ranked(self, column: str) -> list[Row]:
         """The rows that have a score in this column, the best first."""

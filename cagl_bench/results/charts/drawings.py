@@ -170,7 +170,7 @@ def groups(data: Any, words: Words, angle: int = -40) -> alt.LayerChart:
     )
     counts = (
         base.transform_filter("isValid(datum.count)")
-        .transform_calculate(size="(datum.digits ? 'n = ' : '') + datum.count")
+        .transform_calculate(size="(datum.digits || datum.count < 1000 ? 'n=' : '') + datum.count")
         .mark_text(fontSize=9, dy=8)
         .encode(text="size:N", color=ink)
     )
@@ -181,10 +181,12 @@ def hparams(data: Any, words: Words, axis: str) -> alt.LayerChart:
     if axis == "category":
         x = alt.X("x:N", axis=alt.Axis(title=words["x"], labelAngle=-25))
     else:
-        guide = alt.Axis(title=words["x"], format="~g", tickCount=4, labelOverlap="greedy", labelSeparation=6)
-        scale = alt.Scale(type="log") if axis.startswith("log") else alt.Scale(zero=False)
-        if axis == "log_from_zero":
-            guide.labelExpr = "datum.index ? datum.label : '0'"
+        label = "datum.label && datum.value > 0 && datum.value < 0.001 ? format(datum.value, '~e') : datum.label"
+        label = f"datum.index ? ({label}) : '0'" if axis == "log_from_zero" else label
+        guide = alt.Axis(title=words["x"], format="~g", labelExpr=label, tickCount=4, grid=False)
+        guide.labelOverlap, guide.labelSeparation, guide.labelFlush = "greedy", 6, False
+        inset = [PADDING, alt.ExprRef(f"width - {PADDING}")]
+        scale = alt.Scale(type="log", range=inset) if axis.startswith("log") else alt.Scale(zero=False, range=inset)
         x = alt.X("x:Q", scale=scale, axis=guide)
     tip = (
         "datum.method + ', ' + datum.unit + ' ' + (datum.x === datum.zero ? 0 : datum.x) + ': ' + "

@@ -23,12 +23,11 @@ CAPTIONS = {
     "settings": "A line is the mean, and its band runs from the worst trial to the best. Settings are evenly spaced.",
     "curves": (
         "The runs behind the table's numbers. A line is the mean, its band runs from the worst trial to the best, and "
-        "a diamond is a trial's selected checkpoint. Runs of different lengths have separate lines. Dashed runs have "
-        "not finished, and a dotted line only leads to a name."
+        "a diamond is a trial's selected checkpoint. Runs of different lengths have separate lines."
     ),
     "groups": (
-        "Test accuracy in percent at the selected checkpoints, as the mean over trials. A smaller number beneath it is "
-        "the group's test examples in a trial, if the runs recorded them."
+        "Test accuracy in percent at the selected checkpoints, as the mean over trials. n is the number of the "
+        "group's test examples in a trial, if the runs recorded it."
     ),
     "hparams": (
         "A dot is a run, at the checkpoint that the rule would take from it, and a diamond is the run that a trial "
@@ -162,7 +161,7 @@ class _Maker:
         self.labels = {row.label: row.marked_label for row in table.rows}
         marks = "".join(row.marks for row in table.rows)
         remarks = [f"Selection: {table.view.selection}" + (f" by {table.chosen_by}." if table.chosen_by else ".")]
-        remarks += [f"{mark} {meaning}." for mark, meaning in MARK_MEANINGS.items() if mark in marks]
+        remarks += [f"{mark}\N{NO-BREAK SPACE}{meaning}." for mark, meaning in MARK_MEANINGS.items() if mark in marks]
         if kinds := dict.fromkeys(w.kind.replace("_", " ") for w in table.warnings if w.kind not in MILD_WARNINGS):
             remarks.append(f"See the table's warnings: {', '.join(kinds)}.")
         self.remarks = " ".join(remarks)

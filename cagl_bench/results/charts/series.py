@@ -20,6 +20,8 @@ MAX_CURVE_POINTS = 60
 MAX_MAP_SQUARES = 2500
 Columns = dict[str, Any]
 """Rows of a chart's data, by field: a tuple with a value for each row, or one value for them all."""
+BySlot = dict[tuple[int, int], float | None]
+"""A score for each trial and draw."""
 T = TypeVar("T")
 
 
@@ -57,6 +59,11 @@ def spread(x: Iterable[Any], values: Iterable[Sequence[float | None]], metric: M
     return dict(zip(("x", "mean", "low", "high", "trials"), zip(*points, strict=True), strict=True))
 
 
+def _values(records: Iterable[Record], split: str, name: str, metric: Metric) -> list[float | None]:
+    scale, found = metric.scale, (record["metrics"].get(split, {}).get(name) for record in records)
+    return [None if value is None else scale * value for value in found]
+
+
 class CellReader:
     """Many views share a selection or a metric, so what depends on only one of them is worked out once."""
 
@@ -75,13 +82,13 @@ class CellReader:
             key = (view.selection, view.select_by, reading.select_by.sign)
             bests = self._once(("bests", *key), lambda: self._bests(*key))
             usable = self._once(("usable", name), lambda: self._usable(name, metric))
-
-            def value(trial: int, choice: Choice, split: str) -> float | None:
-                found = choice.record["metrics"].get(split, {}).get(name)
-                return metric.scale * found if found is not None and (trial, choice.draw) in usable else None
-
-            series.budget = self._budget(bests, list(chosen), value, metric)
-            series.hparams = self._hparams(bests, chosen, value, selection_split(view.selection), metric)
+            records = {slot: choice.record for slot, (_, choice) in bests.items() if slot in usable}
+            test, validation = (
+                dict(zip(records, _values(records.values(), split, name, metric), strict=True))
+                for split in ("test", selection_split(view.selection))
+            )
+            series.budget = self._budget(bests, list(chosen), test, metric)
+            series.hparams = self._hparams(validation, chosen, metric)
         return series
 
     def _once(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
@@ -91,11 +98,6 @@ class CellReader:
 
     def _curves(self, chosen: dict[int, Choice], split: str, name: str, metric: Metric) -> list[Columns]:
         """Of the runs behind the table's number. Draws may differ in length; each length gets a line of its own."""
-
-        def value(record: Record) -> float | None:
-            found = record["metrics"].get(split, {}).get(name)
-            return None if found is None else metric.scale * found
-
         runs = [self.draws[trial][choice.draw].state.records for trial, choice in chosen.items()]
         by_steps = defaultdict(list)
         for records in runs or self._unfinished:
@@ -103,11 +105,13 @@ class CellReader:
         parts = []
         for steps, twins in sorted(by_steps.items(), key=lambda item: -item[0][-1]):
             kept = range(len(steps) - 1, -1, -math.ceil(len(steps) / MAX_CURVE_POINTS))[::-1]
-            if line := spread((steps[k] for k in kept), ([value(one[k]) for one in twins] for k in kept), metric):
+            by_trial = (_values((records[k] for k in kept), split, name, metric) for records in twins)
+            if line := spread([steps[k] for k in kept], zip(*by_trial, strict=True), metric):
                 parts.append(line | {"part": len(parts), "unfinished": int(not runs)})
-        marks = [(trial, choice) for trial, choice in chosen.items() if value(choice.record) is not None]
-        if dots := spread((c.record["step"] for _, c in marks), ([value(c.record)] for _, c in marks), metric):
-            parts.append(dots | {"trial": tuple(t for t, _ in marks), "draw": tuple(c.draw for _, c in marks)})
+        values = _values((choice.record for choice in chosen.values()), split, name, metric)
+        trials = tuple(trial for trial, value in zip(chosen, values, strict=True) if value is not None)
+        if dots := spread([choice.record["step"] for choice in chosen.values()], zip(values), metric):
+            parts.append(dots | {"trial": trials, "draw": tuple(chosen[trial].draw for trial in trials)})
         return parts
 
     @functools.cached_property
@@ -156,24 +160,21 @@ class CellReader:
         runs = ((trial, number, one.state) for trial, draws in self.draws.items() for number, one in draws.items())
         return {(trial, number) for trial, number, state in runs if not why_unrecorded(name, metric, self.cell, state)}
 
-    def _budget(self, bests: dict, trials: list[int], value: Callable, metric: Metric) -> list[Columns]:
+    def _budget(self, bests: dict, trials: list[int], test: BySlot, metric: Metric) -> list[Columns]:
         """What the table would have shown with only the first 1, 2, ... draws."""
         numbers, leading, values = sorted({run.draw for run in self.cell.runs}), dict[int, Any](), []
         for number in numbers:
             for trial in trials:
                 best = bests.get((trial, number))
                 if best and (trial not in leading or best[0] >= leading[trial][0]):  # a tie goes to the later draw
-                    leading[trial] = (best[0], value(trial, best[1], "test"))
+                    leading[trial] = (best[0], test.get((trial, number)))
             values.append([leading[trial][1] if trial in leading else None for trial in trials])
         line = spread(range(1, len(numbers) + 1), values, metric)
         return [line | {"part": 0}] if line else []
 
-    def _hparams(
-        self, bests: dict, chosen: dict[int, Choice], value: Callable, split: str, metric: Metric
-    ) -> dict[str, tuple[str, list[Columns]]]:
-        found = {slot: value(slot[0], choice, split) for slot, (_, choice) in bests.items()}
-        slots = tuple(slot for slot, score in found.items() if score is not None)
-        if not slots:
+    def _hparams(self, scores: BySlot, chosen: dict[int, Choice], metric: Metric) -> dict[str, tuple[str, list]]:
+        found = {slot: score for slot, score in scores.items() if score is not None}
+        if not (slots := tuple(found)):
             return {}
         trials, draws = zip(*slots, strict=True)
         dots = {

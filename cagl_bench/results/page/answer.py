@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...store.plan import Cell
 from ...store.run_folder import RunState
-from ..charts.figures import MILD_WARNINGS
+from ..charts.figures import MILD_WARNINGS, numeric_axis
 from ..cost_sheet import draws_text, duration, steps_text
 from ..given import in_words
 from ..leads import Lead, find_leads
@@ -22,7 +22,6 @@ MAX_NAMES = 4
 class Line(NamedTuple):
     """One contest."""
 
-    column: str
     method: str
     score: str
     tone: str
@@ -34,7 +33,8 @@ class Line(NamedTuple):
 class Card(NamedTuple):
     title: str
     measure: str
-    lines: list[Line]
+    lines: dict[str, list[Line]]
+    """By the column's name."""
     warnings: list[str]
 
 
@@ -48,10 +48,11 @@ class Answer(NamedTuple):
 def answer(tables: Sequence[Table]) -> Answer:
     cards, main = [], []
     for table in tables:
-        leads, lines = find_leads(table), []
+        leads, lines, axis = find_leads(table), {}, numeric_axis(table) or ""
         for column in [table.average] if table.average and table.ranked(table.average) else table.columns:
             contests = sorted((lead for lead in leads if lead.column == column), key=_precedence)
-            lines += [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
+            own = [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
+            lines[f"{axis} {column}".strip()] = own
             main += [(table, lead, len(contests) > 1) for lead in contests[:1]]
         warnings = sorted(table.warnings, key=lambda warning: warning.kind in MILD_WARNINGS)
         cards.append(Card(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
@@ -97,20 +98,20 @@ def _line(table: Table, lead: Lead) -> Line:
     elif score.cost.wall_seconds:
         spent.append(f"{duration(score.cost.wall_seconds)} of wall time")
     given, cost = f"Given: {in_words(lead.given)}.", f"Cost of all trials: {', '.join(spent)}."
-    return Line(lead.column, row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
+    return Line(row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
 
 
 def _outside_the_contests(table: Table, column: str, contests: list[Lead]) -> list[Line]:
     """The best mean of all, if no contest has it."""
     ranked = table.ranked(column)
     if not ranked:
-        return [Line(column, "No score", "", "", "")]
+        return [Line("No score", "", "", "")]
     if any(lead.leader is ranked[0] for lead in contests):
         return []
     score = ranked[0].scores[column]
     why = "some of its runs are missing" if score.is_incomplete else "it has a caveat"
     text = f"The highest mean{' so far' * score.is_incomplete}, but it is not ranked, as {why}."
-    return [Line(column, ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
+    return [Line(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
 
 
 def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tuple[str, str, list[str]]:
@@ -142,13 +143,16 @@ def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tu
     wins = Counter(lead.leader.label for _, lead in contests).most_common()
     top, n = [label for label, count in wins if count == wins[0][1]], len(contests)
     where = "data sets" if len({table.title for table, _ in contests}) == n else "settings"
+    every = "both" if n == 2 else f"all {n}"
     if len(top) == 1:
-        headline = f"{top[0]} is best on {'all' if wins[0][1] == n else f'{wins[0][1]} of'} {n} {where}."
+        among = " among comparable methods" * any(has_others for *_, has_others in main)
+        headline = f"{top[0]} is best{among} on {every if wins[0][1] == n else f'{wins[0][1]} of {n}'} {where}."
     else:
         headline = f"No method wins most often: {len(wins)} are best on some of the {n} {where}."
     kinds = Counter("clear" if lead.is_clear else "tied" if lead.tied else "untested" for _, lead in contests)
     words = {"clear": "larger than the noise", "tied": "within the noise", "untested": "not testable"}
-    noise = ", ".join(f"{text} on {kinds[kind]}" for kind, text in words.items() if kinds[kind])
+    shares = {kind: every if count == n else f"{count} of {n}" for kind, count in kinds.items()}
+    noise = ", ".join(f"{text} on {shares[kind]}" for kind, text in words.items() if kind in shares)
     return tone, headline, [f"The best method's lead is {noise}.", *evidence]
 
 
@@ -163,7 +167,7 @@ def _apart(contests: list[tuple[Table, Lead]]) -> str:
     if not higher:
         return text
     scores, was = ("score", "were") if len(higher) > 1 else ("scores", "was")
-    where = " somewhere" * (len(contests) > 1)
+    where = " on at least one of them" * (len(contests) > 1)
     return f"{text} {_names(higher.values())} {scores} higher{where}, but {was} given something else."
 
 

@@ -67,7 +67,7 @@ def build_page(results: Results, view: View, additions: Additions) -> str:
     return render_page(
         "page.html",
         __package__,
-        name=results.name,
+        name=_name(results),
         shown=view,
         rules={rule: RULES[rule].description for rule in rules},
         metrics={m: "each data set's own" if m == "usual" else find_metric(m, stored).description for m in metrics},
@@ -86,6 +86,16 @@ def build_page(results: Results, view: View, additions: Additions) -> str:
         },
         packed={"answers": _packed(answers)} | {str(k): _packed(content) for k, content in enumerate(contents)},
     )
+
+
+def _name(results: Results) -> str:
+    """A sweep that was launched with flags alone has no name of its own, but its folder has."""
+    roots = _roots(results)
+    return roots[0].resolve().name if results.name == "sweep" and len(roots) == 1 else results.name
+
+
+def _roots(results: Results) -> list[Path]:
+    return list(dict.fromkeys(run.root for _, runs in results.cells for run in runs))
 
 
 def _first_metric(results: Results, view: View) -> str:
@@ -173,8 +183,7 @@ def _packed(value: Any) -> str:
 
 def _figures(results: Results) -> tuple[list[dict[str, Any]], list[str]]:
     """The pictures that fit into the page, and the names of the rest."""
-    roots: dict[Path, None] = dict.fromkeys(run.root for _, runs in results.cells for run in runs)
-    figures, left_out, room = [], [], MAX_FIGURE_BYTES
+    roots, figures, left_out, room = _roots(results), [], [], MAX_FIGURE_BYTES
     for root in roots:
         for path in sorted((root / ANALYSIS_FOLDER).rglob("*.png")):
             name = path.relative_to(root.parent if len(roots) > 1 else root).as_posix()

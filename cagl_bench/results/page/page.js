@@ -59,7 +59,8 @@ async function show({ scroll = false } = {}) {
   showChoices(table, setting, picked);
   const frames = placeFigures(table.settings[setting], picked, pool);
   if (scroll) byId(link.get("at"))?.scrollIntoView();
-  for (const { draw } of frames) {
+  const distance = ({ node }) => Math.abs(node.getBoundingClientRect().top - innerHeight / 3);
+  for (const { draw } of frames.sort((a, b) => distance(a) - distance(b))) {
     await new Promise((resume) => setTimeout(resume)); // the controls answer between two figures
     if (own !== turn) return;
     drawn.push(await draw());
@@ -198,6 +199,10 @@ addEventListener("hashchange", () => {
   link = new URLSearchParams(location.hash.slice(1));
   show({ scroll: true });
 });
-addEventListener("resize", () => byId("charts").clientWidth === drawnWidth || show());
+let resizeTimer;
+addEventListener("resize", () => {
+  clearTimeout(resizeTimer);
+  resizeTimer = setTimeout(() => byId("charts").clientWidth === drawnWidth || show(), 200);
+});
 dark.addEventListener("change", () => show());
 show({ scroll: performance.getEntriesByType("navigation")[0]?.type !== "reload" });
