@@ -49,7 +49,8 @@ class Costs:
             notes.append("≥ counts the steps of the last stage alone, as these runs did not record the others.")
         if all(cost.cpu_seconds is None for cost in costs):
             notes.append("These runs did not record their CPU time.")
-            for entries in (header, *rows):
+            del header[-2]
+            for entries in rows:
                 del entries[-2]
         return Sheet(f"{table.title}: given and spent", caption, header, rows, notes + table.mark_notes())
 

@@ -129,7 +129,7 @@ def load_charts(
     return Charts(results, View(selection, metric, select_by, error))
 
 
-def _rendered(chart: alt.LayerChart, suffix: str) -> bytes:
+def _rendered(chart: Any, suffix: str) -> bytes:
     if suffix == "svg":
         chart.save(text := io.StringIO(), suffix)
         return text.getvalue().encode()

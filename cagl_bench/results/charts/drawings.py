@@ -46,7 +46,7 @@ def _number(field: str) -> str:
     return f"format(datum.{field}, '.' + datum.digits + 'f')"
 
 
-def _layers(data: Any, words: Words, *layers: alt.Chart) -> alt.LayerChart:
+def _layers(data: Any, words: Words, *layers: alt.Chart) -> Any:
     title = alt.TitleParams(words["title"], subtitle=words["subtitle"])
     return alt.layer(*layers, data=data, title=title).transform_calculate(colour=f"datum.slot % {len(_LIGHT)}")
 
@@ -109,7 +109,8 @@ def _spaced_ends(base: alt.Chart) -> alt.Chart:
     Less one gap for each label beneath it, the heights must not fall. The mean of their running maximum from below
     and their running minimum from above does not.
     """
-    order, span = [alt.SortField("place_in_order")], "max(datum.top - datum.bottom, pow(10, -datum.digits))"
+    order: list[Any] = [alt.SortField("place_in_order")]
+    span = "max(datum.top - datum.bottom, pow(10, -datum.digits))"
     room = "max(datum.bottom, datum.top - (datum.n - 1) * datum.gap)"
     return (
         base.transform_joinaggregate(bottom="min(low)", top="max(high)")
@@ -185,7 +186,7 @@ def hparams(data: Any, words: Words, axis: str) -> alt.LayerChart:
         label = f"datum.index ? ({label}) : '0'" if axis == "log_from_zero" else label
         guide = alt.Axis(title=words["x"], format="~g", labelExpr=label, tickCount=4, grid=False)
         guide.labelOverlap, guide.labelSeparation, guide.labelFlush = "greedy", 6, False
-        inset = [PADDING, alt.ExprRef(f"width - {PADDING}")]
+        inset: list[Any] = [PADDING, alt.ExprRef(f"width - {PADDING}")]
         scale = alt.Scale(type="log", range=inset) if axis.startswith("log") else alt.Scale(zero=False, range=inset)
         x = alt.X("x:Q", scale=scale, axis=guide)
     tip = (

@@ -188,7 +188,7 @@ class _Maker:
             score = row.scores[column]
             values = tuple(round(value, score.digits) for value in score.values.values())
             mean = {"mean": (round(score.mean or 0, score.digits),), "text": score.counted_text(table.view.error)}
-            parts = [mean, {"mean": values, "trial": tuple(score.values)}]
+            parts: list[Columns] = [mean, {"mean": values, "trial": tuple(score.values)}]
             series[row.label] = self._named(row, None, parts, rank=rank)
         words = self._words("ranking", self._place(column), "ranking", f"Test {self.measure}", "")
         yield Figure("ranking", "ranking", setting, words, series, height=40, row_height=20, widest=760)

@@ -102,7 +102,7 @@ class CellReader:
         by_steps = defaultdict(list)
         for records in runs or self._unfinished:
             by_steps[tuple(record["step"] for record in records)].append(records)
-        parts = []
+        parts: list[Columns] = []
         for steps, twins in sorted(by_steps.items(), key=lambda item: -item[0][-1]):
             kept = range(len(steps) - 1, -1, -math.ceil(len(steps) / MAX_CURVE_POINTS))[::-1]
             by_trial = (_values((records[k] for k in kept), split, name, metric) for records in twins)
@@ -127,7 +127,8 @@ class CellReader:
 
     def _groups(self, score: Score) -> list[Columns]:
         """Only the chosen runs are read with their class × context tables, which are most of a run's records."""
-        classes, contexts, maps, sizes = self.cell.classes, self.cell.contexts, [], []
+        classes, contexts = self.cell.classes, self.cell.contexts
+        maps, sizes = list[Any](), list[Any]()
         if not (score.chosen and 0 < len(classes) * len(contexts) <= MAX_MAP_SQUARES):
             return []
         for run, choice in score.chosen.values():
@@ -140,8 +141,8 @@ class CellReader:
         squares = []
         for i, label in enumerate(classes):
             for j, context in enumerate(contexts):
-                if trials := [k for k, table in enumerate(maps) if table[i][j] is not None]:  # type: ignore[index]
-                    mean = round(100 * math.fsum(maps[k][i][j] for k in trials) / len(trials), 1)  # type: ignore[index]
+                if trials := [k for k, table in enumerate(maps) if table[i][j] is not None]:
+                    mean = round(100 * math.fsum(maps[k][i][j] for k in trials) / len(trials), 1)
                     count = round(sum(sizes[k][i][j] for k in trials) / len(trials)) if all(sizes) else None
                     squares.append((i, j, label, context, mean, count))
         names = ("i", "j", "class", "context", "mean", "count")

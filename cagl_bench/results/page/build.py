@@ -143,7 +143,7 @@ def _sheets(views: Views, view: View, position: int, additions: Additions) -> It
     common = ["--selection", view.selection, "--metric", table.view.metric]
     common += ["--select_by", view.select_by] * (not isinstance(view.select_by, Usual))
     common += ["--error", view.error] * (view.error != "std")
-    asked = {
+    asked: dict[str, tuple[Additions, list[Any]]] = {
         "scores": (Additions(published=additions.published), ["--published"] * additions.published),
         "cost": (Additions(cost=True), ["--cost"]),
         "compare": (Additions(compare=additions.compare), ["--compare", additions.compare]),

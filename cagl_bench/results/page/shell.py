@@ -35,6 +35,7 @@ def _vega_runtime() -> Markup:
     import altair
     import vl_convert
 
-    bundle = vl_convert.javascript_bundle(vl_version=".".join(altair.SCHEMA_VERSION.split(".")[:2]))
+    version = ".".join(altair.SCHEMA_VERSION.split(".")[:2])
+    bundle = vl_convert.javascript_bundle(vl_version=version)  # type: ignore[call-arg]
     # A script does not decode character references, so its strings get JavaScript's own escapes.
     return Markup(re.sub(r"[\x80-\uffff]|<(?=/?script|!--|img )", lambda match: f"\\u{ord(match[0]):04x}", bundle))
