@@ -9,7 +9,7 @@ import threading
 
 import pytest
 import tiny_backbones  # noqa: F401
-from helpers import csv_rows, launch
+from helpers import collect, csv_rows, launch
 from stand_ins import DOMAIN_LAYOUTS as LAYOUTS
 from stand_ins import write_miniature
 
@@ -199,3 +199,4 @@ def test_one_training_domain_gives_a_column_for_each_target(tmp_path, capsys):
     recorded = [json.loads(line)["metrics"]["test"]["domain_acc"] for line in results.read_text().splitlines()]
     shown = {domain: float(row[f"acc_on_{domain}"]) / 100 for domain in recorded[0]}
     assert pytest.approx(shown) in recorded and float(row["mean"]) == pytest.approx(100 * sum(shown.values()) / 3)
+    assert collect(tmp_path / "runs", "--rows", "ERM=Plain") == 0 and header in capsys.readouterr().out

@@ -51,12 +51,12 @@ class Section:
     def __init__(self, views: Mapping[View, list[Table]], view: View, position: int, additions: Additions) -> None:
         table = self.table = views[view][position]
         self._annotations: list[Any] = [published.Published(table)] if additions.published else []
-        self.targets = Targets(table)
-        self._annotations.append(self.targets)
         if additions.ties:
             from .leads import Ties
 
             self._annotations.append(Ties(table))
+        self.targets = Targets(table)
+        self._annotations.append(self.targets)
         self._parts: list[Any] = []
         if additions.compare is not None:
             from .comparison import Comparison, find_baseline  # scipy takes a second to import

@@ -71,23 +71,25 @@ class Layout:
 
     def joined(self, tables: Sequence[Table], sheets: Sequence[Sheet]) -> Sheet:
         """From the arranged tables and their sheets of scores."""
-        entries, marks = {}, dict.fromkeys(self.names.values(), "")
+        entries, marks, columns = {}, dict.fromkeys(self.names.values(), ""), list(self.columns)
         for table, sheet in zip(tables, sheets, strict=True):
+            domains = sheet.header[1 + len(table.columns) :]  # those that were held out together
+            columns += [Column(table.title, domain) for domain in domains]
             for row, line in zip(table.rows, sheet.rows, strict=True):
                 marks[row.label] += row.marks
-                for setting, entry in zip(table.columns, line[1:], strict=True):
+                for setting, entry in zip([*table.columns, *domains], line[1:], strict=True):
                     entries[row.label, table.title, setting] = entry
         rows = [
             [
                 Entry(f"{name} {''.join(mark for mark in ALL_MARKS if mark in own)}".strip()),
-                *(entries.get((name, column.title, column.setting), Entry("not run")) for column in self.columns),
+                *(entries.get((name, column.title, column.setting), Entry("not run")) for column in columns),
             ]
             for name, own in marks.items()
         ]
         return Sheet(
             "; ".join(sheet.title for sheet in sheets),
             " ".join(_attributed(sheets, lambda sheet: [sheet.caption])),
-            ["Algorithm", *map(self.heading, self.columns)],
+            ["Algorithm", *map(self.heading, columns)],
             rows,
             _attributed(sheets, lambda sheet: sheet.notes),
         )

@@ -178,6 +178,12 @@ class RunFolder:
             pass
         return RunState("damaged", "results.jsonl is torn or incomplete")
 
+    def record(self, position: int) -> Record | None:
+        """One whole record of a finished run; None if the run has been cleared meanwhile."""
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            return json.loads([line for line in self._read("results.jsonl").splitlines() if line.strip()][position])
+        return None
+
     def records_so_far(self) -> tuple[Record, ...]:
         """Of a run that has not finished, up to the line that it may be writing."""
         records = []

@@ -126,15 +126,15 @@ class CellReader:
         return list(filter(None, found.values()))
 
     def _groups(self, score: Score) -> list[Columns]:
-        """Only the chosen runs are read with their class × context tables, which are most of a run's records."""
+        """Only the chosen checkpoints are read with their class × context tables, which are most of a record."""
         classes, contexts = self.cell.classes, self.cell.contexts
         maps, sizes = list[Any](), list[Any]()
         if not (score.chosen and 0 < len(classes) * len(contexts) <= MAX_MAP_SQUARES):
             return []
-        for run, choice in score.chosen.values():
-            state = self._once(("state", run.plan.slot), run.state)
-            at_step = (record for record in state.records if record["step"] == choice.record["step"])
-            maps.append(next((record["metrics"]["test"].get("group_acc") for record in at_step), None))
+        for trial, (run, choice) in score.chosen.items():
+            state = self.draws[trial][choice.draw].state
+            record = choice.record if run.stored else run.folder.record(state.records.index(choice.record))
+            maps.append(record and record["metrics"]["test"].get("group_acc"))
             sizes.append(state.summary.group_sizes)
         if not all(maps):
             return []
@@ -158,8 +158,13 @@ class CellReader:
         return {slot: best for slot, best in found.items() if best}
 
     def _usable(self, name: str, metric: Metric) -> set[tuple[int, int]]:
-        runs = ((trial, number, one.state) for trial, draws in self.draws.items() for number, one in draws.items())
-        return {(trial, number) for trial, number, state in runs if not why_unrecorded(name, metric, self.cell, state)}
+        """The runs that did not record the metric with other code. One that lacks it has no value anyway."""
+        return {
+            (trial, number)
+            for trial, draws in self.draws.items()
+            for number, one in draws.items()
+            if not why_unrecorded(name, metric, self.cell, RunState("done", provenance=one.state.provenance))
+        }
 
     def _budget(self, bests: dict, trials: list[int], test: BySlot, metric: Metric) -> list[Columns]:
         """What the table would have shown with only the first 1, 2, ... draws."""

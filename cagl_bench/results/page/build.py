@@ -178,7 +178,7 @@ class _Pool(dict[Any, int]):
 
 def _packed(value: Any) -> str:
     text = json.dumps(value, separators=(",", ":"), allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(), 4, mtime=0)).decode()
 
 
 def _figures(results: Results) -> tuple[list[dict[str, Any]], list[str]]:
