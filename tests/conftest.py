@@ -30,6 +30,7 @@ def own_plugins(monkeypatch):
     rules = dict(RULES)
     for entries in registry.REGISTRIES.values():
         monkeypatch.setattr(entries, "_entries", dict(entries._entries))
+        monkeypatch.setattr(entries, "_families", dict(entries._families))
     monkeypatch.setattr(loading, "_user_sources", dict(loading._user_sources))
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from ..errors import UserError, describe
 from ..messages import say
+from ..plugin.domainbed.checkout import checkout_root
 
 
 class _HelpShown(SystemExit):
@@ -67,6 +68,14 @@ def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FILE",
         help="Python files that register algorithms, data sets, networks, metrics or selection rules",
+    )
+    parser.add_argument(
+        "--domainbed",
+        type=checkout_root,
+        dest="plugin",
+        action="append",
+        metavar="DIR",
+        help="a DomainBed checkout, whose classes become the algorithms domainbed:NAME",
     )
 
 

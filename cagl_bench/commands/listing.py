@@ -41,7 +41,8 @@ def _details(name: str) -> list[str]:
         if shared and not issubclass(dataset.Options, FeatureOptions):
             options += "\n\n" + _field_table(FeatureOptions, defaults, "for features")
         return [_first_line(dataset), options, _field_table(Recipe, vars(dataset().recipe), "recipe")]
-    raise unknown_name("algorithm or data set", name, [*ALGORITHMS.all(), *DATASETS.all()])
+    ALGORITHMS.require_family(name)
+    raise unknown_name("algorithm or data set", name, [*ALGORITHMS.all(), *ALGORITHMS.members(), *DATASETS.all()])
 
 
 def _list(argv: Sequence[str] | None) -> int:
@@ -57,6 +58,10 @@ def _list(argv: Sequence[str] | None) -> int:
             tabulate([(name, _first_line(entry)) for name, entry in registry.all().items()], (f"{registry.kind}s", ""))
             for registry in (ALGORITHMS, DATASETS, NETWORKS)
         ]
+        if members := ALGORITHMS.members():
+            parts.insert(
+                1, tabulate([(name, m.summary) for name, m in members.items()], ("algorithms by name only", ""))
+            )
         for heading, entries in (("metrics", BUILT_IN | registered_metrics()), ("selection rules", RULES)):
             parts.append(tabulate([(name, entry.description) for name, entry in entries.items()], (heading, "")))
         parts.append(tabulate([(name, read_sweep(name).description) for name in builtin_sweeps()], ("sweeps", "")))

@@ -14,7 +14,6 @@ from ..errors import UserError, describe
 from ..messages import say
 from ..plugin.carrying import Carried
 from ..plugin.code import LIVE, REASSIGNED, CodeReader, edited_since_import
-from ..plugin.loading import plugin_file_of
 from ..protocol.selection import RULES
 from ..results.loading import Results, Run, load_folders
 from ..store.exports import is_export
@@ -157,7 +156,7 @@ def _planned(order: Order, sources: Sources) -> tuple[Plan, Order]:
             )
         say(f"{path} has changed since it was imported: workers run the new code with the old defaults; {fix}")
     if launcher not in ("inline", "dummy"):
-        files = filter(None, (plugin_file_of(plugin.entry.__module__) for plugin in sorted(plan.plugins)))
+        files = filter(None, (plugin.source for plugin in sorted(plan.plugins)))
         plugins = tuple(dict.fromkeys([*settings.plugins, *files]))
         settings = dataclasses.replace(settings, plugins=plugins, carried=Carried.of(sorted(plan.plugins), reader))
     if len({(spec.fingerprint, spec.algorithm, spec.trial) for spec in plan.specs.values()}) < len(plan.specs):

@@ -11,6 +11,7 @@ from ..errors import UserError, unknown_name
 from ..plugin import fields
 from ..plugin.algorithm import get_algorithm_class
 from ..plugin.dataset import parse_dataset
+from ..plugin.domainbed.checkout import checkout_root, is_checkout
 from ..plugin.hparams import hparam
 from ..plugin.loading import load_plugin_files
 from ..sources.dataset_text import format_dataset, split_dataset
@@ -71,8 +72,7 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> Order:
     )
     given = {name: flags[name] for name in fields.field_types(Execution) if name in flags}
     execution = Execution(**{name: fields.checked(Execution, name, value, "flag") for name, value in given.items()})
-    plugins = [*request.plugins, *listed(flags.get("plugins", ())), *listed(flags.get("plugin", ()))]
-    settings = settings_for(execution, flags.get("data_dir"), plugins)
+    settings = settings_for(execution, flags.get("data_dir"), _plugins(request, flags))
     if not isinstance(hparams := flags.get("hparams", {}), Mapping):
         raise UserError(f'hparams must be a dictionary, such as {{"lr": 0.01}}, not {hparams!r}')
     request = _with_flags(request, flags)
@@ -82,6 +82,16 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> Order:
         raise UserError(f"--{next(iter(slurm))} is for Slurm; add --command_launcher slurm, or leave it out")
     root = flags.get("output_dir") or Path("runs", *map(_folder_name, filter(None, request.name.split("/"))))
     return Order(request, hparams, Path(root).expanduser().absolute(), settings, execution, options)
+
+
+def _plugins(request: Request, flags: Mapping[str, Any]) -> list[Any]:
+    """A checkout among the flags takes the place of the sweep file's."""
+    given = [*listed(flags.get("plugins", ())), *listed(flags.get("plugin", ()))]
+    if "domainbed" in flags:
+        given.append(checkout_root(flags["domainbed"]))
+    if any(map(is_checkout, given)):
+        return [*(path for path in request.plugins if not is_checkout(path)), *given]
+    return [*request.plugins, *given, *([checkout_root(request.domainbed)] if request.domainbed else [])]
 
 
 def listed(value: Any) -> list[Any]:
@@ -124,7 +134,7 @@ def holding_out(dataset: str, test_envs: Sequence[Any] | None) -> str:
 
 
 def _with_flags(request: Request, flags: Mapping[str, Any]) -> Request:
-    picked_apart = ("datasets", "algorithms", "hparams", "plugins")
+    picked_apart = ("datasets", "algorithms", "hparams", "plugins", "domainbed")
     values = {name: flags[name] for name in fields.field_types(Request) if name in flags and name not in picked_apart}
     if flags.get("single_test_envs"):
         values["leave_one_out"] = False

@@ -301,7 +301,12 @@ class _DatasetPlanner:
             options=fields.as_json(self.shown_options),
             fingerprint=dataset.fingerprint,
             official=data.official,
-            data_notes=[*data.notes, *self._network(values).notes, *_takeovers(row.algorithm.name, dataset.name)],
+            data_notes=[
+                *data.notes,
+                *self._network(values).notes,
+                *_takeovers(row.algorithm.name, dataset.name),
+                *row.algorithm.notes_on(dataset, values),
+            ],
             classes=list(data.classes),
             contexts=list(data.contexts),
             domains=data.domains,

@@ -53,6 +53,7 @@ class Request:
     slurm: dict = field(default_factory=dict)
     metric: str | None = None
     select_by: str | None = None
+    domainbed: str | None = None
 
     def __post_init__(self) -> None:
         check_biases(self.test_bias)
@@ -64,7 +65,7 @@ def builtin_sweeps() -> dict[str, Traversable]:
 
 
 def read_sweep(name_or_path: str) -> Request:
-    """A built-in sweep by name, or a TOML file. Plugin paths in a file are relative to it."""
+    """A built-in sweep by name, or a TOML file. The paths of plugins and of a checkout in a file are relative to it."""
     path, builtin = Path(name_or_path).expanduser(), builtin_sweeps()
     source = path if path.is_file() else builtin.get(name_or_path.lower().replace("_", "-"))
     if source is None:
@@ -81,7 +82,9 @@ def read_sweep(name_or_path: str) -> Request:
         raise UserError(f"sweep file {source} is not valid TOML: {error}. Mend that place.{hint}") from None
     except UserError as error:
         raise UserError(f"sweep file {source}: {error}") from None
-    return with_values(request, {"plugins": [str(path.parent / Path(name).expanduser()) for name in request.plugins]})
+    plugins = [str(path.parent / Path(name).expanduser()) for name in request.plugins]
+    checkout = request.domainbed and str(path.parent / Path(request.domainbed).expanduser())
+    return with_values(request, {"plugins": plugins, "domainbed": checkout})
 
 
 def with_values(request: Request, values: Mapping[str, Any]) -> Request:

@@ -141,6 +141,21 @@ class Algorithm(nn.Module):
         """The ranges to draw from, given the data set's and its own, and the names whose values the user has set."""
         return space
 
+    @classmethod
+    def defaults_on(cls, dataset: Dataset) -> Mapping[str, Any]:
+        """Default values that `presets` cannot state, since they are computed from the data set. They come last."""
+        return {}
+
+    @classmethod
+    def ranges_on(cls, dataset: Dataset) -> Mapping[str, Distribution] | None:
+        """Its whole search space on this data set, in place of the ranges that it and the recipe declare."""
+        return None
+
+    @classmethod
+    def notes_on(cls, dataset: Dataset, hparams: Mapping[str, Any]) -> Sequence[str]:
+        """Sentences that tables print about its row."""
+        return ()
+
     # Optional hooks for `analyze`.
 
     def context_features(self, x: Tensor) -> Tensor | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..hashing import digest
 from ..live_code import Inspection, is_live, live_hash
 from . import module_files
-from .loading import is_installed_plugin, is_ours, plugin_file_of
+from .loading import Loadable, is_installed_plugin, is_ours, plugin_file_of
 from .module_files import ModuleFile
 from .registry import ALGORITHMS, DATASETS, REGISTRIES, Registry, normal_name
 from .released import is_built_in, released_hash
@@ -24,6 +24,12 @@ class Plugin(NamedTuple):
     @property
     def entry(self) -> Any:
         return REGISTRIES[self.kind].get(self.name)
+
+    @property
+    def source(self) -> Loadable | None:
+        """The plugin file or the like that a worker must load for it."""
+        family = REGISTRIES[self.kind].family_of(self.name)
+        return family.source if family else plugin_file_of(self.entry.__module__)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -64,7 +70,10 @@ class CodeReader:
 
     def code(self, plugin: Plugin) -> Code:
         if plugin not in self._codes:
-            self._codes[plugin] = self._read(plugin.entry)
+            member = REGISTRIES[plugin.kind].member(plugin.name)
+            self._codes[plugin] = (
+                Code(sorted(member.code()), [], [], frozenset(), False) if member else self._read(plugin.entry)
+            )
         return self._codes[plugin]
 
     def _read(self, entry: Any) -> Code:

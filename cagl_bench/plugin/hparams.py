@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -13,8 +13,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Distribution:
-    kind: Literal["uniform", "log_uniform", "choice"]
+    kind: Literal["uniform", "log_uniform", "choice", "own"]
     values: tuple[Any, ...]
+    draw: Callable[[int, int], Any] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """For the kind "own", from the draw and the trial to the value."""
 
     def at(self, quantile: float) -> Any:
         if self.kind == "choice":
@@ -44,6 +46,11 @@ def choice(*values: Any) -> Distribution:
     if not values:
         raise UserError("choice() needs at least one value")
     return Distribution("choice", values)
+
+
+def drawn_by(draw: Callable[[int, int], Any], samples: int = 8) -> Distribution:
+    """The values of `draw(number, trial)`. The first `samples` of them tell one such search from another."""
+    return Distribution("own", tuple(draw(number, 0) for number in range(1, samples + 1)), draw)
 
 
 def hparam(

@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ..errors import UserError, describe
 from ..hashing import digest
+from .domainbed.checkout import Checkout, is_checkout
 from .module_files import ModuleFile, as_loaded, closure, freeze, is_library, locate, note_loaded, note_new_modules
 from .released import is_built_in
 
@@ -22,6 +23,15 @@ ENTRY_POINT_GROUP = "cagl_bench.plugins"
 # Module name → the hash of its whole text, by which format 1 knew a plugin that does not ship with the package.
 _user_sources: dict[str, str] = {}
 _plugin_files: dict[str, "PluginFile"] = {}
+
+
+class Loadable(Protocol):
+    """Code as it was at launch, which registers its plugins in any process."""
+
+    @property
+    def path(self) -> str: ...
+
+    def load(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -72,8 +82,16 @@ class PluginFile:
         _user_sources[name], _plugin_files[name] = digest(self.source), self
 
 
-def load_plugin_files(paths: Iterable[Path]) -> tuple[PluginFile, ...]:
-    plugins = tuple(dict.fromkeys(PluginFile.read(path) for path in paths))
+def load_plugin_files(paths: Iterable[Path]) -> tuple[Loadable, ...]:
+    """One of the paths may be a DomainBed checkout."""
+    paths = list(paths)
+    plugins = tuple(dict.fromkeys(PluginFile.read(path) for path in paths if not is_checkout(path)))
+    checkouts = tuple(dict.fromkeys(Checkout.read(path) for path in paths if is_checkout(path)))
+    if len(checkouts) > 1:
+        raise UserError(
+            f"{checkouts[0].path} and {checkouts[1].path} are both DomainBed checkouts, and Python keeps one module a "
+            "name; launch them one after the other"
+        )
     by_name: dict[str, ModuleFile] = {}
     for helper in (helper for plugin in plugins for helper in plugin.helpers):
         if (twin := by_name.setdefault(helper.name, helper)).syntax.hash != helper.syntax.hash:
@@ -81,9 +99,10 @@ def load_plugin_files(paths: Iterable[Path]) -> tuple[PluginFile, ...]:
                 f"the plugins import two modules called '{helper.name}', {twin.path} and {helper.path}, and Python "
                 "keeps one module a name; rename one, or launch the plugins one after the other"
             )
-    for plugin in plugins:
-        plugin.load()
-    return plugins
+    everything: tuple[Loadable, ...] = (*checkouts, *plugins)
+    for code in everything:
+        code.load()
+    return everything
 
 
 def plugin_file_of(module: str) -> PluginFile | None:

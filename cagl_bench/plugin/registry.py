@@ -3,12 +3,12 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import UserError, unknown_name
 from . import fields
-from .loading import is_ours, load_installed_plugins, note_definition
+from .loading import Loadable, is_ours, load_installed_plugins, note_definition
 
 T = TypeVar("T")
 
@@ -21,10 +21,35 @@ REGISTRIES: dict[str, "Registry"] = {}
 """By kind."""
 
 
+class Member(NamedTuple):
+    """An entry that is made from outside code when it is first asked for."""
+
+    summary: str
+    build: Callable[[], Any]
+    """Gives the same entry every time."""
+    code: Callable[[], list[str]]
+    """The hashes that stand for that code in a run's identity."""
+
+
+class Family(NamedTuple):
+    """Entries called `FAMILY:NAME`. They run when they are named, and are no part of "all algorithms"."""
+
+    members: Mapping[str, Member]
+    source: Loadable
+    """What a worker loads to get the same family."""
+
+
+HOW_TO_LOAD = {
+    "domainbed": "name your checkout with --domainbed DIR, with domainbed=DIR in a sweep, or among plugins=[DIR]"
+}
+"""For the families that the package can load."""
+
+
 class Registry:
     def __init__(self, kind: str, *, in_identity: bool = True) -> None:
         self.kind, self.in_identity = kind, in_identity
         self._entries: dict[str, tuple[str, Any]] = {}
+        self._families: dict[str, Family] = {}
         self._replaceable: set[Any] = set()
         REGISTRIES.setdefault(kind, self)
 
@@ -44,8 +69,32 @@ class Registry:
             self._entries[normal_name(spelling)] = (name, entry)
         note_definition(entry)
 
+    def add_family(self, name: str, family: Family) -> None:
+        self._families[normal_name(name)] = family
+
+    def forget_family(self, name: str) -> None:
+        self._families.pop(normal_name(name), None)
+
+    def family_of(self, name: str) -> Family | None:
+        prefix, colon, _ = name.partition(":")
+        return self._families.get(normal_name(prefix)) if colon else None
+
+    def member(self, name: str) -> Member | None:
+        if (family := self.family_of(name)) is None:
+            return None
+        wanted = name.partition(":")[2]
+        alike = [member for own, member in family.members.items() if normal_name(own) == normal_name(wanted)]
+        return family.members.get(wanted) or (alike[0] if len(alike) == 1 else None)
+
+    def members(self) -> dict[str, Member]:
+        """Of all families, by their full names."""
+        families = self._families.items()
+        return {f"{prefix}:{name}": member for prefix, family in families for name, member in family.members.items()}
+
     def find(self, name: str) -> Any:
         load_installed_plugins()
+        if member := self.member(name):
+            return member.build()
         return self._entries.get(normal_name(name), (name, None))[1]
 
     def forget(self, name: str) -> None:
@@ -58,8 +107,16 @@ class Registry:
 
     def get(self, name: str) -> Any:
         if (entry := self.find(name)) is None:
-            raise unknown_name(self.kind, name, self.all())
+            self.require_family(name)
+            raise unknown_name(
+                self.kind, name, self.members() if self.family_of(name) else [*self.all(), *self.members()]
+            )
         return entry
+
+    def require_family(self, name: str) -> None:
+        prefix, colon, _ = name.partition(":")
+        if colon and not self.family_of(name) and (fix := HOW_TO_LOAD.get(normal_name(prefix))):
+            raise UserError(f"the {self.kind} {name} is not loaded; {fix}")
 
     def all(self) -> dict[str, Any]:
         load_installed_plugins()

@@ -24,7 +24,10 @@ def search_space(algorithm: type[Algorithm], dataset: Dataset, fixed: Collection
     def declared(schema: type) -> dict[str, Distribution]:
         return {name: about["search"] for name, about in fields.field_metadata(schema).items() if about.get("search")}
 
-    return algorithm.search_on({**declared(Recipe), **dataset.search, **declared(algorithm.HParams)}, fixed)
+    space = algorithm.ranges_on(dataset)
+    if space is None:
+        space = {**declared(Recipe), **dataset.search, **declared(algorithm.HParams)}
+    return algorithm.search_on(dict(space), fixed)
 
 
 def draw_values(algorithm: type[Algorithm], space: Mapping[str, Distribution], draw: int, trial: int) -> dict[str, Any]:
@@ -33,6 +36,9 @@ def draw_values(algorithm: type[Algorithm], space: Mapping[str, Distribution], d
         return {}
     schemas, values = hparam_schemas(algorithm), {}
     for name, distribution in space.items():
+        if distribution.draw:
+            values[name] = distribution.draw(draw, trial)
+            continue
         value = distribution.at(random.Random(derive_seed(algorithm.name, draw, trial, name)).random())
         if distribution.kind != "choice":
             # Rounded, so that a run's identity survives another machine's last digit of pow().
@@ -48,7 +54,8 @@ def default_hparams(algorithm: type[Algorithm], dataset: Dataset) -> dict[str, A
     options = dict(vars(dataset.options))
     if dataset.setting_option and isinstance(options[dataset.setting_option], str):
         options[dataset.setting_option] = dataset.setting  # test_env=2 must match a preset for test_env=photo
-    return with_overrides(algorithm, values, preset_values(matching, options))
+    values = with_overrides(algorithm, values, preset_values(matching, options))
+    return with_overrides(algorithm, values, algorithm.defaults_on(dataset))
 
 
 def with_overrides(

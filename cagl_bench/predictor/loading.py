@@ -120,6 +120,7 @@ def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file:
             return Predictor(model, dataset, saved)
         cause = "it does not predict as it did in training"
     if absent:
+        ALGORITHMS.require_family(spec.algorithm)
         raise UserError(f"this model needs {' and '.join(absent)}; {GIVE_PLUGIN}")
     raise UserError(
         f"cannot rebuild the model of {folder.path}: {cause}. Use the code that trained it, and keep all that "

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from ..errors import UserError, unknown_name
 from ..plugin.carrying import Carried
-from ..plugin.loading import PluginFile
+from ..plugin.loading import Loadable
 from ..protocol.scoring import Scoring
 from ..sources import folders
 
@@ -19,7 +19,7 @@ class WorkerSettings:
 
     data_dir: Path = field(default_factory=folders.default_data_dir)
     cache_dir: Path = field(default_factory=folders.cache_dir)
-    plugins: tuple[PluginFile, ...] = ()
+    plugins: tuple[Loadable, ...] = ()
     device: str = "cpu"
     threads: int = 1
     save_seconds: float = 60.0

@@ -94,7 +94,11 @@ def _torchvision_resnet(name: str, version: str) -> Callable[..., nn.Module]:
         resnet.fc = nn.Identity()
         if weights_file:
             load_weights(resnet, weights_file, name)
-        backbone: Any = ChannelsLast(AsColour(), resnet)
+        has_other_channels = shape[0] not in (1, 3) and shape[1:] != (1, 1)  # frozen features are no picture
+        if has_other_channels:  # as in DomainBed, the filters for the three colours repeat
+            resnet.conv1.in_channels = shape[0]
+            resnet.conv1.weight = nn.Parameter(resnet.conv1.weight.detach()[:, torch.arange(shape[0]) % 3])
+        backbone: Any = ChannelsLast(nn.Identity() if has_other_channels else AsColour(), resnet)
         backbone.pretrained_cfg = {"input_size": (3, 224, 224)}
         if pretrained and weights is not get_model_weights(name)["DEFAULT"]:
             backbone.pretrained_cfg["identity"] = version  # release 0.1.0 took torchvision's default under this name

@@ -1,0 +1,1 @@
+"""The classes of a user's DomainBed checkout, as the family of algorithms `domainbed:NAME`."""
