@@ -11,6 +11,7 @@ import pytest
 
 from cagl_bench import UserError
 from cagl_bench.pictures.collection import make_split, manifest_path, read_collection
+from cagl_bench.pictures.listing import check_spellings
 from cagl_bench.sources.cells import as_text_cell, from_text_cell
 
 THIRDS = {"train": 0.7, "val": 0.1, "test": 0.2}
@@ -194,3 +195,39 @@ def test_a_split_keeps_units_whole_though_they_span_classes(seed):
     parts = make_split(labels, units, THIRDS, seed)
     assert len(set(zip(units, parts, strict=True))) == 41 and len(set(zip(labels, parts, strict=True))) == 12
     assert all(abs(parts.count(part) / len(parts) - share) < 0.04 for part, share in THIRDS.items())
+
+
+def listed(root, name, text):
+    lay_out(root, ["pics/0.png", "pics/1.png"])
+    (root / name).write_text(text)
+    return read_collection(root)
+
+
+def test_one_unit_in_two_spellings_is_one_unit(tmp_path):
+    for first, second, count in (("P7", "p7", 1), ("7", "7.0", 1), ("1.1", "1.10", 2), ("9" * 20, "9" * 19 + "8", 2)):
+        found = listed(tmp_path, "metadata.csv", f"path,label,unit\npics/0.png,a,{first}\npics/1.png,b,{second}\n")
+        assert len({example.unit for example in found.examples}) == count
+        assert ("count as one" in found.notes[-1]) == (count == 1)
+
+
+@pytest.mark.parametrize("mark", ["NaN", "NA", "#N/A", "#DIV/0!"])
+def test_a_mark_for_no_value_is_noted(tmp_path, mark):
+    found = listed(tmp_path, "metadata.csv", f"path,label\npics/0.png,none\npics/1.png,{mark}\n")
+    assert found.notes[-1].endswith(f"counts as a class of its own: '{mark}' (1).")
+
+
+def test_roboflows_classes_after_editing(tmp_path):
+    found = listed(tmp_path, "_classes.csv", "filename,ant,bee,remarks\npics/0.png,1,,blurred\npics/1.png,,1,\n")
+    assert [example.label for example in found.examples] == ["ant", "bee"]
+    with pytest.raises(UserError, match="line 3, has 'x' for bee"):
+        listed(tmp_path, "_classes.csv", "filename,ant,bee\npics/0.png,1,0\npics/1.png,0,x\n")
+
+
+def test_a_broken_label_file_never_makes_its_one_folder_a_class(tmp_path):
+    with pytest.raises(UserError, match="no column 'label'"):
+        listed(tmp_path, "metadata.csv", "file_name,kind\npics/0.png,ant\npics/1.png,bee\n")
+
+
+def test_an_invisible_character_is_shown():
+    with pytest.raises(UserError, match=r"'ant\\u200b' \(in test\) look like one name"):
+        check_spellings("classes", [("ant", "train"), ("ant\u200b", "test")])

@@ -63,7 +63,7 @@ def test_waterbirds_needs_only_a_column_mapping(manifest):
     data = manifest(text, "path=img_filename,label=y,context=place")
     assert [split.rows.tolist() for split in data.splits().values()] == [[0, 1], [2, 3], [4, 5]]
     assert (data.classes, data.val.contexts.tolist()) == (["0", "1"], [1, 0])
-    with pytest.raises(UserError, match="found: img_id, img_filename.*path=COLUMN,label=COLUMN"):
+    with pytest.raises(UserError, match="found: img_id, img_filename.*,label=COLUMN"):
         manifest(text)
 
 

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from own_pictures import write_tree
 from PIL import Image
 from test_own_data_docs import blocks
+from test_picture_kinds import write_greys
 from test_predict import FEATURES, by_class, register_arrays, trained
 
 from cagl_bench import Framing, ImageFormat, UserError, export_onnx, get_dataset_class, predict, predict_pictures
@@ -129,3 +130,11 @@ def test_a_foreign_file_or_a_missing_package_stops_it_at_once(monkeypatch):
     monkeypatch.setattr(onnx_file, "find_spec", lambda name: name == "onnx")
     with pytest.raises(UserError, match="pip install onnxscript onnxruntime"):
         export_onnx("no run", "other.onnx")
+
+
+@pytest.mark.slow
+def test_the_scale_of_deep_pictures_goes_with_the_model():
+    run = trained(Path("sweep").absolute(), write_greys(Path("set"), {"bright": 4095, "dark": 257}))
+    shutil.copy("set/test/bright/0.png", "new_pictures/deep.png")
+    export_onnx(run, "model.onnx")
+    assert_agrees(run)

@@ -16,6 +16,7 @@ import cagl_bench
 from cagl_bench import Data, Dataset, Split, UserError, load_model, predict, predict_pictures
 from cagl_bench.plugin.registry import DATASETS
 from cagl_bench.predictor import probabilities
+from cagl_bench.predictor.finding import find_pictures
 from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.run import open_dataset
@@ -221,3 +222,45 @@ def test_the_door_offers_the_functions_and_its_help_starts_with_an_example(capsy
     with pytest.raises(SystemExit):
         predict.main(["--help"])
     assert capsys.readouterr().out.startswith("usage: python -m cagl_bench.predict audit/model new_pictures")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("copied.txt", '# new ones\r\n"a 1.png"\r\n\r\n"b.png"\r\n'),
+        ("test.txt", "a 1.png 0\nb.png\tbee\n"),
+        ("headed.txt", "label,path\nant,a 1.png\nbee,b.png\n"),
+        ("bare.csv", "a 1.png\nb.png\n"),
+        ("metadata.csv", "img_id,img_filename\n1,a 1.png\n2,b.png\n"),
+    ],
+)
+def test_lists_as_people_write_them(tmp_path, name, text):
+    pictures = [write_picture(tmp_path / picture, "ant") for picture in ("a 1.png", "b.png")]
+    (tmp_path / name).write_text(text)
+    assert [Path(file.location) for file in find_pictures(tmp_path / name)] == pictures
+
+
+def test_slips_of_the_command_line_are_named(run, tree, tmp_path, capsys):
+    for words, message in (
+        ((tree, run), "give the run first"),
+        ((tmp_path / "absent", tree), "does not exist"),
+        ((run / "run.json", tree), "is a file"),
+        ((run, tree, "--output", tmp_path / "a.xlsx"), "name it a.csv"),
+        ((run, "--export", tmp_path / "a.pt"), "name it a.onnx"),
+    ):
+        code, _, said = command(capsys, *map(str, words))
+        assert code == 2 and message in said
+
+
+def test_pictures_on_another_scale_never_pass_in_silence(run, tree, tmp_path, capsys):
+    model, paths = load_model(run), sorted(map(str, tree.rglob("*.png")))[:3]
+    assert model.predict(np.array(paths)) == model.predict(paths)
+    pixels = np.random.default_rng(0).integers(256, size=(2, *model.stored_shape), dtype=np.uint8)
+    assert model.probabilities(pixels / 255).numpy() == pytest.approx(model.probabilities(pixels).numpy(), abs=1e-5)
+    for wrong in (pixels.astype(float), pixels / 127.5 - 1, list(pixels)):
+        with pytest.raises(UserError, match=r"\[0, 1\]|N×C×H×W"):
+            model.predict(wrong)
+    Image.fromarray(np.full((8, 8), 4095, np.uint16)).save(deep := tmp_path / "deep.png")
+    with pytest.warns(UserWarning, match="nearly black"):
+        model.predict(deep)
+    assert "reach 4,095" in command(capsys, str(run), str(deep))[2]

@@ -47,12 +47,12 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _predict(argv: Sequence[str] | None) -> int:
     args, failed = _arguments(argv), 0
-    from ..predictor import finding, load_model, onnx_file, output, table
+    from ..predictor import finding, load_model, onnx_file, table
 
     if args.export:
         onnx_file.check_export(args.export)
     if args.output:
-        output.check_free(args.output, table.is_own_csv)
+        table.check_output(args.output)
     files = finding.find_pictures(args.pictures)
     model = load_model(
         args.run,

@@ -92,7 +92,8 @@ def _from_lists_or_folders(
         listed = read_label_files(root, lists, files, {})
     except UserError as error:
         is_unrelated = isinstance(error, MissingColumns)
-        if not is_unrelated and not _is_sorted_twice(sorted_):
+        has_classes = len({example.label for example in sorted_.examples}) > 1
+        if not (is_unrelated and has_classes) and not _is_sorted_twice(sorted_):
             raise
         return _noted(sorted_, f"Folders give the classes, and {names} cannot: {getattr(error, 'cause', error)}."), []
     folder_of = {example.file: example.label for example in sorted_.examples}

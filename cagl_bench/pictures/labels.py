@@ -1,7 +1,7 @@
-"""Labels that are not one plain name: one column for each class, or several tags in one cell."""
+"""Labels that are not one plain name: one column for each class, several tags in one cell, or a mark for no value."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ..errors import UserError
@@ -11,19 +11,30 @@ from .table_file import Table
 ONE_LABEL = "cagl-bench gives each picture one class, so keep one label, or make the combination a class such as 'a+b'"
 UNLABELLED = ("unlabeled", "unlabelled")  # Roboflow's column for pictures with no class
 _LIST = re.compile(r"""[\[({]\s*['"].*['"]\s*,\s*['"].*['"]\s*[\])}]|\[\d+(, ?\d+)+\]""")
+_NO_VALUE = re.compile(r"(?i)nan|n/a|na|<na>|null|\\n|-?inf|\?|#n/a|#(div/0|ref|value|num|null)!|#name\?")
+_IS_MARKED = {"0": False, "false": False, "1": True, "true": True}
 
 
-def one_hot_labels(table: Table) -> list[str] | None:
-    """Each row's class, or "" if it has none. None unless the columns without a role all hold 0 or 1."""
+def one_hot_labels(table: Table, *, is_certain: bool = False) -> list[str] | None:
+    """Each row's class, or "" if it has none. None unless the columns without a role all hold 0 or 1.
+
+    If it `is_certain` that each class has a column, a blank counts as 0, and columns of remarks are passed over.
+    """
     columns = [at for at, name in enumerate(table.header) if name and at not in table.positions.values()]
     values = {cells[at] for _, cells in table.rows for at in columns}
-    meaning = {value: plain_name(value) for value in values}
-    if len(columns) < 2 or not set(meaning.values()) <= {"0", "1", "false", "true"}:
+    is_marked = {value: _IS_MARKED.get(plain_name(value)) for value in values}
+    if is_certain:
+        columns = [at for at in columns if any(is_marked[cells[at]] is not None for _, cells in table.rows)]
+    elif len(columns) < 2 or None in is_marked.values():
         return None
     columns = [at for at in columns if plain_name(table.header[at]) not in UNLABELLED]
     labels = []
     for line, cells in table.rows:
-        names = [table.header[at] for at in columns if meaning[cells[at]] in ("1", "true")]
+        if odd := [at for at in columns if cells[at] and is_marked[cells[at]] is None]:
+            raise UserError(
+                f"{table.file}, line {line}, has '{cells[odd[0]]}' for {table.header[odd[0]]}; write 0 or 1"
+            )
+        names = [table.header[at] for at in columns if is_marked[cells[at]]]
         if len(names) > 1:
             raise UserError(f"{table.file}, line {line}, gives a picture several labels ({some(names)}); {ONE_LABEL}")
         labels.append("".join(names))
@@ -45,3 +56,9 @@ def check_single_labels(source: object, labels: Iterable[str]) -> list[str]:
         if is_made_of_labels or re.search(r"\w\s*[|;]\s*\w", name):
             doubtful.append(f"'{name}'")
     return [f"Labels that look like several labels each count as one class: {some(doubtful)}."] if doubtful else []
+
+
+def missing_value_notes(kind: str, values: Iterable[str]) -> list[str]:
+    """Only a note, since NA may be North America."""
+    marks = [f"'{value}' ({count:,})" for value, count in sorted(Counter(values).items()) if _NO_VALUE.fullmatch(value)]
+    return [f"What looks like a missing value counts as a {kind} of its own: {some(marks)}."] if marks else []

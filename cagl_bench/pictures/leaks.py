@@ -44,9 +44,13 @@ def copies_within(examples: Sequence[Example], content: np.ndarray, parts: Colle
 
 
 def _pairs(examples: Sequence[Example], content: np.ndarray, copies: np.ndarray, seen: np.ndarray) -> str:
-    twins = [(row, int(np.argmax(seen & (content == content[row])))) for row in copies[:3]]
-    pairs = "; ".join(f"{examples[row].file.name} = {examples[twin].file.name}" for row, twin in twins)
-    return f"{len(copies):,} ({pairs}{'; ...' if len(copies) > len(twins) else ''})"
+    distinct = copies[np.sort(np.unique(content[copies], return_index=True)[1])]
+    twins = [(examples[row], examples[int(np.argmax(seen & (content == content[row])))]) for row in distinct[:3]]
+    pairs = "; ".join(
+        f"{copy.file.name}, listed again" if copy.file == twin.file else f"{copy.file.name} = {twin.file.name}"
+        for copy, twin in twins
+    )
+    return f"{len(copies):,} ({pairs}{'; ...' if len(distinct) > len(twins) else ''})"
 
 
 def joined_units(examples: Sequence[Example], content: np.ndarray) -> np.ndarray:

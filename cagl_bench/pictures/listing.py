@@ -47,9 +47,14 @@ def ordered(names: Iterable[str]) -> list[str]:
     return sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct
 
 
+def folded(name: str) -> str:
+    text = unicodedata.normalize("NFKC", name).casefold()
+    return (text if text.isprintable() else "".join(c for c in text if c.isprintable() or c.isspace())).strip()
+
+
 def plain_name(name: str) -> str:
-    """What is left of a name without its case, spacing, final stop or number format."""
-    plain = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+    """What is left of a name without its case, spacing, invisible characters, final stop or number format."""
+    plain = folded(name).rstrip(".")
     if re.fullmatch(r"\d+([.,]\d+)?(e[+-]\d+)?", plain):
         return str(float(plain.replace(",", "."))).removesuffix(".0")
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain)
@@ -69,7 +74,7 @@ def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
     notes = []
     for parts_of in (spellings[key] for key in sorted(spellings) if len(spellings[key]) > 1):
         places = {name: ", ".join(sorted(parts)) for name, parts in sorted(parts_of.items())}
-        names = " and ".join(f"'{name}'" + f" (in {place})" * bool(place) for name, place in places.items())
+        names = " and ".join(repr(name) + f" (in {place})" * bool(place) for name, place in places.items())
         if len({frozenset(parts) for parts in parts_of.values()}) > 1:
             raise UserError(f"the {kind} {names} look like one name; spell them alike, or make them clearly differ")
         notes.append(f"The {kind} {names} are kept apart.")  # side by side everywhere, like the letters A and a

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ..errors import UserError
 from ..sources.files import SourceFile
 from ..sources.pictures import SUFFIXES
-from .labels import ONE_LABEL, check_single_labels, one_hot_labels
-from .listing import SPLIT_NAMES, Collection, Example, plain_name, some
+from .labels import ONE_LABEL, check_single_labels, missing_value_notes, one_hot_labels
+from .listing import SPLIT_NAMES, Collection, Example, folded, plain_name, some
 from .locating import OnDisk, listed_name
 from .table_file import DELIMITERS as DELIMITERS
 from .table_file import MissingColumns, Table, read_table, read_text
@@ -18,14 +18,14 @@ from .table_file import Rows as Rows
 
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # as in Waterbirds and CelebA
 HEADERS = {
-    "path": ("path", "file_name", "filename", "file_path", "filepath", "image_path", "image", "file"),
+    "path": ("path", "file_name", "filename", "file_path", "filepath", "image_path", "image", "file", "img_filename"),
     "label": ("label", "labels", "class", "class_name", "category"),
     "split": ("split",),
     "context": ("context",),
     "unit": ("unit",),
 }
 LIST_SUFFIXES = (".txt", ".lst", ".list")
-_PATH_AND_LABEL = re.compile(rf"(?i)(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))[ \t]+(\S.*)")
+PATH_AND_LABEL = re.compile(rf"(?i)\"?(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))\"?[ \t]+(\S.*)")
 
 
 class Entry(NamedTuple):
@@ -75,14 +75,14 @@ def read_entries(file: SourceFile, named: Mapping[str, str], *, may_lack_labels:
 def _labelled_table(file: SourceFile, named: Mapping[str, str]) -> tuple[Table, list[str] | None]:
     """The table, and its labels if each class has a column."""
     columns = {role: (named[role],) if role in named else names for role, names in HEADERS.items()}
-    if file.path.name == "_classes.csv":  # Roboflow's, in which a class may have the name of a role
+    if is_roboflows := file.path.name.lower() == "_classes.csv":  # in which a class may have the name of a role
         columns = {role: names if role in ("path", *named) else () for role, names in columns.items()}
     try:
         return _with_split(read_table(file, columns, dict.fromkeys(["path", "label", *named]))), None
     except MissingColumns as error:
         if error.absent.keys() == {"label"} and "label" not in named:
             table = _with_split(read_table(file, columns, ["path", *named]))
-            if (labels := one_hot_labels(table)) is not None:
+            if (labels := one_hot_labels(table, is_certain=is_roboflows)) is not None:
                 return table, labels
         raise _with_advice(error, file, named) from None
 
@@ -113,7 +113,7 @@ def _path_label_lines(file: SourceFile) -> list[Entry]:
     if file.path.suffix.lower() not in LIST_SUFFIXES:
         return []
     lines = enumerate(map(str.strip, unicodedata.normalize("NFC", read_text(file)).split("\n")), 1)
-    matches = {line: _PATH_AND_LABEL.fullmatch(text) for line, text in lines if text and not text.startswith("#")}
+    matches = {line: PATH_AND_LABEL.fullmatch(text) for line, text in lines if text and not text.startswith("#")}
     if not any(matches.values()) or _has_header(file):
         return []
     entries = []
@@ -141,8 +141,22 @@ def as_collection(entries: Sequence[Entry], find: Callable[[Entry], SourceFile |
     if not (entries := [entry for entry in entries if entry.label]):
         raise UserError(f"no picture that is listed in {base} has a label ({some(bare)}); give each its class")
     notes += check_single_labels(entries[0].source, (entry.label for entry in entries))
+    notes += missing_value_notes("class", (entry.label for entry in entries))
+    notes += missing_value_notes("context", (entry.context for entry in entries))
+    notes += missing_value_notes("unit", (entry.unit for entry in entries))
+    entries, respelt = _with_units_spelt_alike(entries)
+    notes += [f"Units that are spelt nearly alike count as one: {some(respelt)}."] * bool(respelt)
     examples = sorted(_examples(entries, find, base))
     return Collection(_named_by_folders(examples) if all(entry.is_bare for entry in entries) else examples, notes)
+
+
+def _with_units_spelt_alike(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
+    """P7 and p7, or 7 and 7.0, would otherwise fall on two sides of a split. Also gives the pairs that were joined."""
+    first: dict[str, str] = {}
+    units = sorted({entry.unit for entry in entries})
+    usual = {unit: first.setdefault(re.sub(r"^(\d+)\.0$", r"\1", folded(unit)), unit) for unit in units}
+    pairs = [f"{usual[unit]!r} and {unit!r}" for unit in units if usual[unit] != unit]
+    return [entry._replace(unit=usual[entry.unit]) for entry in entries], pairs
 
 
 def _examples(entries: Sequence[Entry], find: Callable[[Entry], SourceFile | None], base: Path) -> Iterator[Example]:

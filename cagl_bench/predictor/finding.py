@@ -8,7 +8,7 @@ from ..errors import UserError
 from ..messages import say
 from ..pictures.listing import some
 from ..pictures.locating import OnDisk
-from ..pictures.manifest_file import HEADERS, LIST_SUFFIXES
+from ..pictures.manifest_file import HEADERS, LIST_SUFFIXES, PATH_AND_LABEL
 from ..pictures.table_file import JSON_SUFFIXES, read_table, read_text
 from ..sources.files import SourceFile, is_archive, list_files
 from ..sources.pictures import is_picture
@@ -39,6 +39,8 @@ def _inside(place: str) -> list[SourceFile]:
     root = Path(place).absolute()
     files = list_files(root)
     others = [file.name for file in files if not is_picture(file.name)]
+    if len(others) == len(files) and "run.json" in others:
+        raise UserError(f"{place} holds no pictures, but a run; give the run first, and then the pictures")
     if len(others) == len(files):
         raise UserError(f"{place} holds no pictures ({some(others) or 'it is empty'}); give a folder that has some")
     if others:
@@ -54,15 +56,31 @@ def _inside(place: str) -> list[SourceFile]:
 
 def _listed(file: Path) -> list[SourceFile]:
     """As in a manifest, paths start from the list's own folder."""
-    if file.suffix.lower() in TABLE_SUFFIXES:
-        names = [record["path"] for _, record in read_table(file, {"path": HEADERS["path"]}, ["path"]).records()]
-    else:
-        names = [line.strip() for line in read_text(SourceFile(file.name, str(file))).split("\n")]
-    if not (names := [name for name in names if name]):
-        raise UserError(f"{file} lists no pictures; write one path a line")
     find = OnDisk(file.absolute().parent)
+    if not (names := [name for name in _names_in(file, find) if name]):
+        raise UserError(f"{file} lists no pictures; write one path a line")
+    found = [find(name) for name in names]
+    if not any(found):
+        say(f"None of the paths in {file} exists. They start from the list's own folder, {file.absolute().parent}.")
     # A missing picture stays, so that its row says so.
     return [
-        found._replace(name=name) if (found := find(name)) else SourceFile(name, os.path.abspath(file.parent / name))
-        for name in names
+        picture._replace(name=name) if picture else SourceFile(name, os.path.abspath(file.parent / name))
+        for name, picture in zip(names, found, strict=True)
     ]
+
+
+def _names_in(file: Path, find: OnDisk) -> list[str]:
+    lines = [line.strip() for line in read_text(SourceFile(file.name, str(file))).split("\n")]
+    try:
+        return [record["path"] for _, record in read_table(file, {"path": HEADERS["path"]}, ["path"]).records()]
+    except UserError:
+        if file.suffix.lower() in TABLE_SUFFIXES and not find(next(filter(None, lines), "").strip('"')):
+            raise
+    return [line if find(line) else _path_of_line(line) for line in lines]
+
+
+def _path_of_line(line: str) -> str:
+    """Without its label, or the quotes that Windows' "Copy as path" adds. A comment has none."""
+    if line.startswith("#"):
+        return ""
+    return labelled[1] if not is_picture(line) and (labelled := PATH_AND_LABEL.fullmatch(line)) else line.strip('"')

@@ -130,6 +130,9 @@ def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file:
 
 def _read(folder: RunFolder, selection: str, select_by: str) -> tuple[RunSpec, dict[str, Any]]:
     rule = find_rule(selection)
+    if not folder.path.is_dir():
+        problem = "is a file" if folder.path.exists() else "does not exist"
+        raise UserError(f"{folder.path} {problem}; give the folder of an audit, or of one run, with its run.json")
     if not (folder.path / "run.json").is_file():
         example = next(folder.path.glob("*/*/*/run.json"), None)
         advice = f", such as {example.parent}; `collect_results --best_hparams` names the winners" if example else ""

@@ -3,7 +3,7 @@
 import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from ..pictures.inputs import resized
 from ..plugin.dataset import Dataset
 from ..plugin.inference import in_batches
 from ..plugin.training_set import inference_batch_size
-from ..sources.pictures import ImageFormat, as_colour, open_picture
+from ..sources.depth import depth_doubt
+from ..sources.pictures import FULL_BITS, ImageFormat, as_colour, deep_peak, open_picture
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
@@ -68,6 +69,11 @@ class Predictor(nn.Module):
     def device(self) -> torch.device:
         return next(itertools.chain(self.parameters(), self.buffers())).device
 
+    @property
+    def grey_bits(self) -> int:
+        """The bits that span black to white in a 16-bit grey picture."""
+        return getattr(self.image_format, "grey_bits", FULL_BITS)
+
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)
 
@@ -90,7 +96,7 @@ class Predictor(nn.Module):
         """Stored as the data set stores them, then through its `preprocess`."""
         pictures = _as_batch(pictures)
         if not isinstance(pictures, Tensor | np.ndarray):
-            pictures = np.stack([self.picture_format().apply(_opened(picture)) for picture in pictures])
+            pictures = np.stack([self.picture_format().apply(picture) for picture in self._each_opened(pictures)])
         stored = pictures if isinstance(pictures, Tensor) else torch.from_numpy(pictures.copy())
         if stored.shape[1:] != self.stored_shape or not (stored.dtype == torch.uint8 or stored.is_floating_point()):
             raise UserError(
@@ -101,6 +107,14 @@ class Predictor(nn.Module):
             self._check_range(float(stored.min()), float(stored.max()))
         stored = stored.to(self.device)
         return self.dataset_preprocess(stored.float().mul_(1 / 255) if stored.dtype == torch.uint8 else stored.float())
+
+    def _each_opened(self, pictures: Sequence[Picture]) -> Iterator[Image.Image]:
+        peak = 0
+        for picture in map(_opened, pictures):
+            peak = max(peak, deep_peak(picture))
+            yield picture
+        if doubt := depth_doubt(peak, self.grey_bits):
+            warnings.warn(doubt, stacklevel=2)
 
     def _check_range(self, low: float, high: float) -> None:
         """Resampling or a perturbation overshoots a little. Models of release 0.1.0 may not say what they stored."""
@@ -132,6 +146,10 @@ class FeaturePredictor(Predictor):
         if self.backbone.framing:
             self.reads_whole_pictures, self.guesses_format = True, False
 
+    @property
+    def grey_bits(self) -> int:
+        return self.backbone.framing.grey_bits if self.backbone.framing else super().grey_bits
+
     def forward(self, x: Tensor) -> Tensor:
         return self.model(self.backbone(x))
 
@@ -141,13 +159,15 @@ class FeaturePredictor(Predictor):
             return resized(self.as_evaluated(pictures), self.backbone.traits)
         if isinstance(pictures, Tensor | np.ndarray):
             pictures = _as_pictures(pictures)
-        return torch.cat([self.backbone.framed(_opened(p)) for p in pictures]).to(self.device)
+        return torch.cat([self.backbone.framed(picture) for picture in self._each_opened(pictures)]).to(self.device)
 
 
 def _as_batch(pictures: Pictures) -> Sequence[Picture] | Tensor | np.ndarray:
     if isinstance(pictures, str | os.PathLike | Image.Image):
         return [pictures]
-    return pictures if isinstance(pictures, Tensor | np.ndarray) else list(pictures)
+    if isinstance(pictures, Tensor) or (isinstance(pictures, np.ndarray) and pictures.dtype.kind not in "OUT"):
+        return pictures
+    return list(pictures)  # also an array of paths
 
 
 def _as_pictures(images: Tensor | np.ndarray) -> list[Picture]:
@@ -162,9 +182,13 @@ def _as_pictures(images: Tensor | np.ndarray) -> list[Picture]:
 
 
 def _opened(picture: Picture) -> Image.Image:
-    if isinstance(picture, Image.Image):
-        return as_colour(ImageOps.exif_transpose(picture))
+    if not isinstance(picture, str | os.PathLike | Image.Image):
+        raise UserError(f"a picture cannot be a {type(picture).__name__}; give paths, PIL images or one N×C×H×W array")
     try:
+        if isinstance(picture, Image.Image):
+            return as_colour(ImageOps.exif_transpose(picture))
         return open_picture(Path(picture).expanduser().read_bytes())
+    except IsADirectoryError:
+        raise UserError(f"{picture} is a folder; list its pictures, or use cagl_bench.predict_pictures") from None
     except (ValueError, OSError) as error:
         raise UserError(f"cannot read the picture {picture} ({error}); replace it or leave it out") from None

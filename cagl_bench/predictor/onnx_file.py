@@ -24,18 +24,18 @@ from ..sources.pictures import ImageFormat
 from .finding import Location
 from .loading import load_model
 from .models import FeaturePredictor, OblongFormat, Predictor
-from .output import check_free, writing
+from .output import check_free, check_suffix, writing
 
 PRODUCER = "cagl-bench"
 OPSET = 18
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 TOLERANCE = 1e-4
 STEPS = (
-    "Turn the picture upright by its EXIF orientation, scale deeper pixels to 8 bits, and lay transparent parts on "
-    "white. Convert it to Pillow's `mode`. If `fit` is crop, take the central square of the shorter side as the box "
-    "of Pillow's resize; if it is squash, take all of it. Resize to `resize` (width, height) with Pillow's "
-    "`interpolation`, which antialiases. Keep the central `crop` (width, height), with offsets rounded down. Divide "
-    "by 255, and stack as float32 N×C×H×W. The graph does the rest, including the normalisation."
+    "Turn the picture upright by its EXIF orientation. Scale 16-bit grey to 8 bits, with 2**`grey_bits` - 1 as white, "
+    "and lay transparent parts on white. Convert it to Pillow's `mode`. If `fit` is crop, take the central square of "
+    "the shorter side as the box of Pillow's resize; if it is squash, take all of it. Resize to `resize` (width, "
+    "height) with Pillow's `interpolation`, which antialiases. Keep the central `crop` (width, height), with offsets "
+    "rounded down. Divide by 255, and stack as float32 N×C×H×W. The graph does the rest, including the normalisation."
 )
 
 
@@ -61,6 +61,7 @@ def check_export(path: Path) -> None:
     if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"exporting needs the extra `onnx`; run `pip install {' '.join(absent)}`")
     check_free(path, _is_own)
+    check_suffix(path, ".onnx")
 
 
 def write_onnx(model: Predictor, path: Path) -> None:
@@ -121,6 +122,7 @@ def _preprocessing(model: Predictor) -> dict[str, Any]:
         return {"fit": "own", "steps": steps}
     return {
         "mode": "L" if channels == 1 else "RGB",
+        "grey_bits": model.grey_bits,
         "fit": fit,
         "resize": resize,
         "interpolation": interpolation,

@@ -11,6 +11,13 @@ from ..atomic import replacing
 from ..errors import UserError
 
 IsOwn = Callable[[IO[bytes]], bool]
+FORMATS = (".csv", ".tsv", ".xlsx", ".xls", ".json", ".jsonl", ".parquet", ".onnx", ".pt", ".pth", ".safetensors")
+
+
+def check_suffix(path: Path, suffix: str) -> None:
+    """Any name will do, unless it promises another format."""
+    if path.suffix.lower() in FORMATS and path.suffix.lower() != suffix:
+        raise UserError(f"{path} would hold {suffix[1:].upper()}, the only format written; name it {path.stem}{suffix}")
 
 
 def check_free(path: Path, is_own: IsOwn) -> None:

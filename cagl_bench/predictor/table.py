@@ -12,11 +12,12 @@ import torch
 from ..messages import say
 from ..protocol.catalogue import USUAL
 from ..sources.cells import as_text_cell
+from ..sources.depth import depth_doubt, sampled_peak
 from ..sources.files import SourceFile
 from .finding import Location, find_pictures
 from .loading import load_model
 from .models import Predictor
-from .output import check_free, writing
+from .output import check_free, check_suffix, writing
 from .probabilities import predict_files
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def predict_pictures(
     import pandas as pd
 
     if path := Path(output).expanduser() if output else None:
-        check_free(path, is_own_csv)
+        check_output(path)
     files = find_pictures(pictures)
     model = load_model(run_dir, selection, plugins=plugins, device=device, weights=weights, select_by=select_by)
     names, rows = header(model), list(table_rows(model, files))
@@ -55,6 +56,11 @@ def predict_pictures(
             write_csv(file, names, rows)
     numbers = [name for name in names if name == "probability" or name.startswith(CLASS_PREFIX)]
     return pd.DataFrame(rows, columns=names).astype(dict.fromkeys(numbers, float))
+
+
+def check_output(path: Path) -> None:
+    check_free(path, is_own_csv)
+    check_suffix(path, ".csv")
 
 
 def header(model: Predictor) -> list[str]:
@@ -68,6 +74,8 @@ def table_rows(model: Predictor, files: Sequence[SourceFile]) -> Iterator[Row]:
             f"This model's data set holds arrays, and does not say how a file becomes one. Each picture is squashed "
             f"to {width}×{height} {'grey' if channels == 1 else 'colour'} pixels in [0, 1]; give pictures like its own."
         )
+    if doubt := depth_doubt(sampled_peak(files), model.grey_bits):
+        say(doubt)
     for path, probabilities, error in predict_files(model, files):
         if probabilities is None:
             say(f"No prediction for {path}: {error}")

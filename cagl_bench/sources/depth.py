@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,23 @@ def grey_bits(files: Sequence[SourceFile], chosen: int | None = None) -> tuple[i
     if found["colour_is_dark"]:
         notes.append("The 16-bit colour pictures come out nearly black; rescale them to 8 bits or to the full 16.")
     return bits, notes
+
+
+def sampled_peak(files: Sequence[SourceFile]) -> int:
+    """The brightest 16-bit grey pixel in an even sample of these files, or 0."""
+    files = [file for file in files if file.name.lower().endswith(DEEP_SUFFIXES)]
+    sample = files[:: len(files) // ENOUGH_TO_JUDGE + 1]
+    return _survey([file for file in sample if os.path.isfile(file.location)])["peak"]
+
+
+def depth_doubt(peak: int, bits: int) -> str:
+    """What is wrong, if anything, with giving 16-bit grey pictures of this peak to a model that reads so many bits."""
+    if not peak or 2**bits // NEARLY_BLACK <= peak < 2**bits:
+        return ""
+    return (
+        f"These 16-bit pictures reach {peak:,}, and this model takes {2**bits - 1:,} as white, so they come out "
+        f"{'clipped' if peak >= 2**bits else 'nearly black'}; rescale them to that range, or to 8 bits."
+    )
 
 
 def _survey(files: Sequence[SourceFile]) -> dict[str, Any]:

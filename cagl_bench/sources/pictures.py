@@ -75,6 +75,11 @@ def at_depth(picture: Image.Image, grey_bits: int) -> Image.Image:
     return _scaled(picture.info[_ORIGINAL], grey_bits)
 
 
+def deep_peak(picture: Image.Image) -> int:
+    """The brightest pixel of a picture that `open_picture` gave, if its file was 16-bit grey, and else 0."""
+    return int(picture.info[_ORIGINAL].max()) if _ORIGINAL in picture.info else 0
+
+
 def _scaled(grey: np.ndarray, bits: int) -> Image.Image:
     white = 2**bits - 1
     picture = Image.fromarray((grey.clip(0, white) / (white / 255)).round().astype(np.uint8)).convert("RGB")
