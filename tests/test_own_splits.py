@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tiny_backbones  # noqa: F401
 from helpers import launch
 from own_pictures import colour_labels, write_picture, write_tree
 
@@ -167,7 +168,7 @@ def test_a_tiny_group_is_marked_in_every_format(tmp_path):
     assert launch(tmp_path / "out", "--datasets", manifest(tmp_path, "split,context", rows), *ONE_RUN) == 0
     results, mark = load_folders([tmp_path / "out"]), "with under 20 test pictures: bee in sand (1)."
     view = View(metric="worst_group_acc", select_by="worst_group_acc")
-    assert all(mark in report(results, view, form) for form in ("text", "markdown", "latex", "csv"))
+    assert all(mark in report(results, view, form) for form in ("text", "markdown", "latex", "csv", "html"))
     assert "under 20 validation pictures: ant in leaf (1)" in report(results, view, "text")
     assert all(mark in warnings for warnings in load_results(tmp_path / "out").warnings)
 
@@ -186,3 +187,12 @@ def test_a_score_that_the_majority_class_reaches_is_marked(tmp_path, rare, is_wa
     )
     warnings = load_results(tmp_path / "out").warnings[0]
     assert ("always naming the majority class, well, which scores 80%" in warnings) == is_warned
+
+
+@pytest.mark.parametrize("parts", [[""], ["day/train", "day/val", "night/train", "night/val"]])
+def test_frozen_features_are_split_as_their_pictures_are(tmp_path, parts):
+    root = write_tree(tmp_path, parts, count=7)
+    pixels, features = (split_for_trial(folder(root, o).data, 1, 0) for o in ("", "features=tiny_backbone"))
+    assert {name: split.rows.tolist() for name, split in features.items()} == {
+        name: split.rows.tolist() for name, split in pixels.items()
+    }

@@ -70,17 +70,22 @@ def _listed(file: Path) -> list[SourceFile]:
 
 
 def _names_in(file: Path, find: OnDisk) -> list[str]:
-    lines = [line.strip() for line in read_text(SourceFile(file.name, str(file))).split("\n")]
+    lines = read_text(SourceFile(file.name, str(file))).split("\n")
+    names = [_path_of_line(line.strip()) for line in lines]
+    if find(next(filter(None, names), "")):  # there is no header
+        return names
     try:
         return [record["path"] for _, record in read_table(file, {"path": HEADERS["path"]}, ["path"]).records()]
     except UserError:
-        if file.suffix.lower() in TABLE_SUFFIXES and not find(next(filter(None, lines), "").strip('"')):
+        if file.suffix.lower() in TABLE_SUFFIXES:
             raise
-    return [line if find(line) else _path_of_line(line) for line in lines]
+        return names
 
 
 def _path_of_line(line: str) -> str:
     """Without its label, or the quotes that Windows' "Copy as path" adds. A comment has none."""
+    if is_picture(line):
+        return line
     if line.startswith("#"):
         return ""
-    return labelled[1] if not is_picture(line) and (labelled := PATH_AND_LABEL.fullmatch(line)) else line.strip('"')
+    return labelled[1] if (labelled := PATH_AND_LABEL.fullmatch(line)) else line.strip('"')

@@ -68,7 +68,7 @@ def _divide(data: Data, name: str, fraction: float, trial: int) -> tuple[Split, 
         in_units = f", in {n} unit{'s' * (n > 1)}," if (n := len(np.unique(units))) < len(split) else ""
         raise UserError(
             f"the {len(split)} {name} images{in_units} are too few to set {fraction:.0%} aside for validation; "
-            + "add images"
+            + ("add images of other units" if in_units else "add images")
             + (" or change --holdout_fraction" if name == "train" else "")
         )
     return split.subset(taken), split.subset(~taken)
