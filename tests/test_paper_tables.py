@@ -47,6 +47,16 @@ def test_rows_and_columns_come_in_order_under_their_display_names(sweep, capsys)
     ]
 
 
+def test_latex_names_a_data_set_once_above_its_settings(sweep, capsys):
+    assert collect(sweep, "--columns", "Birds", "ColoredMNIST", "--latex") == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[lines.index(r"\toprule") + 1 : lines.index(r"\midrule")] == [
+        r"\multicolumn{2}{c}{} & \multicolumn{2}{c}{ColoredMNIST} \\",
+        r"\cmidrule(lr){3-4}",
+        r"Algorithm & Birds & 99 & 95 \\",
+    ]
+
+
 def test_ties_are_those_of_a_paired_test(sweep, capsys):
     assert collect(sweep / "a", "--paper", "--format", "csv") == 0
     rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))

@@ -169,6 +169,7 @@ def test_latex_compiles(sweep, awkward, printed, tmp_path):
     body += printed(awkward, "--latex", "--compare", "=1+1", *EVERYTHING)
     body += printed(awkward, "--latex", "--cost", "--rows", AWKWARD_NAMES[1], "=1+1=R&D_2 at 5%")
     body += printed(sweep, "--latex", "--published", "--rows", "LfF (q=0.5)", "ERM", "--columns", "99=1% & a_b")
+    body += printed(awkward, sweep, "--latex", "--paper")
     assert r"R\&D\_2 at 5\%" in body and r"1\% \& a\_b" in body and r"$\approx$" in body
     document = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + f"\n{body}" + r"\end{document}"
     (tmp_path / "tables.tex").write_text(document, encoding="utf-8")

@@ -71,6 +71,9 @@ def test_it_gives_the_commands_table_and_frame(tmp_path, capsys, steps):
     assert capsys.readouterr().out == f"{results}\n"
     pd.testing.assert_frame_equal(results.frame(), load_results(tmp_path))
     assert len(results.frame(selection=None)) == 4 * 2 * 3
+    assert {row["method"].split()[0] for row in results.charts().ranking().data["values"]} == {
+        *results.frame().algorithm
+    }
     assert "<table" in results._repr_html_() and "LfF" in results._repr_html_()
 
 

@@ -6,6 +6,7 @@ import json
 import pytest
 from helpers import csv_text, launch
 
+from cagl_bench import UserError, run_sweep
 from cagl_bench.store.plan import StoredPlan
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.loop import Trainer
@@ -52,5 +53,7 @@ def test_curves_are_written_as_they_come_and_survive_a_resume(tmp_path, monkeypa
 def test_the_missing_extra_is_named_before_anything_runs(tmp_path, monkeypatch, capsys):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: name != "tensorboard" and find(name, *rest))
+    with pytest.raises(UserError, match="pip install tensorboard"):
+        run_sweep(datasets=["ColoredDigits"], algorithms=["ERM"], output_dir=tmp_path / "runs", tensorboard=True)
     assert launch(tmp_path / "runs", *FLAGS, "--tensorboard") != 0
     assert "pip install tensorboard" in capsys.readouterr().err and not (tmp_path / "runs").exists()

@@ -4,6 +4,7 @@ import csv
 import functools
 import html
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
@@ -102,6 +103,19 @@ def _latex_entry(entry: Entry) -> str:
     return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{lines}\end{{tabular}}"
 
 
+def _latex_header(sheet: Sheet) -> list[str]:
+    if not any(sheet.spans):
+        return [" & ".join(map(escape_latex, sheet.header)) + r" \\"]
+    upper, rules, first = [], "", 1
+    for span, members in itertools.groupby(sheet.spans):
+        width = len(list(members))
+        upper.append(rf"\multicolumn{{{width}}}{{c}}{{{escape_latex(span)}}}")
+        rules += rf"\cmidrule(lr){{{first}-{first + width - 1}}}" * bool(span)
+        first += width
+    lower = (escape_latex(name[len(span) :].lstrip()) for name, span in zip(sheet.header, sheet.spans, strict=True))
+    return [" & ".join(upper) + r" \\", rules, " & ".join(lower) + r" \\"]
+
+
 def as_latex(sheet: Sheet) -> str:
     """A float that needs the booktabs package."""
     if not sheet.rows:
@@ -114,7 +128,7 @@ def as_latex(sheet: Sheet) -> str:
         rf"\caption{{{escape_latex(sheet.title)}. {escape_latex(sheet.caption)}}}\smallskip",
         rf"\begin{{tabular}}{{l{'c' * (len(sheet.header) - 1)}}}",
         r"\toprule",
-        " & ".join(map(escape_latex, sheet.header)) + r" \\",
+        *_latex_header(sheet),
         r"\midrule",
         *body,
         r"\bottomrule",

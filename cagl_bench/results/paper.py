@@ -92,6 +92,10 @@ class Layout:
             ["Algorithm", *map(self.heading, columns)],
             rows,
             _attributed(sheets, lambda sheet: sheet.notes),
+            spans=[
+                "",
+                *(column.title * (self.heading(column) == f"{column.title} {column.setting}") for column in columns),
+            ],
         )
 
 

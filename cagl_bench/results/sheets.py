@@ -26,6 +26,8 @@ class Sheet:
     header: list[str]
     rows: list[list[Entry]]
     notes: list[str] = field(default_factory=list)
+    spans: list[str] = field(default_factory=list)
+    """For each heading, its first words if LaTeX may set them once above neighbouring columns."""
 
     @property
     def notes_with_bold(self) -> list[str]:

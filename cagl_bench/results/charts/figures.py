@@ -132,7 +132,8 @@ def leaders(table: Table, setting: str) -> list[str]:
     rows = [row for k, row in enumerate(ranked) if k < N_LEADERS or row.label in winners]
     present = [row for row in table.rows if setting in row.scores]
     plain = [row for row in present if row.stored_label == "ERM"] or [r for r in present if r.about.algorithm == "ERM"]
-    return list(dict.fromkeys(row.label for row in [*(rows or present[:N_LEADERS]), *plain[:1]]))
+    waiting = [row for row in present if not row.scores[setting].values][: max(0, N_LEADERS - len(rows))]
+    return list(dict.fromkeys(row.label for row in [*rows, *waiting, *plain[:1]]))
 
 
 def numeric_axis(table: Table) -> str | None:

@@ -77,7 +77,7 @@ def _names(rows: Iterable[Row]) -> str:
 
 def _noise(lead: Lead) -> tuple[str, str]:
     if len(lead.rows) == 1:
-        return "", "No other row was given the same."
+        return "", "No other complete row was given the same."
     second, score = lead.rows[1], lead.leader.scores[lead.column]
     gap = f"{abs((score.mean or 0) - (second.scores[lead.column].mean or 0)):.{score.digits}f}"
     start = f"Best of {len(lead.rows)}, {gap} ahead of {second.label}"
@@ -92,7 +92,7 @@ def _noise(lead: Lead) -> tuple[str, str]:
 def _line(table: Table, lead: Lead) -> Line:
     row, score = lead.leader, lead.leader.scores[lead.column]
     draws = draws_text(table, row, [lead.column] if lead.column in row.cells else row.cells)
-    spent = [f"{draws} draw{'s' * (draws != '1')} each", f"{steps_text(score.cost)} steps"]
+    spent = [f"{draws} draw{'s' * (draws != '1')} each", f"{steps_text(score.cost).replace('≥', 'at least')} steps"]
     if score.cost.cpu_seconds is not None:
         spent.append(f"{duration(score.cost.cpu_seconds)} of CPU time")
     elif score.cost.wall_seconds:
@@ -167,7 +167,7 @@ def _apart(contests: list[tuple[Table, Lead]]) -> str:
     if not higher:
         return text
     scores, was = ("score", "were") if len(higher) > 1 else ("scores", "was")
-    where = " on at least one of them" * (len(contests) > 1)
+    where = " in at least one case" * (len(contests) > 1)
     return f"{text} {_names(higher.values())} {scores} higher{where}, but {was} given something else."
 
 

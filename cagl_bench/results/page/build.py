@@ -90,8 +90,8 @@ def build_page(results: Results, view: View, additions: Additions) -> str:
 
 def _name(results: Results) -> str:
     """A sweep that was launched with flags alone has no name of its own, but its folder has."""
-    roots = _roots(results)
-    return roots[0].resolve().name if results.name == "sweep" and len(roots) == 1 else results.name
+    names, folders = results.name.split(" + "), [root.resolve().name for root in _roots(results)]
+    return " + ".join(folders) if "sweep" in names and len(folders) == len(names) else results.name
 
 
 def _roots(results: Results) -> list[Path]:

@@ -102,7 +102,7 @@ function placeFigures(setting, picked, pool) {
     part.hidden = !frames.length && (kind === "settings" || !picked.length);
     part.querySelector(".about").hidden = !frames.length;
     part.querySelector(".absent").hidden = !lacking.length;
-    part.querySelector(".absent span").textContent = frames.length ? `Nothing to show for ${lacking.join(", ")}.` : "";
+    part.querySelector(".absent span").textContent = frames.length ? `Nothing to show for ${lacking.join(", ")}.` : "Nothing to show.";
     part.querySelector(".figures").replaceChildren(...frames.map(({ node }) => node));
     return frames;
   });
