@@ -116,6 +116,9 @@ def test_every_part_is_drawn_and_passes_the_checks(show, sweep, width, scheme):
 def test_the_keyboard_works_every_control_and_the_link_keeps_the_view(show, sweep):
     page = show(sweep / "report.html")
     assert picked(page) == ["LfF", "ERM", "IRMCon-IPW", "JTT"] and set(picked(page)) <= set(words(page, "curves"))
+    press(page, "[data-kind=curves] .plot", "ArrowRight")
+    assert {*page.locator("text.faded").all_text_contents(), page.inner_text("#tip").split(",")[0]} == {*picked(page)}
+    assert page.locator("text.faded").count() == 3
     press(page, "[data-pick=none]", "Enter")
     assert page.is_visible("#no-methods")
     page.locator("[data-key=scores] th button").nth(1).press("Enter")

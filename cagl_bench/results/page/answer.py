@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...store.plan import Cell
 from ...store.run_folder import RunState
-from ..charts.figures import MILD_WARNINGS, numeric_axis
+from ..charts.figures import MILD_WARNINGS, numeric_axis, settings_of
 from ..cost_sheet import draws_text, duration, steps_text
 from ..given import in_words
 from ..leads import Lead, find_leads
@@ -49,7 +49,7 @@ def answer(tables: Sequence[Table]) -> Answer:
     cards, main = [], []
     for table in tables:
         leads, lines, axis = find_leads(table), {}, numeric_axis(table) or ""
-        for column in [table.average] if table.average and table.ranked(table.average) else table.columns:
+        for column in [table.average] if table.average and table.ranked(table.average) else settings_of(table):
             contests = sorted((lead for lead in leads if lead.column == column), key=_precedence)
             own = [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
             lines[f"{axis} {column}".strip()] = own

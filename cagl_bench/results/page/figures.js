@@ -81,8 +81,19 @@ function frame(figure, spec, topic, room, count) {
 const marksOf = (plot) => [...plot.querySelectorAll("path")].filter((path) => path.__data__?.tooltip);
 let readMark = null;
 
+// Where lines cross, those of other methods fade while one is read.
+function fadeOthers(mark) {
+  for (const node of document.querySelectorAll(".faded")) node.classList.remove("faded");
+  const plot = mark?.closest(":is([data-kind=curves], [data-kind=settings], [data-kind=budget]) .plot");
+  for (const node of plot?.querySelectorAll("path, line, text") ?? []) {
+    const method = node.__data__?.datum?.method;
+    if (method !== undefined && method !== mark.__data__.datum.method) node.classList.add("faded");
+  }
+}
+
 function read(mark) {
   const [tip, ring] = [byId("tip"), byId("ring")];
+  if (mark !== readMark) fadeOthers(mark);
   readMark = mark;
   ring.hidden = !mark;
   tip.textContent = mark?.__data__.tooltip ?? "";
