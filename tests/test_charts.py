@@ -1,6 +1,7 @@
 """Charts from Python and from the command line."""
 
 import json
+import re
 import statistics
 from xml.etree import ElementTree
 
@@ -59,6 +60,30 @@ def test_the_search_is_drawn_as_the_rule_would_have_gone(sweep, charts):
 
     dots = {(row["trial"], row["draw"]): row["mean"] for row in data(charts.hparams(methods="LfF", name="lr"))}
     assert dots == scores.val.groupby(["trial", "draw"]).max().round(1).to_dict()
+
+
+def texts_of(chart, file):
+    chart.save(file)
+    return list(ElementTree.parse(file).getroot().itertext())
+
+
+def test_axes_name_each_draw_once_and_round_no_lone_score(charts, tmp_path):
+    texts = texts_of(charts.budget(), tmp_path / "budget.svg")
+    assert texts[: texts.index("Draws tried")] == ["1", "2", "3"]
+    one_run = load_charts(write_sweep(tmp_path / "one", {"ERM": 0.703}, trials=1, noise=0))
+    texts = texts_of(one_run.ranking(), tmp_path / "ranking.svg")
+    assert texts[: texts.index("Test acc, %")] == ["70.3"]
+
+
+def test_charts_keep_their_width_side_by_side(charts, tmp_path):
+    charts.hparams(methods="LfF").save(file := tmp_path / "hparams.svg")
+    lefts = [float(x) for x in re.findall(r'<path transform="translate\(([^,]+),', file.read_text())]
+    assert min(lefts) >= 0 and max(lefts) > 300
+
+
+def test_a_method_has_one_colour_whether_or_not_it_leads(sweep, charts):
+    behind = load_charts(sweep, metric="ece")
+    assert {row["slot"] for one in (charts, behind) for row in data(one.curves())} == {1}
 
 
 def test_a_chart_shows_in_a_notebook_and_names_stay_text(tmp_path):

@@ -160,12 +160,21 @@ def test_the_keyboard_works_every_control_and_the_link_keeps_the_view(show, swee
 
 
 @slow
+def test_a_method_keeps_its_colour_when_others_are_picked(show, sweep):
+    page = show(sweep / "report.html", fragment="#method=SD&method=JTT")
+    label = page.locator("[data-kind=curves] svg").first.locator("text", has_text="JTT")
+    colour = label.get_attribute("fill")
+    press(page, "#methods [value=SD]", "Space")
+    assert picked(page) == ["JTT"] and label.get_attribute("fill") == colour
+
+
+@slow
 def test_exports_equal_what_the_collector_prints(show, sweep, capsys):
     page = show(sweep / "report.html", fragment=f"{ONE_METHOD}&rule=train_val&metric=ece")
     page.locator("details").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     for key in ("scores", "cost", "compare", "selection"):
-        flags = shlex.split(page.locator(f"[data-key={key}] code").first.inner_text())[1:]
+        flags = shlex.split(page.locator(f"[data-key={key}] code").first.inner_text())
         for name in ("latex", "markdown", "csv"):
             assert collect(sweep / "a", *flags, "--format", name) == 0
             printed = capsys.readouterr().out
@@ -202,7 +211,7 @@ def test_one_run_an_unfinished_one_and_a_failed_one_have_pages(show, tmp_path):
     runs = write_sweep(tmp_path / "runs", {"ERM": 0.5}, trials=1, noise=0)
     export(load_folders([runs]), tmp_path / "export")
     page = show(written(tmp_path / "export"))
-    assert "ERM scores 50.0 on ColoredMNIST (99)" in page.inner_text(".verdict")
+    assert "ERM scores 50.0 on ColoredMNIST (ratio 99)" in page.inner_text(".verdict")
     assert "exports leave these numbers out" in page.inner_text("[data-kind=groups]")
 
     run = runs / StoredPlan.read(runs).run_paths()[0]

@@ -114,7 +114,7 @@ def test_cost_is_summed_and_never_guessed(sweep, capsys):
         ({"ERM": 0.5, "LfF": 0.8}, 2, "acc", "LfF is best on Birds, but its lead cannot be tested."),
         ({"ERM": 0.5, "LfF": 0.5}, 3, "acc", "is best on Birds, but its lead is within the noise."),
         ({"ERM": 0.5, "LfF": 0.8, "EnD": 0.9}, 3, "acc", "LfF is best on Birds among 2 comparable methods, and"),
-        ({"ERM": 0.5, "EnD": 0.9}, 3, "acc", "no two complete rows were given the same"),
+        ({"ERM": 0.5, "EnD": 0.9}, 3, "acc", "no two methods were given the same"),
     ],
 )
 def test_the_answer(tmp_path, levels, trials, metric, headline):
@@ -122,9 +122,35 @@ def test_the_answer(tmp_path, levels, trials, metric, headline):
     assert headline in answer(tables(tmp_path, metric=metric)).headline
 
 
+def test_a_data_set_counts_once_however_many_settings_it_has(tmp_path):
+    write_sweep(tmp_path / "a", {"ERM": 0.5, "LfF": 0.8}, ("99", "95"), **LABELLED)
+    write_sweep(tmp_path / "b", {"ERM": 0.8, "LfF": 0.5}, ("",), trials=2, dataset="Birds", **LABELLED)
+    found = answer(tables(tmp_path))
+    assert [found.headline, *found.evidence] == [
+        "No one method is best on most of the 2 data sets.",
+        "LfF is best on ColoredMNIST. ERM is best on Birds.",
+        "Of the 3 leads, 2 are larger than the noise and 1 is not testable.",
+    ]
+    assert answer(tables(tmp_path / "a")).headline == "LfF is best on both settings of ColoredMNIST."
+
+
+def test_the_answer_says_why_there_is_no_ranking(tmp_path):
+    write_sweep(tmp_path / "alone", {"ERM": 0.5}, ("99", "95"), **LABELLED)
+    assert answer(tables(tmp_path / "alone")).headline == "There is no ranking, as ERM is the only method."
+    fail_run(write_sweep(tmp_path / "early", {"ERM": 0.5, "LfF": 0.8}, **LABELLED), 0, "out of memory")
+    assert "too few methods have finished" in answer(tables(tmp_path / "early")).headline
+
+
+def test_a_better_row_with_a_caveat_is_named(tmp_path):
+    levels = {"ERM": 0.5, "LfF": 0.7, "StatSwap": 0.8, "EnD": 0.9}
+    write_sweep(tmp_path, levels, caveat=lambda row: "fits the bias" * (row == "StatSwap"), **LABELLED)
+    apart, caveat = answer(tables(tmp_path)).evidence
+    assert apart.endswith("EnD scores better, but was given something else.") and "StatSwap scores better" in caveat
+
+
 def test_an_incomplete_row_is_named_but_does_not_win(tmp_path):
     fail_run(write_sweep(tmp_path, {"JTT": 0.9, "ERM": 0.5, "LfF": 0.8}, **LABELLED), 0, "out of memory")
     found = answer(tables(tmp_path))
     (card,) = found.cards
     assert found.headline.startswith("LfF is best") and found.tone == "caution"
-    assert card.lines["99"][-1].method == "JTT" and any("out of memory" in text for text in card.warnings)
+    assert card.lines["ratio 99"][-1].method == "JTT" and any("out of memory" in text for text in card.warnings)

@@ -15,7 +15,7 @@ from ..paper import Layout, matching
 from ..scores import ERRORS, View
 from ..tables import Table, build_views, check_scores
 from . import FILE_FORMATS, KINDS
-from .drawings import DRAWINGS, THEMES
+from .drawings import DRAWINGS, N_COLOURS, THEMES
 from .figures import ABSENT, Figure, Gatherer, file_stem, leaders, settings_of
 from .files import write_files
 
@@ -106,8 +106,10 @@ class Charts:
         for figure in self._gatherer.figures(table):
             if figure.kind in kinds and figure.setting in (settings or [figure.setting]):
                 column = (table.average or table.columns[0]) if figure.setting is None else figure.setting
-                picked = [row.label for row in table.rows] if all_rows else leaders(table, column)
-                if rows := figure.rows(picked):
+                labels = [row.label for row in table.rows]
+                picked = labels if all_rows else leaders(table, column)
+                # While there are colours enough, a method has the same one in every chart.
+                if rows := figure.rows(picked, labels if len(labels) <= N_COLOURS else picked):
                     words = figure.words | {"subtitle": list(figure.words["subtitle"])}
                     height = max(figure.height, figure.row_height * len({row["method"] for row in rows}))
                     chart = DRAWINGS[figure.drawing]({"values": rows}, words)

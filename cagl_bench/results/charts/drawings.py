@@ -1,6 +1,7 @@
 """The Vega-Lite definition of each chart. The page, the command line and Python all draw these.
 
-Users' names reach a chart only as data or as titles, and never as part of an expression.
+Users' names reach a chart only as data or as titles, and never as part of an expression. No expression may
+use `width`, which is zero once charts are set side by side.
 """
 
 import functools
@@ -14,6 +15,7 @@ LABEL_PIXELS = 14
 PADDING = 10
 _LIGHT = ("#0067a5", "#c44e00", "#007f5f", "#a8437f", "#8a6d00", "#5b4bc4", "#b3202c", "#00798c", "#6b4f3a", "#333a45")
 _DARK = ("#63b3f5", "#ff9a52", "#4fd1a5", "#f093c8", "#e3c44d", "#aca1ff", "#ff7f86", "#57d3e6", "#cfa886", "#d7dce4")
+N_COLOURS = len(_LIGHT)
 
 
 def _theme(ink: str, muted: str, line: str, ground: str, grey: str, colours: tuple[str, ...]) -> dict[str, Any]:
@@ -37,7 +39,7 @@ THEMES = {
     "light": _theme("#1c2330", "#515b6b", "#e6e9ee", "#ffffff", "#7b8594", _LIGHT),
     "dark": _theme("#e6eaf0", "#a9b3c2", "#2a313c", "#14181f", "#8a94a3", _DARK),
 }
-_COLOUR = alt.Color("colour:N", scale=alt.Scale(domain=list(range(-1, len(_LIGHT)))), legend=None)
+_COLOUR = alt.Color("colour:N", scale=alt.Scale(domain=list(range(-1, N_COLOURS))), legend=None)
 _TIP = alt.Tooltip("tip:N")
 _SELECTED: dict[str, Any] = {"shape": "diamond", "filled": True, "size": 130, "opacity": 1, "style": "selected"}
 
@@ -48,18 +50,34 @@ def _number(field: str) -> str:
 
 def _layers(data: Any, words: Words, *layers: alt.Chart) -> Any:
     title = alt.TitleParams(words["title"], subtitle=words["subtitle"])
-    return alt.layer(*layers, data=data, title=title).transform_calculate(colour=f"datum.slot % {len(_LIGHT)}")
+    return alt.layer(*layers, data=data, title=title).transform_calculate(colour=f"datum.slot % {N_COLOURS}")
 
 
 def _score_scale() -> alt.Scale:
     return alt.Scale(zero=False, nice=False, padding=PADDING)
 
 
+def _score_axis(title: str, ticks: int, offset: int = 0) -> alt.Axis:
+    """Where all scores are equal, the default format would round the only tick to a whole number."""
+    return alt.Axis(title=title, tickCount=ticks, format=",.6~r", offset=offset)
+
+
+def _count_axis(title: str, ticks: int) -> alt.Axis:
+    """On a short axis, Vega puts ticks at halves even with `tickMinStep`."""
+    return alt.Axis(
+        title=title,
+        tickCount=ticks,
+        labelExpr="datum.value % 1 ? '' : format(datum.value, ',d')",
+        tickOpacity=alt.ExprRef("datum.value % 1 ? 0 : 1"),
+        grid=False,
+    )
+
+
 def ranking(data: Any, words: Words) -> alt.LayerChart:
     base = alt.Chart().encode(
         y=alt.Y("method:N", sort=alt.EncodingSortField("rank", "min"), axis=alt.Axis(title=None, grid=True))
     )
-    x = alt.X("mean:Q", scale=_score_scale(), axis=alt.Axis(title=words["x"], tickCount=5))
+    x = alt.X("mean:Q", scale=_score_scale(), axis=_score_axis(words["x"], 5))
     trials = (
         base.transform_filter("isValid(datum.trial)")
         .transform_calculate(tip=f"datum.method + ', trial ' + datum.trial + ': ' + {_number('mean')}")
@@ -74,7 +92,7 @@ def ranking(data: Any, words: Words) -> alt.LayerChart:
 
 def _lines(data: Any, words: Words, x: alt.X) -> alt.LayerChart:
     """Each `part` of a method is a line with a band. Rows with a `trial` are the selected checkpoints."""
-    y = alt.Y("mean:Q", scale=_score_scale(), axis=alt.Axis(title=words["y"], tickCount=6))
+    y = alt.Y("mean:Q", scale=_score_scale(), axis=_score_axis(words["y"], 6))
     base = alt.Chart().encode(x=x, y=y, color=_COLOUR)
     curve = base.transform_filter("isValid(datum.part)").encode(detail=["method:N", "part:N"])
     band = curve.mark_area(opacity=0.14).encode(y="low:Q", y2="high:Q")
@@ -92,9 +110,9 @@ def _lines(data: Any, words: Words, x: alt.X) -> alt.LayerChart:
         .encode(tooltip=_TIP)
     )
     ends = _spaced_ends(base)
-    link = ends.mark_rule(strokeDash=[1, 3], opacity=0.7)
-    to_edge = link.encode(x2=alt.value("width"))
-    to_label = link.encode(x=alt.value("width"), x2=alt.value(alt.expr("width + 14")), y2="spaced:Q")
+    link = functools.partial(ends.mark_rule, strokeDash=[1, 3], opacity=0.7)
+    to_edge = link().encode(x2=alt.value("width"))
+    to_label = link(x2Offset=14).encode(x=alt.value("width"), x2=alt.value("width"), y2="spaced:Q")
     labels = (
         ends.transform_calculate(label="datum.method + (datum.unfinished ? ' (unfinished)' : '')")
         .mark_text(align="left", dx=17, fontWeight="bold", style="label")
@@ -130,12 +148,12 @@ def _spaced_ends(base: alt.Chart) -> alt.Chart:
 
 
 def curves(data: Any, words: Words) -> alt.LayerChart:
-    axis = alt.Axis(title=words["x"], tickCount=5, tickMinStep=1, format=",d", grid=False)
+    axis = _count_axis(words["x"], 5)
     return _lines(data, words, alt.X("x:Q", scale=alt.Scale(zero=True, nice=False, padding=6), axis=axis))
 
 
 def budget(data: Any, words: Words) -> alt.LayerChart:
-    axis = alt.Axis(title=words["x"], tickCount=8, tickMinStep=1, format="d", grid=False)
+    axis = _count_axis(words["x"], 8)
     return _lines(data, words, alt.X("x:Q", scale=alt.Scale(zero=False, nice=False), axis=axis))
 
 
@@ -186,14 +204,13 @@ def hparams(data: Any, words: Words, axis: str) -> alt.LayerChart:
         label = f"datum.index ? ({label}) : '0'" if axis == "log_from_zero" else label
         guide = alt.Axis(title=words["x"], format="~g", labelExpr=label, tickCount=4, grid=False)
         guide.labelOverlap, guide.labelSeparation, guide.labelFlush = "greedy", 6, False
-        inset: list[Any] = [PADDING, alt.ExprRef(f"width - {PADDING}")]
-        scale = alt.Scale(type="log", range=inset) if axis.startswith("log") else alt.Scale(zero=False, range=inset)
+        scale = alt.Scale(type="log") if axis.startswith("log") else alt.Scale(zero=False)
         x = alt.X("x:Q", scale=scale, axis=guide)
     tip = (
         "datum.method + ', ' + datum.unit + ' ' + (datum.x === datum.zero ? 0 : datum.x) + ': ' + "
         f"{_number('mean')} + ' (trial ' + datum.trial + ', draw ' + datum.draw + (datum.chosen ? ', selected)' : ')')"
     )
-    y = alt.Y("mean:Q", scale=_score_scale(), axis=alt.Axis(title=words["y"], tickCount=5))
+    y = alt.Y("mean:Q", scale=_score_scale(), axis=_score_axis(words["y"], 5, offset=PADDING))
     base = alt.Chart().transform_calculate(tip=tip).encode(x=x, y=y, color=_COLOUR, tooltip=_TIP)
     others = base.transform_filter("!datum.chosen").mark_circle(size=40, opacity=0.6)
     return _layers(data, words, others, base.transform_filter("datum.chosen").mark_point(**_SELECTED))

@@ -76,11 +76,11 @@ class Figure:
     topic: str = ""
     """The split or the hyper-parameter, where a kind has several figures."""
 
-    def rows(self, picked: list[str]) -> list[dict]:
-        """The data for these methods, which take their colours in this order. A ranking shows the rest in grey."""
+    def rows(self, picked: list[str], order: list[str]) -> list[dict]:
+        """The data for the picked methods, which take their colours by `order`. A ranking shows the rest in grey."""
         return [
             {name: value[k] if isinstance(value, tuple) else value for name, value in columns.items()}
-            | {"slot": picked.index(label) if label in picked else -1}
+            | {"slot": order.index(label) if label in picked else -1}
             for label, parts in self.series.items()
             if self.kind == "ranking" or label in picked
             for columns in parts
@@ -138,7 +138,16 @@ def leaders(table: Table, setting: str) -> list[str]:
 
 def numeric_axis(table: Table) -> str | None:
     """The name of the option that the columns vary, if they are numbers, such as bias ratios."""
-    if len(table.columns) < 2 or not all(column.replace(".", "", 1).isdecimal() for column in table.columns):
+    return _numeric_option(table) if len(table.columns) > 1 else None
+
+
+def setting_name(table: Table, column: str) -> str:
+    """A bare number says little, so it follows its option's name."""
+    return f"{_numeric_option(table) or ''} {column}".strip()
+
+
+def _numeric_option(table: Table) -> str | None:
+    if not all(column.replace(".", "", 1).isdecimal() for column in table.columns):
         return None
     names = table.cells[0].options
     return next((n for n in names if all(as_text(c.options.get(n)) == c.setting for c in table.cells)), "setting")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...store.plan import Cell
 from ...store.run_folder import RunState
-from ..charts.figures import MILD_WARNINGS, numeric_axis, settings_of
+from ..charts.figures import MILD_WARNINGS, setting_name, settings_of
 from ..cost_sheet import draws_text, duration, steps_text
 from ..given import in_words
 from ..leads import Lead, find_leads
@@ -17,6 +17,7 @@ from ..tables import Row, Table
 from ..warnings import texts
 
 MAX_NAMES = 4
+Contests = list[tuple[Table, Lead]]
 
 
 class Line(NamedTuple):
@@ -48,11 +49,11 @@ class Answer(NamedTuple):
 def answer(tables: Sequence[Table]) -> Answer:
     cards, main = [], []
     for table in tables:
-        leads, lines, axis = find_leads(table), {}, numeric_axis(table) or ""
+        leads, lines = find_leads(table), {}
         for column in [table.average] if table.average and table.ranked(table.average) else settings_of(table):
             contests = sorted((lead for lead in leads if lead.column == column), key=_precedence)
             own = [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
-            lines[f"{axis} {column}".strip()] = own
+            lines[setting_name(table, column)] = own
             main += [(table, lead, len(contests) > 1) for lead in contests[:1]]
         warnings = sorted(table.warnings, key=lambda warning: warning.kind in MILD_WARNINGS)
         cards.append(Card(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
@@ -69,7 +70,11 @@ def _precedence(lead: Lead) -> tuple[bool, bool, int]:
 
 
 def _names(rows: Iterable[Row]) -> str:
-    names = [row.label for row in rows]
+    return _listed(row.label for row in rows)
+
+
+def _listed(texts: Iterable[str]) -> str:
+    names = list(dict.fromkeys(texts))
     if len(names) > MAX_NAMES:
         names[MAX_NAMES - 1 :] = [f"{len(names) - MAX_NAMES + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
@@ -77,10 +82,10 @@ def _names(rows: Iterable[Row]) -> str:
 
 def _noise(lead: Lead) -> tuple[str, str]:
     if len(lead.rows) == 1:
-        return "", "No other complete row was given the same."
+        return "", "No other finished method was given the same."
     second, score = lead.rows[1], lead.leader.scores[lead.column]
     gap = f"{abs((score.mean or 0) - (second.scores[lead.column].mean or 0)):.{score.digits}f}"
-    start = f"Best of {len(lead.rows)}, {gap} ahead of {second.label}"
+    start = f"Best of {len(lead.rows)} methods, and {gap} ahead of {second.label}"
     if lead.is_clear:
         return "good", f"{start}. The lead is larger than the noise."
     if lead.tied:
@@ -110,7 +115,7 @@ def _outside_the_contests(table: Table, column: str, contests: list[Lead]) -> li
         return []
     score = ranked[0].scores[column]
     why = "some of its runs are missing" if score.is_incomplete else "it has a caveat"
-    text = f"The highest mean{' so far' * score.is_incomplete}, but it is not ranked, as {why}."
+    text = f"The best mean{' so far' * score.is_incomplete}, but it is not ranked, as {why}."
     return [Line(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
 
 
@@ -130,7 +135,12 @@ def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tu
             score = lead.leader.scores[lead.column].text(table.view.error)
             headline = f"{lead.leader.label} scores {score} on {_place(table, lead.column)}."
             return "", headline, ["There is no other method to compare it with."]
-        return "caution", "There is no ranking: no two complete rows were given the same.", evidence
+        if len(labels := {row.label for table in tables for row in table.rows}) == 1:
+            return "caution" if evidence else "", f"There is no ranking, as {labels.pop()} is the only method.", []
+        if evidence:
+            return "caution", "There is no ranking yet, as too few methods have finished all their runs.", []
+        return "caution", "There is no ranking: no two methods were given the same.", []
+    evidence[:0] = _ahead_with_a_caveat(contests)
     if any(has_others for *_, has_others in main):
         evidence.insert(0, _apart(contests))
     tone = "good" if all(lead.is_clear for _, lead in contests) and not any(s.problems for s in scores) else "caution"
@@ -140,39 +150,83 @@ def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tu
         noise = "and its lead is larger than the noise" if lead.is_clear else "but its lead is within the noise"
         noise = noise if lead.is_clear or lead.tied else "but its lead cannot be tested"
         return tone, f"{lead.leader.label} is best on {_place(table, lead.column)}{among}, {noise}.", evidence
-    wins = Counter(lead.leader.label for _, lead in contests).most_common()
-    top, n = [label for label, count in wins if count == wins[0][1]], len(contests)
-    where = "data sets" if len({table.title for table, _ in contests}) == n else "settings"
-    every = "both" if n == 2 else f"all {n}"
-    if len(top) == 1:
-        among = " among comparable methods" * any(has_others for *_, has_others in main)
-        headline = f"{top[0]} is best{among} on {every if wins[0][1] == n else f'{wins[0][1]} of {n}'} {where}."
+    headline, by_data_set = _most_wins(contests, len(tables), any(has_others for *_, has_others in main))
+    return tone, headline, [*by_data_set, _noise_of_all([lead for _, lead in contests]), *evidence]
+
+
+def _most_wins(contests: Contests, n_tables: int, has_others: bool) -> tuple[str, list[str]]:
+    """A data set counts once, however many settings it has, and goes to the method that is best on most of them."""
+    by_title: dict[str, list[str | None]] = defaultdict(list)
+    for table, lead in contests:
+        by_title[table.title].append(lead.leader.label)
+    places: dict[str | None, list[str]] = defaultdict(list)
+    if len(by_title) == 1:
+        ((title, votes),) = by_title.items()
+        where = f"settings of {title}"
     else:
-        headline = f"No method wins most often: {len(wins)} are best on some of the {n} {where}."
-    kinds = Counter("clear" if lead.is_clear else "tied" if lead.tied else "untested" for _, lead in contests)
-    words = {"clear": "larger than the noise", "tied": "within the noise", "untested": "not testable"}
-    shares = {kind: every if count == n else f"{count} of {n}" for kind, count in kinds.items()}
-    noise = ", ".join(f"{text} on {shares[kind]}" for kind, text in words.items() if kind in shares)
-    return tone, headline, [f"The best method's lead is {noise}.", *evidence]
+        votes = [_commonest(labels) for labels in by_title.values()]
+        where = "data sets" if len(votes) == n_tables else "data sets that have a ranking"
+        for vote, (title, labels) in zip(votes, by_title.items(), strict=True):
+            share = f" ({_share(labels.count(vote), len(labels))} settings)" * (len(set(labels)) > 1 and bool(vote))
+            places[vote].append(title + share)
+    details = " ".join(f"{vote or 'No one method'} is best on {_listed(titles)}." for vote, titles in places.items())
+    if (top := _commonest(votes)) is None:
+        headline = f"No one method is best on most of the {len(votes)} {where}."
+    else:
+        among = " among comparable methods" * has_others
+        headline = f"{top} is best{among} on {_share(votes.count(top), len(votes))} {where}."
+    return headline, [details] * bool(details)
 
 
-def _apart(contests: list[tuple[Table, Lead]]) -> str:
-    text = "A method is ranked only against those that were given the same labels, weights and number of draws."
-    higher = {
-        row.label: row
+def _commonest(labels: Sequence[str | None]) -> str | None:
+    """None if there is a tie."""
+    (label, count), *rest = Counter(labels).most_common(2)
+    return None if rest and rest[0][1] == count else label
+
+
+def _share(count: int, n: int) -> str:
+    return f"{count} of {n}" if count < n else "both" if n == 2 else f"all {n}"
+
+
+def _noise_of_all(leads: list[Lead]) -> str:
+    words = ("larger than the noise", "within the noise", "not testable")
+    kinds = Counter(words[0 if lead.is_clear else 1 if lead.tied else 2] for lead in leads)
+    if len(kinds) == 1:
+        return f"{_share(len(leads), len(leads)).capitalize()} leads are {next(iter(kinds))}."
+    parts = (f"{kinds[kind]} {'are' if kinds[kind] > 1 else 'is'} {kind}" for kind in words if kind in kinds)
+    return f"Of the {len(leads)} leads, {_listed(parts)}."
+
+
+def _ahead(contests: Contests, has_caveat: bool) -> list[str]:
+    """The complete rows that have a better mean than a leader."""
+    labels = (
+        row.label
         for table, lead in contests
         for row in table.ranked(lead.column)[: table.ranked(lead.column).index(lead.leader)]
-        if not row.scores[lead.column].is_incomplete and not row.about.caveat
-    }
-    if not higher:
+        if not row.scores[lead.column].is_incomplete and bool(row.about.caveat) == has_caveat
+    )
+    return list(dict.fromkeys(labels))
+
+
+def _scores_better(labels: list[str], contests: Contests) -> str:
+    return f"{_listed(labels)} score{'s' * (len(labels) == 1)} better{' in at least one case' * (len(contests) > 1)}"
+
+
+def _apart(contests: Contests) -> str:
+    text = "A method is ranked only against those that were given the same labels, weights and number of draws."
+    if not (labels := _ahead(contests, has_caveat=False)):
         return text
-    scores, was = ("score", "were") if len(higher) > 1 else ("scores", "was")
-    where = " in at least one case" * (len(contests) > 1)
-    return f"{text} {_names(higher.values())} {scores} higher{where}, but {was} given something else."
+    return f"{text} {_scores_better(labels, contests)}, but {'were' if labels[1:] else 'was'} given something else."
+
+
+def _ahead_with_a_caveat(contests: Contests) -> list[str]:
+    if not (labels := _ahead(contests, has_caveat=True)):
+        return []
+    return [f"{_scores_better(labels, contests)}, but a row with a caveat (§) is not ranked."]
 
 
 def _place(table: Table, column: str) -> str:
-    return f"{table.title} ({column})" if column else table.title
+    return f"{table.title} ({setting_name(table, column)})" if column else table.title
 
 
 @dataclass

@@ -22,14 +22,16 @@ function download(name, blob) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
+const colours = () => theme().range.category.slice(1);
+
 // As Figure.rows does in Python.
-function rowsOf(figure, picked, pool) {
+function rowsOf(figure, { picked, order }, pool) {
   const series = figure.series.filter(([label]) => figure.kind === "ranking" || picked.includes(label));
   return series.flatMap(([label, parts]) =>
     parts.flatMap((part) =>
       pool[part.mean].map((_, k) => {
         const fields = Object.entries(part).map(([name, at]) => [name, Array.isArray(pool[at]) ? pool[at][k] : pool[at]]);
-        return { ...Object.fromEntries(fields), slot: picked.indexOf(label) };
+        return { ...Object.fromEntries(fields), slot: picked.includes(label) ? order.indexOf(label) : -1 };
       }),
     ),
   );

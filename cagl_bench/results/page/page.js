@@ -51,7 +51,8 @@ async function show({ scroll = false } = {}) {
   if (own !== turn) return;
   const [key, { views, pool }] = [`${rule} ${metric}`, unpacked.get(String(position))];
   const picked = link.has("method") ? link.getAll("method").filter((name) => table.methods.includes(name)) : views[key].leaders[setting];
-  current = { ...views[key], table, picked };
+  // While there are colours enough, a method has the same one in every view.
+  current = { ...views[key], table, picked, order: table.methods.length <= colours().length ? table.methods : picked };
   byId("sheets").dataset.view = key;
   place("answer", byId("answer-view"), key, unpacked.get("answers")[key]);
   place("sheets", byId("sheets"), `${position} ${key}`, current.html);
@@ -79,10 +80,9 @@ function showChoices(table, setting, picked) {
   }
   byId("setting").selectedIndex = setting;
   byId("no-methods").hidden = picked.length > 0;
-  const colours = theme().range.category.slice(1);
   for (const box of byId("methods").querySelectorAll("input")) {
     box.checked = picked.includes(box.value);
-    box.style.accentColor = colours[picked.indexOf(box.value) % colours.length] ?? "";
+    box.style.accentColor = colours()[current.order.indexOf(box.value) % colours().length] ?? "";
   }
 }
 
@@ -93,7 +93,7 @@ function placeFigures(setting, picked, pool) {
   return [...document.querySelectorAll("[data-kind]")].flatMap((part) => {
     const kind = part.dataset.kind;
     const figures = current.figures.filter((figure) => figure.kind === kind && [null, setting].includes(figure.setting));
-    const filled = figures.map((figure) => [figure, rowsOf(figure, picked, pool)]).filter(([, rows]) => rows.length);
+    const filled = figures.map((figure) => [figure, rowsOf(figure, current, pool)]).filter(([, rows]) => rows.length);
     // The test curves, which come first, have a line to themselves.
     const sharing = (k) => (kind === "curves" ? (k ? filled.length - 1 : 1) : kind === "hparams" ? 3 : filled.length);
     const caption = (figure) => pool[figure.words[["groups", "hparams"].includes(kind) ? "topic" : "title"]];
