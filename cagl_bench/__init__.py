@@ -14,6 +14,7 @@ __version__ = "0.2.0"
 sys.meta_path.insert(0, aliases.Finder())
 
 if TYPE_CHECKING:
+    from .auditing.run import audit_pictures as audit_pictures
     from .errors import UserError as UserError
     from .hashing import derive_seed as derive_seed
     from .launch.api import run_sweep as run_sweep
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from .sources.pictures import ImageFormat as ImageFormat
 
 _EXPORTS = {
+    "auditing.run": ["audit_pictures"],
     "errors": ["UserError"],
     "hashing": ["derive_seed"],
     "launch.api": ["run_sweep"],

@@ -64,6 +64,12 @@ FOLDERS = {
         every(("train", "val"), contexts=DOMAINS),
     ),
     "splits in classes": (paths("{c}/{s}/{n}.png", splits=SPLITS), every(SPLITS)),
+    "classes in names": (paths("{c}.{n}.png"), every()),
+    "classes in names, in splits": (
+        [*paths("set/{s}/{c}_{n}.jpg", classes=("pole vault", "sea_dive"), splits=SPLITS), "set/assets/cover.png"],
+        every(SPLITS, ("pole vault", "sea_dive")),
+    ),
+    "class folders before names": (paths("train/{t}/{c}_{n}.png", DOMAINS), every(classes=DOMAINS)),
     "patients in classes": (paths("{c}/{c}{n}/0.png"), every()),
 }
 
@@ -77,6 +83,12 @@ def test_folders_give_classes_splits_and_contexts(tmp_path, layout):
 def test_a_stray_picture_does_not_turn_domains_into_classes(tmp_path):
     with pytest.raises(UserError, match="outside a class folder .day/cover.png"):
         read_collection(lay_out(tmp_path, [*paths("{t}/{c}/{n}.png", DOMAINS), "day/cover.png", "night/cover.png"]))
+
+
+@pytest.mark.parametrize("names", [("IMG", "DSC"), ("IMG_E", "PXL"), ("train", "test"), ("ant",), ("ant", "7")])
+def test_names_that_need_not_be_classes_are_not_taken_for_them(tmp_path, names):
+    with pytest.raises(UserError, match="outside a class folder"):
+        read_collection(lay_out(tmp_path, paths("{c}_{n}.png", classes=names)))
 
 
 PAIR = [("0.png", "ant"), ("1.png", "bee")]

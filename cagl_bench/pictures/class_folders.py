@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import UserError
 from ..sources.files import SourceFile
 from .listing import SPLIT_NAMES, Collection, Example, ordered, plain_name, some
+from .named_files import read_named_files
 
 LAYOUTS = "sort them as CLASS/picture, as DOMAIN/CLASS/picture, or as train/CLASS/picture and test/CLASS/picture"
 AS_CLASSES = "if the top folders are the classes, add layout=classes"
@@ -27,6 +28,8 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], *, top_is_cla
     wrapper = ""
     while len(tops := _names(folders, 0)) == 1 and min(map(len, folders.values())) > 1:
         wrapper, folders = tops.pop(), {file: names[1:] for file, names in folders.items()}
+    if not top_is_class and (named := read_named_files(folders)):
+        return named
     _refuse_strays(root, folders, 1)
     folders = _without_containers(folders)
     if top_is_class:

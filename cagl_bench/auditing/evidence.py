@@ -1,0 +1,83 @@
+"""Deciding whether the inferred contexts are a shortcut.
+
+Any pictures can be ranked, and some always lie nearer another class. Without a shortcut they thin out with the
+distance. With one, they gather where the other class's typical pictures are, and few lie on the way there. The test
+counts the pictures in those two places.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from .contexts import Placement, groupings, place
+from .views import View
+
+ON_THE_WAY, ARRIVED = (0.5, 0.75), (0.75, 1.25)
+LEAST_ARRIVING = 0.4
+"""The share of both counts that arrives by chance, where pictures thin out fast. Wider scatter raises it."""
+TAIL_DEGREES = 3
+MOST_CONFLICTING, MOST_CONFLICTING_IN_A_CONTEXT = 0.25, 0.35
+"""Beyond these shares, a context is not the usual one of its classes."""
+LEVEL = 0.01
+FEWEST_PICTURES = 10
+"""Of a class, for its scatter to be known."""
+SEPARATING_ACCURACY = 0.98
+
+
+class Candidate(NamedTuple):
+    view: str
+    placement: Placement
+    on_the_way: int
+    arrived: int
+    expected: float
+    """How many would have arrived without a shortcut."""
+    log_chance: float
+    """The natural log of the chance of so many arriving without a shortcut, in this candidate alone."""
+    scatter: float
+    """The usual deviation of a picture's conflict score."""
+    conflicting: float
+    """The share of the training pictures, each context counting alike."""
+
+
+class Search(NamedTuple):
+    best: Candidate
+    """If none is a shortcut, the plain ranking by scene."""
+    chance: float
+    """Of evidence as strong as the best's in any of the candidates, if there were no shortcut."""
+    separating_views: list[str]
+    """Those that tell every class from the others although they show no object."""
+
+    @property
+    def is_found(self) -> bool:
+        return self.chance < LEVEL
+
+
+def search(views: Iterable[View], labels: np.ndarray, folds: np.ndarray) -> Search:
+    train, candidates, separating = np.flatnonzero(folds >= 0), list[Candidate](), []
+    for view in views:
+        first = len(candidates)
+        for usual in groupings(view, labels, train):
+            candidates.append(_weighed(view.name, place(view, labels, usual, folds), labels, train))
+        if not view.shows_object and candidates[first].conflicting <= 1 - SEPARATING_ACCURACY:
+            separating.append(view.name)
+    least = min(candidate.log_chance for candidate in candidates)
+    chance = min(1.0, len(candidates) * float(np.exp(least)))
+    # A tint or a mark shows in several views. The one that shows it most sharply names it, and ranks the pictures best.
+    best = min((c for c in candidates if c.log_chance <= least + np.log(10)), key=lambda candidate: candidate.scatter)
+    return Search(best if chance < LEVEL else candidates[0], chance, separating)
+
+
+def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndarray) -> Candidate:
+    conflict, contexts = placement.conflict[train], placement.usual[labels[train]]
+    on_the_way, arrived = (int(((low < conflict) & (conflict <= high)).sum()) for low, high in (ON_THE_WAY, ARRIVED))
+    scatter = float(stats.median_abs_deviation(conflict, scale="normal")) + 1e-3
+    beyond = stats.t.sf([ON_THE_WAY[0], *ARRIVED], TAIL_DEGREES, scale=scatter)
+    arriving = max(LEAST_ARRIVING, (beyond[1] - beyond[2]) / (beyond[0] - beyond[2]))
+    shares = np.bincount(contexts, conflict > 0.5) / np.bincount(contexts)
+    is_usual = (conflict > 0.5).mean() <= MOST_CONFLICTING and np.median(shares) <= MOST_CONFLICTING_IN_A_CONTEXT
+    is_usual &= shares[np.bincount(contexts) >= FEWEST_PICTURES].max(initial=0) < 0.5
+    log_chance = float(stats.binom.logsf(arrived - 1, on_the_way + arrived, arriving)) if is_usual else 0.0
+    expected = on_the_way * arriving / (1 - arriving)
+    return Candidate(view, placement, on_the_way, arrived, expected, log_chance, scatter, float(shares.mean()))

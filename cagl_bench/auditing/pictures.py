@@ -1,0 +1,161 @@
+"""The pictures of an audit: read, described by a frozen backbone, and divided into those to learn from and the rest."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import UserError
+from ..messages import say
+from ..pictures.collection import read_collection
+from ..pictures.extraction import extract
+from ..pictures.inputs import FileInputs
+from ..pictures.leaks import joined_units
+from ..pictures.listing import Example, check_spellings, ordered, some
+from ..plugin.frozen import Framing
+from ..protocol.stratified import make_split, strata
+from ..sources.depth import grey_bits
+from ..sources.files import SourceFile
+from ..vision.frozen import Backbone
+from .duplicates import Copies, find_copies
+from .thumbnails import thumbnails
+
+MAX_PICTURES, MAX_CLASSES = 100_000, 1000
+TEST_FRACTION, FOLDS, SEED = 0.2, 5, 0
+LARGEST_FAMILY = 0.05
+"""The share of the pictures beyond which near copies are not kept together, as no split would be left to make."""
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Every array has a row for each of `examples`, which are the readable ones."""
+
+    examples: list[Example]
+    classes: list[str]
+    labels: np.ndarray
+    splits: np.ndarray
+    folds: np.ndarray
+    """For cross-validation among the training pictures, and -1 for the others."""
+    pooled: np.ndarray
+    scene: np.ndarray
+    thumbnails: np.ndarray
+    copies: Copies
+    unreadable: list[tuple[SourceFile, str]]
+    backbone: Backbone
+    framing: Framing
+    split_note: str
+    notes: list[str]
+
+    @property
+    def train(self) -> np.ndarray:
+        return np.flatnonzero(self.folds >= 0)
+
+
+def list_examples(source: Path) -> tuple[list[Example], list[str]]:
+    """All that can be refused before any picture is decoded is refused here."""
+    found = read_collection(source)
+    examples = list({(e.file.location, e.file.member, e.part): e for e in found.examples}.values())
+    if len(examples) > MAX_PICTURES:
+        raise UserError(
+            f"{source} has {len(examples):,} pictures, and an audit takes at most {MAX_PICTURES:,}; list a sample of "
+            "them in a CSV file with the columns path and label"
+        )
+    notes = [*found.notes, *check_spellings("classes", ((e.label, e.part) for e in examples))]
+    notes += check_spellings("contexts", ((e.context, e.part) for e in examples if e.context))
+    _check_classes(examples, source)
+    return examples, notes
+
+
+def load_pictures(source: Path, examples: list[Example], notes: list[str], backbone: Backbone) -> Pictures:
+    files = [example.file for example in examples]
+    bits, depth_notes = grey_bits(files)
+    # The whole picture is seen, since a shortcut may lie in a corner.
+    framing = Framing("squash", 1.0, grey_bits=bits)
+    say(f"Describing {len(files):,} pictures with {backbone}.")
+    features = extract(backbone, FileInputs(files, backbone.traits, framing), patch_mean=True)
+    unreadable = [(files[row], cause) for row, cause in features.corrupt.items()]
+    rows = np.setdiff1d(np.arange(len(files)), list(features.corrupt))
+    examples = [examples[row] for row in rows]
+    _check_classes(examples, source, unreadable)
+    classes = ordered(example.label for example in examples)
+    labels = numbered([example.label for example in examples], classes)
+    small = thumbnails([example.file for example in examples], bits)
+    copies = find_copies(features.content[rows], features.pooled[rows], small)
+    units = joined_units(examples, copies.near)
+    if np.bincount(copies.near).max() > max(LARGEST_FAMILY * len(rows), 4):
+        units = joined_units(examples, copies.exact)
+    splits, split_note = _splits(examples, labels, units)
+    train, folds = np.flatnonzero(splits == "train"), np.full(len(rows), -1)
+    equal_parts = {str(fold): 1.0 for fold in range(FOLDS)}
+    folds[train] = list(map(int, make_split(labels[train].tolist(), units[train].tolist(), equal_parts, SEED)))
+    if len(np.unique(folds[train])) < 2:
+        raise UserError(
+            f"{source} has too few training pictures to set any aside, counting a unit or the copies of a picture as "
+            "one; give each class at least three"
+        )
+    return Pictures(
+        examples=examples,
+        classes=classes,
+        labels=labels,
+        splits=splits,
+        folds=folds,
+        pooled=features.pooled[rows],
+        scene=(features.pooled if features.patch_mean is None else features.patch_mean)[rows],
+        thumbnails=small,
+        copies=copies,
+        unreadable=unreadable,
+        backbone=backbone,
+        framing=framing,
+        split_note=split_note,
+        notes=[*notes, *depth_notes, *_shared_units(examples, splits)],
+    )
+
+
+def numbered(names: list[str], in_order: list[str]) -> np.ndarray:
+    number_of = {name: number for number, name in enumerate(in_order)}
+    return np.array([number_of[name] for name in names], np.int64)
+
+
+def _check_classes(
+    examples: list[Example], source: Path, unreadable: list[tuple[SourceFile, str]] | None = None
+) -> None:
+    classes = ordered(example.label for example in examples)
+    lost = f" Unreadable files: {some([f'{file.name} ({cause})' for file, cause in unreadable])}." if unreadable else ""
+    if len(classes) < 2:
+        raise UserError(
+            f"an audit needs pictures of at least two classes, and {source} has {some(classes) or 'none'}; put each "
+            f"class in a folder of its own.{lost}"
+        )
+    if len(classes) > MAX_CLASSES:
+        raise UserError(
+            f"{source} has {len(classes):,} classes ({some(classes)}), and an audit takes at most {MAX_CLASSES:,}; "
+            "check that the labels are classes, or audit some of them"
+        )
+    trained = {example.label for example in examples if example.part in ("", "train")}
+    if untrained := [name for name in classes if name not in trained]:
+        raise UserError(
+            f"{source} has no training picture of {some(untrained)}; add some, or leave those classes out.{lost}"
+        )
+
+
+def _splits(examples: list[Example], labels: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, str]:
+    parts, how = [example.part or "train" for example in examples], "The split is the one that the data gives"
+    if set(parts) == {"train"}:
+        contexts = np.unique([example.context for example in examples], return_inverse=True)[1]
+        fractions = {"train": 1 - TEST_FRACTION, "test": TEST_FRACTION}
+        parts = make_split(strata(labels, contexts, units), units.tolist(), fractions, SEED)
+        together = "each unit and " * any(example.unit for example in examples) + "the copies of a picture"
+        how = (
+            f"The data has no test pictures, so a split was made class by class, with seed {SEED}, keeping {together} "
+            "on one side"
+        )
+    sizes = Counter(parts)
+    counts = ", ".join(f"{sizes[part]:,} {part}" for part in ("train", "val", "test") if sizes[part])
+    return np.array(parts), f"{how}: {counts}."
+
+
+def _shared_units(examples: list[Example], splits: np.ndarray) -> list[str]:
+    splits_of_unit = Counter(unit for unit, _ in {(e.unit, split) for e, split in zip(examples, splits, strict=True)})
+    shared = sorted(unit for unit, count in splits_of_unit.items() if unit and count > 1)
+    return [f"Units in more than one split, which inflate scores: {len(shared):,} ({some(shared)})."] if shared else []

@@ -1,0 +1,71 @@
+"""An audit from start to end."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UserError
+from ..pictures.linear_model import save_linear_model
+from ..plugin.loading import load_plugin_files
+from ..vision.frozen import Backbone, canonical_name
+from . import outputs
+from .findings import Verdict, examine
+from .own_predictions import read_predictions
+from .page import HEADLINES, render_audit
+from .pictures import list_examples, load_pictures, numbered
+from .table import write_table
+
+FEATURES, IMAGE_SIZE = "dinov2", 196
+"""At 196 pixels DINOv2 takes a quarter less time than at its usual 224."""
+IMAGE_SIZES = range(8, 1025)
+Location = str | os.PathLike[str]
+
+
+class Audit(NamedTuple):
+    has_shortcut: bool
+    headline: str
+    report: Path
+    table: Path
+    model: Path
+    """The corrected model, or the plain one where there is nothing to correct."""
+
+
+def audit_pictures(
+    pictures: Location,
+    output_dir: Location,
+    *,
+    predictions: Location | None = None,
+    features: str | Path = FEATURES,
+    image_size: int | None = None,
+    plugins: Iterable[Location] = (),
+) -> Audit:
+    """What `python -m cagl_bench.audit` does. `pictures` is a folder, an archive or a manifest."""
+    source, folder = (Path(path).expanduser().absolute() for path in (pictures, output_dir))
+    if image_size is not None and image_size not in IMAGE_SIZES:
+        raise UserError(f"image_size is {image_size}; give a whole number from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]}")
+    outputs.check_folder(folder, source)
+    load_plugin_files([Path(path).expanduser() for path in plugins])
+    backbone = Backbone(features, image_size or (IMAGE_SIZE if canonical_name(features) == FEATURES else None))
+    examples, notes = list_examples(source)
+    own_classes = None
+    if predictions is not None:
+        own_classes, own_notes = read_predictions(Path(predictions).expanduser(), examples)
+        notes += own_notes
+    loaded, own = load_pictures(source, examples, notes, backbone), None
+    if own_classes is not None:
+        own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1
+    findings = examine(loaded)
+    with outputs.staging(folder, source) as scratch:
+        (scratch / outputs.REPORT).write_text(render_audit(source, loaded, findings, own), "ascii")
+        write_table(scratch / outputs.TABLE, loaded, findings, findings.model.predicted if own is None else own)
+        save_linear_model(
+            scratch / outputs.MODEL,
+            backbone=backbone,
+            framing=loaded.framing,
+            classes=loaded.classes,
+            weight=findings.model.weight,
+            bias=findings.model.bias,
+        )
+    files = (folder / name for name in (outputs.REPORT, outputs.TABLE, outputs.MODEL))
+    return Audit(findings.verdict is Verdict.SHORTCUT, HEADLINES[findings.verdict], *files)

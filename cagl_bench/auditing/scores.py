@@ -1,0 +1,63 @@
+"""The models' accuracies group by group, for the page."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..protocol.sizes import FEWEST_TO_MEASURE
+from .groups import Groups
+from .pictures import Pictures
+
+MAX_GROUPS = 200
+
+
+class Accuracy(NamedTuple):
+    percent: float | None
+    count: int
+    """Of the pictures that the model has a prediction for."""
+
+    @property
+    def is_rough(self) -> bool:
+        return self.count < FEWEST_TO_MEASURE
+
+
+class Row(NamedTuple):
+    name: str
+    context: str
+    is_against: bool
+    n_train: int
+    n_scored: int
+    accuracies: list[Accuracy]
+
+
+class Scores(NamedTuple):
+    models: list[str]
+    totals: list[Row]
+    groups: list[Row]
+    n_left_out: int
+
+
+def score(pictures: Pictures, groups: Groups, models: Mapping[str, np.ndarray], scored: np.ndarray) -> Scores:
+    """`models` holds each one's predicted classes, or -1, and `scored` marks the pictures that count."""
+    labels, is_train = pictures.labels, pictures.folds >= 0
+
+    def row(name: str, members: np.ndarray, context: str = "", is_against: bool = False) -> Row:
+        accuracies = []
+        for predicted in models.values():
+            right = (predicted == labels)[members & scored & (predicted >= 0)]
+            accuracies.append(Accuracy(100 * float(right.mean()) if len(right) else None, len(right)))
+        counts = (int((members & side).sum()) for side in (is_train, scored))
+        return Row(name, context, is_against, next(counts), next(counts), accuracies)
+
+    totals = [row("All pictures", np.ones(len(labels), bool))]
+    if groups.against.any():
+        totals += [row("Following the pattern", ~groups.against), row("Against the pattern", groups.against)]
+    keys = labels * len(groups.names) + groups.contexts
+    present, first, sizes = np.unique(keys, return_index=True, return_counts=True)
+    shown = sorted(np.argsort(-sizes, kind="stable")[:MAX_GROUPS], key=lambda at: (labels[first[at]], -sizes[at]))
+    rows = [
+        row(pictures.classes[labels[at]], keys == keys[at], groups.names[groups.contexts[at]], bool(groups.against[at]))
+        for at in first[shown]
+    ]
+    return Scores(list(models), totals, rows, len(present) - len(shown))
