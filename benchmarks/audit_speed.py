@@ -1,7 +1,7 @@
 """Times the audit from folder to page, first with an empty cache and then with a full one.
 
-    python benchmarks/audit_speed.py PICTURES
-    python benchmarks/audit_speed.py PICTURES --samples 2595 25950 --image_size 56
+python benchmarks/audit_speed.py PICTURES
+python benchmarks/audit_speed.py PICTURES --samples 2595 25950 --image_size 56
 """
 
 import argparse

@@ -135,7 +135,9 @@ def test_a_tiny_class_does_not_hide_the_shortcut_of_the_others(tinted, tmp_path)
 
 def test_context_labels_are_used(tinted, tmp_path):
     _, truth, _ = tinted
-    rows = [{"path": path, "label": "abc"[label], "context": "rgb"[context]} for path, (label, context) in truth.items()]
+    rows = [
+        {"path": path, "label": "abc"[label], "context": "rgb"[context]} for path, (label, context) in truth.items()
+    ]
     result = run(write_manifest(tmp_path / "list.csv", rows))
     table = pd.read_csv(result.table)
     assert "Your context labels go with the classes" in words(result) and "mostly the same pictures" in words(result)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from helpers import csv_rows, launch, start
+from shortcut_pictures import FLAGS, write_set
 
 from cagl_bench.testing import check_algorithm
 
@@ -83,6 +84,9 @@ def test_quick_runs_outside_the_checkout(tmp_path, source):
     shorter = ["--steps", "20"] if source == "git" else []
     run(python, "-m", "cagl_bench.sweep", "launch", *shorter, **clean)
     assert "IRMCon-IPW" in run(environment / "bin" / "collect_results", "--input_dir", "runs/quick", **clean)
+    write_set(tmp_path / "pictures")
+    audit = ["pictures", "--output_dir", "audit", "--plugin", ROOT / "tests" / "shortcut_pictures.py", *FLAGS]
+    assert "A shortcut was found." in run(python, "-m", "cagl_bench.audit", *audit, **clean)
     if not shorter:
         erm, lff, irmcon = (float(row["mean"]) for row in csv_rows(tmp_path / "runs" / "quick"))
         assert min(lff, irmcon) >= erm + 4

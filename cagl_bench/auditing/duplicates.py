@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -23,15 +24,21 @@ def find_copies(content: np.ndarray, features: np.ndarray, thumbnails: np.ndarra
     """Two pictures are near copies if both the backbone and a coarse grey sketch take them to be alike."""
     _, first, exact = np.unique(content, return_index=True, return_inverse=True)
     vectors = _unit(features[first] - features[first].mean(0))
-    step = thumbnails.shape[-1] // SKETCH_SIDE
-    blocks = thumbnails.reshape(len(thumbnails), 3, SKETCH_SIDE, step, SKETCH_SIDE, step)
-    sketches = blocks.mean((1, 3, 5), dtype=np.float32)[first]
-    sketches -= sketches.mean((1, 2), keepdims=True)
-    plain, mirrored = (_unit(side.reshape(len(first), -1)) for side in (sketches, sketches[:, :, ::-1]))
+    plain, mirrored = (side[first] for side in _sketches(thumbnails))
     pairs = _alike(vectors)
     is_copy = np.maximum(_dots(plain, plain, pairs), _dots(plain, mirrored, pairs)) >= MIN_SKETCH_CORRELATION
     links = coo_array((np.ones(is_copy.sum()), tuple(pairs[:, is_copy])), shape=(len(first),) * 2)
     return Copies(exact, connected_components(links, directed=False)[1][exact])
+
+
+def _sketches(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As they are and mirrored. Broad shading, and what all pictures share, would make strangers look alike."""
+    step = thumbnails.shape[-1] // SKETCH_SIDE
+    blocks = thumbnails.reshape(len(thumbnails), 3, SKETCH_SIDE, step, SKETCH_SIDE, step)
+    grey = blocks.mean((1, 3, 5), dtype=np.float32)
+    detail = grey - ndimage.uniform_filter(grey, (1, 3, 3))
+    plain, mirrored = (_unit(side.reshape(len(grey), -1)) for side in (detail, detail[:, :, ::-1]))
+    return _unit(plain - plain.mean(0)), _unit(mirrored - plain.mean(0))
 
 
 def _alike(vectors: np.ndarray) -> np.ndarray:

@@ -20,6 +20,8 @@ LEAST_ARRIVING = 0.4
 TAIL_DEGREES = 3
 MOST_CONFLICTING, MOST_CONFLICTING_IN_A_CONTEXT = 0.25, 0.35
 """Beyond these shares, a context is not the usual one of its classes."""
+WIDEST_SCATTER = 0.3
+"""Beyond it two contexts overlap, so that a gap between them can only be an accident of the fit."""
 LEVEL = 0.01
 FEWEST_PICTURES = 10
 """Of a class, for its scatter to be known."""
@@ -65,7 +67,8 @@ def search(views: Iterable[View], labels: np.ndarray, folds: np.ndarray) -> Sear
     least = min(candidate.log_chance for candidate in candidates)
     chance = min(1.0, len(candidates) * float(np.exp(least)))
     # A tint or a mark shows in several views. The one that shows it most sharply names it, and ranks the pictures best.
-    best = min((c for c in candidates if c.log_chance <= least + np.log(10)), key=lambda candidate: candidate.scatter)
+    sharpest = min((c for c in candidates if c.log_chance <= least + np.log(10)), key=lambda c: c.scatter).view
+    best = min((c for c in candidates if c.view == sharpest), key=lambda c: c.log_chance)
     return Search(best if chance < LEVEL else candidates[0], chance, separating)
 
 
@@ -78,6 +81,7 @@ def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndar
     shares = np.bincount(contexts, conflict > 0.5) / np.bincount(contexts)
     is_usual = (conflict > 0.5).mean() <= MOST_CONFLICTING and np.median(shares) <= MOST_CONFLICTING_IN_A_CONTEXT
     is_usual &= shares[np.bincount(contexts) >= FEWEST_PICTURES].max(initial=0) < 0.5
-    log_chance = float(stats.binom.logsf(arrived - 1, on_the_way + arrived, arriving)) if is_usual else 0.0
+    is_testable = is_usual and scatter <= WIDEST_SCATTER
+    log_chance = float(stats.binom.logsf(arrived - 1, on_the_way + arrived, arriving)) if is_testable else 0.0
     expected = on_the_way * arriving / (1 - arriving)
     return Candidate(view, placement, on_the_way, arrived, expected, log_chance, scatter, float(shares.mean()))

@@ -1,8 +1,9 @@
 """Linear classifiers on frozen features: a plain one, and one that is corrected for the pictures' contexts.
 
-The correction is half of each of two remedies, either of which alone would make class and context independent: weighing
-each group by its inverse size (Idrissi et al., CLeaR 2022), and adding log p(context | class) to the logits in training
-(Liu et al., ICLR 2023). The first alone leans on few pictures, and the second on the contexts being right.
+The correction takes part of each of two remedies: weighing each group by its inverse size (Idrissi et al., CLeaR 2022),
+and adding log p(context | class) to the logits in training (Liu et al., ICLR 2023). The first alone leans on few
+pictures, and the second on the contexts being right. The parts add up to more than one, since the rare groups that are
+inferred also hold some ordinary pictures.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-PENALTIES = (1e-2, 1e-3, 1e-4)
+WEIGHING, ADJUSTMENT = 0.75, 0.5
+PENALTIES = (1e-2, 3e-3, 1e-3, 1e-4)
+TIE = 0.005
+"""Scores on rare groups are rough, so the corrected model takes the strongest penalty that comes this near the best."""
 MAX_ITERATIONS = 100
 
 
@@ -40,7 +44,8 @@ def train_head(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, cont
         for at, fitted in enumerate(task.fit(train[folds[train] != fold], PENALTIES)):
             logits[at, folds == fold] = x[folds == fold] @ fitted
     weights = task.weights(train)
-    best = int(np.argmax([task.score(train, logits[at, train]) for at in range(len(PENALTIES))]))
+    scores = np.array([task.score(train, logits[at, train]) for at in range(len(PENALTIES))])
+    best = int(np.argmax(scores >= scores.max() - (0 if contexts is None else TIE)))
     fitted = task.fit(train, PENALTIES[: best + 1])[-1]
     logits[best, folds < 0] = x[folds < 0] @ fitted
     weight, picture_weights = fitted[:-1].T / scale, np.zeros(len(labels))
@@ -60,7 +65,7 @@ class _Task:
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         counts, labels = self.counts(rows), self.labels[rows]
-        weights = (counts[self.contexts[rows], labels] * counts.sum(0)[labels]) ** -0.5
+        weights = counts[self.contexts[rows], labels] ** -WEIGHING * counts.sum(0)[labels] ** (WEIGHING - 1)
         return weights / weights.sum()
 
     def score(self, rows: np.ndarray, logits: np.ndarray) -> float:
@@ -72,7 +77,7 @@ class _Task:
         """(width + 1)×classes for each penalty, each starting from the one before."""
         x, labels, weights = self.x[rows], self.labels[rows], self.weights(rows).astype(np.float32)
         counts, at = self.counts(rows) + 1, np.arange(len(rows))
-        offsets = (0.5 * np.log(counts / counts.sum(0))).astype(np.float32)[self.contexts[rows]]
+        offsets = (ADJUSTMENT * np.log(counts / counts.sum(0))).astype(np.float32)[self.contexts[rows]]
 
         def loss_and_gradient(flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
             matrix = flat.reshape(-1, self.n_classes)
