@@ -1,7 +1,7 @@
 """Folders of real photographs with a known shortcut, or with none, on which benchmarks/audit.py scores the audit.
 
-The audit was developed on the half `dev` and is reported on the half `report`. The two share no picture, and differ in
-their classes, colours and marks.
+The audit was developed on the half `dev` and is reported on the half `report`. They differ in their pictures, classes,
+colours and marks. Waterbirds has the same training pictures in both; `dev` scores on its validation set.
 """
 
 import csv

@@ -79,7 +79,8 @@ def test_the_page_the_table_and_the_model_agree(tinted):
     assert train.weight.mean() == pytest.approx(1, abs=1e-3) and not test.weight.any()
     assert train.weight[train.conflict > 0.5].min() > 2 * train.weight[train.conflict < 0.5].max()
     listed = read_collection(result.table).examples
-    assert {(e.file.location, e.label, e.part) for e in listed} == set(zip(table.path, table.label, table.split))
+    rows = table[["path", "label", "split"]].itertuples(index=False)
+    assert {(e.file.location, e.label, e.part) for e in listed} == set(rows)
 
 
 def test_held_out_pictures_shape_nothing(tmp_path):
@@ -141,7 +142,7 @@ def test_context_labels_are_used(tinted, tmp_path):
     result = run(write_manifest(tmp_path / "list.csv", rows))
     table = pd.read_csv(result.table)
     assert "Your context labels go with the classes" in words(result) and "mostly the same pictures" in words(result)
-    assert list(table.group) == [f"{label}, context {context}" for label, context in zip(table.label, table.context)]
+    assert list(table.group) == list(table.label + ", context " + table.context)
     assert list(table.conflict > 0.5) == [truth[path][0] != truth[path][1] for path in table.path]
 
 
