@@ -1,5 +1,6 @@
 import csv
 import html
+import os
 import re
 import shutil
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 from browsing import SCREENS, check_page
 from PIL import Image, ImageOps
-from shortcut_pictures import BACKBONE, FLAGS, write_set
+from shortcut_pictures import BACKBONE, FLAGS, draw, write_set
 
 from cagl_bench import UserError, audit, audit_pictures, load_model, predict_pictures
 from cagl_bench.auditing import pictures as audited
@@ -185,6 +186,7 @@ def test_the_users_own_predictions_are_audited(tinted, tmp_path):
         ("path,predicted\nant/0.png,ant\nant/0.png,bee\n", "two classes for ant/0.png, on lines 2 and 3"),
         ("path,predicted\nelsewhere.png,ant\n", "no prediction for any"),
         ("path,score\nant/0.png,1\n", "predicted"),
+        ("path,predicted\nant/0.png,\n", "fill its column"),
     ],
 )
 def test_unusable_predictions_are_refused_before_any_work(tinted, tmp_path, text, message):
@@ -282,3 +284,82 @@ def test_the_command_and_its_refusals(tinted, tmp_path, capsys, monkeypatch):
         ([root, *out, "--image_size", "100000"], "image_size"),
     ]:
         assert audit.main(arguments) == 2 and message in capsys.readouterr().err, message
+
+
+def labelled_manifest(folder, is_labelled):
+    rows = []
+    for seed, (split, every) in enumerate((("train", 10), ("val", 2), ("test", 2))):
+        for number, (path, (label, context)) in enumerate(write_set(folder / split, every=every, seed=seed).items()):
+            row = {"path": path, "label": "abc"[label], "split": split, "conflicts": label != context}
+            rows.append(row | {"context": "rgb"[context] * is_labelled(split, number)})
+    return write_manifest(folder / "list.csv", rows), pd.DataFrame(rows).set_index("path")
+
+
+def test_pictures_without_a_context_label_take_the_inferred_context(tmp_path):
+    file, truth = labelled_manifest(tmp_path, lambda split, number: split == "train" and number % 3 > 0)
+    result = run(file)
+    table = pd.read_csv(result.table).set_index("path").loc[truth.index]
+    assert ((table.conflict > 0.5) == truth.conflicts).mean() > 0.98
+    assert table.weight[truth.conflicts & (truth.split == "train")].min() > 2
+    assert re.search(r"Against the pattern 30 1[45]\d ", words(result))
+
+
+def test_context_labels_on_the_validation_set_alone_score_the_models(tmp_path):
+    file, _ = labelled_manifest(tmp_path, lambda split, number: split == "val")
+    assert re.search(r" a context r 0 50 [\d.]+%", words(run(file)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_frames_of_a_few_videos_are_not_taken_for_a_mark(tmp_path, seed):
+    generator, rows = np.random.default_rng(seed), []
+    for video in range(30):
+        scene = generator.normal(128, 40, (32, 32, 3))
+        for frame in range(10):
+            pixels = (scene + generator.normal(0, 40, scene.shape)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(file := tmp_path / f"{video}-{frame}.png")
+            rows.append({"path": file, "label": "ab"[video % 2], "unit": video})
+    assert run(write_manifest(tmp_path / "list.csv", rows)).headline.startswith("No shortcut was found")
+
+
+def test_copies_of_one_exception_are_one_piece_of_evidence(tmp_path):
+    write_set(tmp_path / "pictures" / "train", classes=("ant", "bee"), count=200, every=1000)
+    write_set(tmp_path / "pictures" / "test", classes=("ant", "bee"), count=10, every=1000, seed=1)
+    for number in range(15):
+        draw(np.random.default_rng(2), 0, 1).save(tmp_path / "pictures" / "train" / "ant" / f"copy {number}.png")
+    assert "without looking at the objects" in run(tmp_path / "pictures").headline
+
+
+def test_a_class_that_is_one_unit_does_not_hide_the_shortcut(tinted, tmp_path):
+    rows = [{"path": p, "label": "abc"[label], "unit": "v" * (label == 2)} for p, (label, _) in tinted[1].items()]
+    result = run(write_manifest(tmp_path / "list.csv", rows))
+    assert result.has_shortcut and "pictures of c are one unit" in words(result)
+
+
+def test_predictions_for_other_pictures_of_the_same_names_are_not_scored(tinted, tmp_path):
+    def audited_with(folder):
+        rows = [{"path": folder / Path(path).relative_to(tinted[0]), "predicted": "ant"} for path in tinted[1]]
+        return words(run(tinted[0], tmp_path / "audit", predictions=write_manifest(tmp_path / "mine.csv", rows)))
+
+    write_set(tmp_path / "others", seed=1)
+    with pytest.raises(UserError, match="no prediction for any"):
+        audited_with(tmp_path / "others")
+    assert "matched by their ends: 300" in audited_with(tmp_path / "absent")
+    assert "Rows of mine.csv" not in audited_with(shutil.copytree(tinted[0], tmp_path / "copy"))
+
+
+def test_a_broken_link_is_listed_and_an_undecodable_name_comes_back(tmp_path):
+    write_set(tmp_path / "pictures", count=10)
+    (tmp_path / "pictures" / "ant" / "gone.png").symlink_to("absent.png")
+    odd = (tmp_path / "pictures" / "ant" / "0.png").rename(tmp_path / "pictures" / "ant" / os.fsdecode(b"caf\xe9.png"))
+    result = run(tmp_path / "pictures")
+    assert "ant/gone.png : a broken link" in words(result)
+    assert str(odd) in {example.file.location for example in read_collection(result.table).examples}
+
+
+def test_the_layout_and_the_bits_can_be_chosen(tmp_path):
+    for path in write_set(tmp_path / "pictures", count=10):
+        Image.fromarray(np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16).save(path)
+    assert "as 14-bit" in words(run(tmp_path / "pictures", layout="classes", bits=14))
+    for options, message in [({"layout": "listed"}, "metadata"), ({"layout": "x"}, "classes"), ({"bits": 3}, "8 to")]:
+        with pytest.raises(UserError, match=message):
+            run(tmp_path / "pictures", **options)

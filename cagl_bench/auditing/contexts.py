@@ -27,8 +27,6 @@ class Placement(NamedTuple):
     """For each picture, the nearest context other than its class's usual one."""
     conflict: np.ndarray
     """Where each picture lies on the line from its class's usual context, 0, to its rival, 1."""
-    distance: np.ndarray
-    """The length of that line, in deviations of the noise."""
 
 
 def groupings(view: View, labels: np.ndarray, train: np.ndarray) -> Iterator[np.ndarray]:
@@ -42,12 +40,13 @@ def groupings(view: View, labels: np.ndarray, train: np.ndarray) -> Iterator[np.
 
 def place(view: View, labels: np.ndarray, usual: np.ndarray, folds: np.ndarray) -> Placement:
     """Each picture is placed by a model that did not see it. A picture whose fold is -1 shapes no model."""
-    rival, conflict, distance = np.zeros(len(labels), int), np.zeros(len(labels)), np.zeros(len(labels))
+    rival, conflict = np.zeros(len(labels), int), np.zeros(len(labels))
     for fold in np.unique(folds):
         seen, placed = (folds >= 0) & (folds != fold), folds == fold
-        model = _Model(view.vectors[seen], labels[seen], usual, view.shows_object)
-        rival[placed], conflict[placed], distance[placed] = model.place(view.vectors[placed], labels[placed])
-    return Placement(usual, rival, conflict, distance)
+        vectors = view.vectors if view.columns is None else view.vectors[:, view.columns[fold]]
+        model = _Model(vectors[seen], labels[seen], usual, view.shows_object)
+        rival[placed], conflict[placed] = model.place(vectors[placed], labels[placed])
+    return Placement(usual, rival, conflict)
 
 
 class _Model:
@@ -62,10 +61,10 @@ class _Model:
             self.whitening = _whitening(
                 x - design @ effects, 1 if shows_object and not round_ else SHRINKAGE[shows_object]
             )
-            rival, conflict, _ = self.place(x, labels)
+            rival, conflict = self.place(x, labels)
             contexts = np.where(conflict > 0.5, rival, usual[labels])
 
-    def place(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def place(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, centres = (x - self.classes[labels]) @ self.whitening, self.contexts @ self.whitening
         squares = (centres**2).sum(1) - 2 * points @ centres.T
         rows, own = np.arange(len(x)), self.usual[labels]
@@ -73,7 +72,7 @@ class _Model:
         squares[rows, own] = np.inf
         rival = squares.argmin(1)
         lengths = np.linalg.norm(centres[rival] - centres[own], axis=1) + 1e-6
-        return rival, 0.5 + (to_own - squares[rows, rival]) / (2 * lengths**2), lengths
+        return rival, 0.5 + (to_own - squares[rows, rival]) / (2 * lengths**2)
 
 
 def _indicators(values: np.ndarray, count: int) -> sparse.csr_array:

@@ -56,8 +56,9 @@ class Search(NamedTuple):
         return self.chance < LEVEL
 
 
-def search(views: Iterable[View], labels: np.ndarray, folds: np.ndarray) -> Search:
-    train, candidates, separating = np.flatnonzero(folds >= 0), list[Candidate](), []
+def search(views: Iterable[View], labels: np.ndarray, folds: np.ndarray, train: np.ndarray) -> Search:
+    """`train` holds the rows that count as evidence."""
+    candidates, separating = list[Candidate](), []
     for view in views:
         first = len(candidates)
         for usual in groupings(view, labels, train):

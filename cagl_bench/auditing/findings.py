@@ -9,14 +9,14 @@ from ..messages import say
 from .contexts import Placement
 from .evidence import FEWEST_PICTURES, Search, search
 from .given import Given, given_contexts
-from .groups import AGAINST, Groups, class_groups, crossed, given_groups, inferred_groups
+from .groups import AGAINST, Groups, class_groups, completed, crossed, given_groups, inferred_groups
 from .heads import Head, train_head
 from .pictures import Pictures
 from .views import views
 
 FEWEST_TO_SEARCH = 100
 """Training pictures. With fewer, those that go against a pattern are too few to tell from chance."""
-LEAST_OWN_CLASS_RANK = 0.65
+LEAST_OWN_CLASS_RANK = 0.75
 
 
 class Verdict(Enum):
@@ -50,16 +50,18 @@ class Findings:
 def examine(pictures: Pictures) -> Findings:
     labels, folds, train = pictures.labels, pictures.folds, pictures.train
     say("Looking for a shortcut in the scenes, the colours and any marks.")
-    found = search(views(pictures.scene, pictures.thumbnails, labels, train), labels, folds)
+    found = search(views(pictures.scene, pictures.thumbnails, labels, folds), labels, folds, pictures.distinct)
     placement, given = found.best.placement, given_contexts(pictures)
     say("Training a plain model.")
     plain = train_head(pictures.pooled, labels, folds)
     is_mislabelled = found.is_found and own_class_rank(plain, placement, labels, train) < LEAST_OWN_CLASS_RANK
     inferred = inferred_groups(pictures, placement) if found.is_found and not is_mislabelled else None
     labelled = given_groups(given) if given and given.is_shortcut else None
+    is_explained = False
     if inferred and labelled:
-        is_explained = labelled.against[train][inferred.against[train]].mean() >= 0.5
-        groups = labelled if is_explained else crossed(labelled, inferred)
+        flagged = train[(inferred.against & labelled.has_context)[train]]
+        is_explained = 2 * labelled.against[flagged].sum() >= len(flagged)
+        groups = completed(labelled, inferred) if is_explained else crossed(labelled, inferred)
     else:
         groups = inferred or labelled or class_groups(placement.conflict)
     corrected = None
@@ -70,11 +72,13 @@ def examine(pictures: Pictures) -> Findings:
         verdict = Verdict.SHORTCUT
     elif is_mislabelled:
         verdict = Verdict.MISLABELLED
-    elif len(train) < FEWEST_TO_SEARCH or np.median(np.bincount(labels[train])) < FEWEST_PICTURES:
+    elif (
+        len(pictures.distinct) < FEWEST_TO_SEARCH or np.median(np.bincount(labels[pictures.distinct])) < FEWEST_PICTURES
+    ):
         verdict = Verdict.TOO_FEW
     else:
         verdict = Verdict.INSEPARABLE if found.separating_views else Verdict.NONE
-    uses_inferred = inferred is not None and groups is not labelled
+    uses_inferred = inferred is not None and not is_explained
     return Findings(verdict, found, given, inferred, groups, uses_inferred, plain, corrected)
 
 

@@ -19,7 +19,7 @@ class Gallery(NamedTuple):
 
 
 class CopyList(NamedTuple):
-    count: int
+    size: int
     """Of the pictures that are copies of another."""
     pairs: list[tuple[int, int]]
 
@@ -33,7 +33,7 @@ def class_galleries(pictures: Pictures, groups: Groups) -> list[Gallery]:
         n_against = int(groups.against[rows].sum())
         n_unusual = min(n_against, UNUSUAL) if groups.against.any() else min(len(rows) // 2, TYPICAL)
         rest = rows[max(n_against, n_unusual) :]
-        typical = rest[np.argsort(np.abs(groups.conflict[rest]), kind="stable")[:TYPICAL]]
+        typical = rest[np.lexsort([np.abs(groups.conflict[rest]), ~groups.has_context[rest]])[:TYPICAL]]
         galleries.append(Gallery(name, len(rows), n_against, typical.tolist(), rows[:n_unusual].tolist()))
     kept = np.argsort([-gallery.n_against for gallery in galleries], kind="stable")[:MAX_CLASSES]
     return [galleries[at] for at in sorted(kept)]

@@ -24,6 +24,10 @@ class Given(NamedTuple):
     conflict: np.ndarray
     """1 - p(context | the picture's class) / p(context | the class that has it most); 0 with no label."""
 
+    @property
+    def has_labels_for_all(self) -> bool:
+        return bool(self.contexts.max() < len(self.names))
+
 
 def given_contexts(pictures: Pictures) -> Given | None:
     texts = [example.context for example in pictures.examples]

@@ -19,11 +19,13 @@ class Groups(NamedTuple):
     """Of the contexts."""
     conflict: np.ndarray
     against: np.ndarray
+    has_context: np.ndarray
 
 
 def class_groups(conflict: np.ndarray) -> Groups:
     """Where there is no shortcut, the classes are the groups, and the score only ranks their pictures."""
-    return Groups(np.zeros(len(conflict), np.int64), [""], conflict, np.zeros(len(conflict), bool))
+    none = np.zeros(len(conflict), bool)
+    return Groups(np.zeros(len(conflict), np.int64), [""], conflict, none, none)
 
 
 def inferred_groups(pictures: Pictures, placement: Placement) -> Groups:
@@ -31,17 +33,28 @@ def inferred_groups(pictures: Pictures, placement: Placement) -> Groups:
     for context in range(placement.usual.max() + 1):
         names.append("typical of " + some([pictures.classes[at] for at in np.flatnonzero(placement.usual == context)]))
     contexts = np.where(against, placement.rival, placement.usual[pictures.labels])
-    return Groups(contexts, names, placement.conflict, against)
+    return Groups(contexts, names, placement.conflict, against, np.ones_like(against))
 
 
 def given_groups(given: Given) -> Groups:
-    return Groups(given.contexts, [*given.names, "no label"], given.conflict, given.conflict > AGAINST)
+    has_label = given.contexts < len(given.names)
+    return Groups(given.contexts, [*given.names, "no label"], given.conflict, given.conflict > AGAINST, has_label)
+
+
+def completed(given: Groups, inferred: Groups) -> Groups:
+    """A picture that has no context label takes the inferred context."""
+    if given.has_context.all():
+        return given
+    contexts = np.where(given.has_context, given.contexts, len(given.names) + inferred.contexts)
+    conflict = np.where(given.has_context, given.conflict, inferred.conflict)
+    return Groups(contexts, given.names + inferred.names, conflict, conflict > AGAINST, inferred.has_context)
 
 
 def crossed(first: Groups, second: Groups) -> Groups:
     pairs, contexts = np.unique(np.column_stack([first.contexts, second.contexts]), axis=0, return_inverse=True)
     names = [f"{first.names[one]}, {second.names[other]}" for one, other in pairs]
-    return Groups(contexts.ravel(), names, np.maximum(first.conflict, second.conflict), first.against | second.against)
+    conflict = np.maximum(first.conflict, second.conflict)
+    return Groups(contexts.ravel(), names, conflict, conflict > AGAINST, first.has_context | second.has_context)
 
 
 def group_name(class_name: str, context_name: str) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import UserError
+from ..pictures.inputs import content_keys
 from ..pictures.listing import Example, ordered, plain_name, some
-from ..pictures.locating import Among, OnDisk
+from ..pictures.locating import Among, OnDisk, listed_name
 from ..pictures.manifest_file import HEADERS
 from ..pictures.table_file import read_table
 from ..sources.files import SourceFile
@@ -30,17 +31,23 @@ def read_predictions(file: Path, examples: Sequence[Example]) -> tuple[dict[Sour
         name = _class_named(record["predicted"], classes, f"{file}, line {line},")
         if (first := predicted.setdefault(picture, (line, name)))[1] != name:
             raise UserError(f"{file} predicts two classes for {picture.name}, on lines {first[0]} and {line}; keep one")
+    if not predicted and not strangers:
+        raise UserError(f"{file} has no prediction; fill its column predicted with the classes that your model gives")
     if not predicted:
         raise UserError(
-            f"{file} has no prediction for any of the audited pictures"
-            + f": it names {some(strangers)}" * bool(strangers)
-            + f". Give paths such as {examples[0].file.name}, or absolute ones"
+            f"{file} has no prediction for any of the audited pictures: it names {some(strangers)}. Give paths such as "
+            f"{examples[0].file.name}, or absolute ones"
         )
     notes = []
     if strangers:
         notes.append(
             f"Rows of {file.name} left out, since they name no audited picture, or several: {len(strangers):,} "
             f"({some(strangers)})."
+        )
+    if find.guesses:
+        notes.append(
+            f"Paths in {file.name} that lead to no file, and were matched by their ends: {len(find.guesses):,} "
+            f"({some(find.guesses, 2)})."
         )
     if lacking := [example.file.name for example in examples if example.file not in predicted]:
         notes.append(f"Pictures for which {file.name} has no prediction: {len(lacking):,} ({some(lacking)}).")
@@ -55,11 +62,19 @@ class _Finder:
         self.at = {_place(file): file for file in files}
         self.folders = [OnDisk(table.absolute().parent), OnDisk(Path.cwd())]
         self.among, self.table = Among(files), SourceFile(table.name, str(table))
+        self.guesses = list[str]()
 
     def __call__(self, path: str) -> SourceFile | None:
-        on_disk = (found for folder in self.folders if (found := folder(path)))
-        audited = next(filter(None, (self.at.get(_place(file)) for file in on_disk)), None)
-        return audited or self.among.find(path, self.table)
+        on_disk = [found for folder in self.folders if (found := folder(path))]
+        if audited := next(filter(None, (self.at.get(_place(file)) for file in on_disk)), None):
+            return audited
+        if (namesake := self.among.find(path, self.table)) is None:
+            return None
+        if on_disk:  # as where test/ant/1.png is named, and the audit is of train/
+            return namesake if len(set(content_keys([on_disk[0], namesake]))) == 1 else None
+        if namesake.name != listed_name(path):
+            self.guesses.append(f"{path} as {namesake.name}")
+        return namesake
 
 
 def _place(file: SourceFile) -> tuple[str, str | None]:

@@ -48,7 +48,12 @@ def render_audit(source: Path, pictures: Pictures, findings: Findings, own: np.n
         models["Plain model"] = findings.plain.predicted
     held_out = "test" if "test" in pictures.splits else "val"
     is_held_out = pictures.splits == held_out
-    has_other_labels = given and groups.contexts is not given.contexts
+    labelled_scores = None
+    if given:
+        by_label = given_groups(given)
+        scored = by_label.has_context & (is_held_out if by_label.has_context[is_held_out].any() else pictures.folds < 0)
+        if scored.any() and (groups.contexts is not given.contexts or not is_held_out[scored].any()):
+            labelled_scores = score(pictures, by_label, models, scored)
     return render_page(
         "audit.html",
         __package__,
@@ -64,9 +69,7 @@ def render_audit(source: Path, pictures: Pictures, findings: Findings, own: np.n
         held_out=held_out,
         scores=score(pictures, groups, models, is_held_out),
         folded_scores=score(pictures, groups, models, pictures.folds >= 0),
-        labelled_scores=score(pictures, given_groups(given), models, is_held_out)
-        if given and has_other_labels
-        else None,
+        labelled_scores=labelled_scores,
         galleries=galleries,
         copies=copies,
         mistakes=wrong,

@@ -1,5 +1,6 @@
 """The pictures of an audit: read, described by a frozen backbone, and divided into those to learn from and the rest."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..messages import say
-from ..pictures.collection import read_collection
+from ..pictures.collection import Layout, read_collection
 from ..pictures.extraction import extract
 from ..pictures.inputs import FileInputs
 from ..pictures.leaks import joined_units
@@ -37,6 +38,8 @@ class Pictures:
     splits: np.ndarray
     folds: np.ndarray
     """For cross-validation among the training pictures, and -1 for the others."""
+    distinct: np.ndarray
+    """The rows of the training pictures, with the copies of a picture counted once in each class."""
     pooled: np.ndarray
     scene: np.ndarray
     thumbnails: np.ndarray
@@ -52,9 +55,9 @@ class Pictures:
         return np.flatnonzero(self.folds >= 0)
 
 
-def list_examples(source: Path) -> tuple[list[Example], list[str]]:
+def list_examples(source: Path, layout: Layout = "auto") -> tuple[list[Example], list[str]]:
     """All that can be refused before any picture is decoded is refused here."""
-    found = read_collection(source)
+    found = read_collection(source, layout)
     examples = list({(e.file.location, e.file.member, e.part): e for e in found.examples}.values())
     if len(examples) > MAX_PICTURES:
         raise UserError(
@@ -67,14 +70,19 @@ def list_examples(source: Path) -> tuple[list[Example], list[str]]:
     return examples, notes
 
 
-def load_pictures(source: Path, examples: list[Example], notes: list[str], backbone: Backbone) -> Pictures:
+def load_pictures(
+    source: Path, examples: list[Example], notes: list[str], backbone: Backbone, bits: int | None = None
+) -> Pictures:
+    closed = {e.file: "a broken link, or not open to you" for e in examples if not os.access(e.file.location, os.R_OK)}
+    examples = [example for example in examples if example.file not in closed]
+    _check_classes(examples, source, list(closed.items()))
     files = [example.file for example in examples]
-    bits, depth_notes = grey_bits(files)
+    bits, depth_notes = grey_bits(files, bits)
     # The whole picture is seen, since a shortcut may lie in a corner.
     framing = Framing("squash", 1.0, grey_bits=bits)
     say(f"Describing {len(files):,} pictures with {backbone}.")
     features = extract(backbone, FileInputs(files, backbone.traits, framing), patch_mean=True)
-    unreadable = [(files[row], cause) for row, cause in features.corrupt.items()]
+    unreadable = [*closed.items(), *((files[row], cause) for row, cause in features.corrupt.items())]
     rows = np.setdiff1d(np.arange(len(files)), list(features.corrupt))
     examples = [examples[row] for row in rows]
     _check_classes(examples, source, unreadable)
@@ -82,24 +90,22 @@ def load_pictures(source: Path, examples: list[Example], notes: list[str], backb
     labels = numbered([example.label for example in examples], classes)
     small = thumbnails([example.file for example in examples], bits)
     copies = find_copies(features.content[rows], features.pooled[rows], small)
-    units = joined_units(examples, copies.near)
-    if np.bincount(copies.near).max() > max(LARGEST_FAMILY * len(rows), 4):
-        units = joined_units(examples, copies.exact)
+    is_crowded = np.bincount(copies.near)[copies.near] > max(LARGEST_FAMILY * len(rows), 4)
+    families = np.where(is_crowded, len(rows) + copies.exact, copies.near)
+    units = joined_units(examples, families)
     splits, split_note = _splits(examples, labels, units)
-    train, folds = np.flatnonzero(splits == "train"), np.full(len(rows), -1)
-    equal_parts = {str(fold): 1.0 for fold in range(FOLDS)}
-    folds[train] = list(map(int, make_split(labels[train].tolist(), units[train].tolist(), equal_parts, SEED)))
-    if len(np.unique(folds[train])) < 2:
-        raise UserError(
-            f"{source} has too few training pictures to set any aside, counting a unit or the copies of a picture as "
-            "one; give each class at least three"
-        )
+    if is_crowded.any():
+        split_note += f" Not kept together are {is_crowded.sum():,} pictures that look alike, as they are too many."
+    train = np.flatnonzero(splits == "train")
+    folds, fold_notes = _folds(source, classes, labels, units, train)
+    distinct = train[np.unique(np.column_stack([families, labels])[train], axis=0, return_index=True)[1]]
     return Pictures(
         examples=examples,
         classes=classes,
         labels=labels,
         splits=splits,
         folds=folds,
+        distinct=distinct,
         pooled=features.pooled[rows],
         scene=(features.pooled if features.patch_mean is None else features.patch_mean)[rows],
         thumbnails=small,
@@ -108,7 +114,7 @@ def load_pictures(source: Path, examples: list[Example], notes: list[str], backb
         backbone=backbone,
         framing=framing,
         split_note=split_note,
-        notes=[*notes, *depth_notes, *_shared_units(examples, splits)],
+        notes=[*notes, *depth_notes, *fold_notes, *_shared_units(examples, splits)],
     )
 
 
@@ -153,6 +159,26 @@ def _splits(examples: list[Example], labels: np.ndarray, units: np.ndarray) -> t
     sizes = Counter(parts)
     counts = ", ".join(f"{sizes[part]:,} {part}" for part in ("train", "val", "test") if sizes[part])
     return np.array(parts), f"{how}: {counts}."
+
+
+def _folds(
+    source: Path, classes: list[str], labels: np.ndarray, units: np.ndarray, train: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    folds, equal_parts = np.full(len(labels), -1), {str(fold): 1.0 for fold in range(FOLDS)}
+    folds[train] = list(map(int, make_split(labels[train].tolist(), units[train].tolist(), equal_parts, SEED)))
+    if len(np.unique(folds[train])) < 2:
+        raise UserError(
+            f"{source} has too few training pictures to set any aside, counting a unit or the copies of a picture as "
+            "one; give each class at least three"
+        )
+    divided = []
+    for label, name in enumerate(classes):
+        # A class that lay in one fold would be judged by models that never saw it.
+        if len(members := train[labels[train] == label]) > 1 and len(np.unique(folds[members])) == 1:
+            folds[members] = np.arange(len(members)) % FOLDS
+            divided.append(name)
+    note = f"The training pictures of {some(divided)} are one unit or copies of each other, and so score too high."
+    return folds, [note] if divided else []
 
 
 def _shared_units(examples: list[Example], splits: np.ndarray) -> list[str]:

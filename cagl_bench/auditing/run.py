@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from ..errors import UserError
+from ..pictures.collection import Layout
 from ..pictures.linear_model import save_linear_model
 from ..plugin.loading import load_plugin_files
 from ..vision.frozen import Backbone, canonical_name
@@ -18,7 +19,7 @@ from .table import write_table
 
 FEATURES, IMAGE_SIZE = "dinov2", 196
 """At 196 pixels DINOv2 takes a quarter less time than at its usual 224."""
-IMAGE_SIZES = range(8, 1025)
+IMAGE_SIZES, BITS = range(8, 1025), range(8, 17)
 Location = str | os.PathLike[str]
 
 
@@ -38,21 +39,26 @@ def audit_pictures(
     predictions: Location | None = None,
     features: str | Path = FEATURES,
     image_size: int | None = None,
+    layout: Layout = "auto",
+    bits: int | None = None,
     plugins: Iterable[Location] = (),
 ) -> Audit:
     """What `python -m cagl_bench.audit` does. `pictures` is a folder, an archive or a manifest."""
     source, folder = (Path(path).expanduser().absolute() for path in (pictures, output_dir))
-    if image_size is not None and image_size not in IMAGE_SIZES:
-        raise UserError(f"image_size is {image_size}; give a whole number from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]}")
+    for name, number, allowed in (("image_size", image_size, IMAGE_SIZES), ("bits", bits, BITS)):
+        if number is not None and number not in allowed:
+            raise UserError(f"{name} is {number}; give a whole number from {allowed[0]} to {allowed[-1]}")
+    if layout not in get_args(Layout):
+        raise UserError(f"layout is '{layout}'; give one of {', '.join(get_args(Layout))}")
     outputs.check_folder(folder, source)
     load_plugin_files([Path(path).expanduser() for path in plugins])
     backbone = Backbone(features, image_size or (IMAGE_SIZE if canonical_name(features) == FEATURES else None))
-    examples, notes = list_examples(source)
+    examples, notes = list_examples(source, layout)
     own_classes = None
     if predictions is not None:
         own_classes, own_notes = read_predictions(Path(predictions).expanduser(), examples)
         notes += own_notes
-    loaded, own = load_pictures(source, examples, notes, backbone), None
+    loaded, own = load_pictures(source, examples, notes, backbone, bits), None
     if own_classes is not None:
         own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1
     findings = examine(loaded)

@@ -14,12 +14,12 @@ MAX_GROUPS = 200
 
 class Accuracy(NamedTuple):
     percent: float | None
-    count: int
+    size: int
     """Of the pictures that the model has a prediction for."""
 
     @property
     def is_rough(self) -> bool:
-        return self.count < FEWEST_TO_MEASURE
+        return self.size < FEWEST_TO_MEASURE
 
 
 class Row(NamedTuple):
@@ -52,7 +52,8 @@ def score(pictures: Pictures, groups: Groups, models: Mapping[str, np.ndarray], 
 
     totals = [row("All pictures", np.ones(len(labels), bool))]
     if groups.against.any():
-        totals += [row("Following the pattern", ~groups.against), row("Against the pattern", groups.against)]
+        follows = groups.has_context & ~groups.against
+        totals += [row("Following the pattern", follows), row("Against the pattern", groups.against)]
     keys = labels * len(groups.names) + groups.contexts
     present, first, sizes = np.unique(keys, return_index=True, return_counts=True)
     shown = sorted(np.argsort(-sizes, kind="stable")[:MAX_GROUPS], key=lambda at: (labels[first[at]], -sizes[at]))

@@ -1,6 +1,6 @@
 """Three descriptions of a picture, each of which shows one kind of context and little of the object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +20,23 @@ class View(NamedTuple):
     vectors: np.ndarray
     shows_object: bool = False
     """Whether a class looks different from the others even in the same context."""
+    columns: Mapping[int, np.ndarray] | None = None
+    """Where the labels chose the columns: for each fold, those that were chosen without it."""
 
 
-def views(scene: np.ndarray, thumbnails: np.ndarray, labels: np.ndarray, train: np.ndarray) -> Iterator[View]:
-    """`scene` is the backbone's mean patch token, or else its output. Only the rows `train` shape a view."""
-    sample = np.random.default_rng(0).permutation(train)[:MAX_TO_FIT]
+def views(scene: np.ndarray, thumbnails: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Iterator[View]:
+    """`scene` is the backbone's mean patch token, or else its output. A picture whose fold is -1 shapes no view."""
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(folds >= 0))[:MAX_TO_FIT]
     yield View("scene", _principal_components(scene, sample), shows_object=True)
     yield View("colour", _standardised(np.concatenate([_colours(chunk) for chunk in _chunks(thumbnails)]), sample))
-    if len(pixels := _marked_pixels(thumbnails[sample], labels[sample])):
+    detail = np.concatenate([_fine_detail(chunk) for chunk in _chunks(thumbnails[sample])])
+    others = {int(fold): folds[sample] != fold for fold in np.unique(folds)}
+    chosen = {fold: _marked_pixels(detail[seen], labels[sample][seen]) for fold, seen in others.items()}
+    if all(map(len, chosen.values())):
+        pixels = np.unique(np.concatenate(list(chosen.values())))
         marks = np.concatenate([_fine_detail(chunk)[:, pixels] for chunk in _chunks(thumbnails)])
-        yield View("mark", _standardised(marks, sample))
+        columns = {fold: np.searchsorted(pixels, own) for fold, own in chosen.items()}
+        yield View("mark", _standardised(marks, sample), columns=columns)
 
 
 def _principal_components(vectors: np.ndarray, sample: np.ndarray) -> np.ndarray:
@@ -52,9 +59,8 @@ def _fine_detail(thumbnails: np.ndarray) -> np.ndarray:
     return np.tanh((pixels - ndimage.uniform_filter(pixels, (1, 1, 7, 7))) / 32).reshape(len(pixels), -1)
 
 
-def _marked_pixels(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _marked_pixels(detail: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The places at which some class has the same fine detail in picture after picture, and the others do not."""
-    detail = np.concatenate([_fine_detail(chunk) for chunk in _chunks(thumbnails)])
     mean, spread, deviations = detail.mean(0), detail.std(0) + 0.01, np.zeros(detail.shape[1])
     for label in np.unique(labels):
         members = labels == label

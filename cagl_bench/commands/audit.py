@@ -18,6 +18,8 @@ def _audit(argv: Sequence[str] | None) -> int:
     add("--predictions", type=user_path, metavar="FILE.csv", help="your own model's, in the columns path and predicted")
     add("--features", default=FEATURES, metavar="NAME", help=f"the frozen backbone (default: {FEATURES})")
     add("--image_size", type=int, metavar="N", help=f"in pixels (default: {IMAGE_SIZE}, or another backbone's own)")
+    add("--layout", default="auto", metavar="NAME", help="how to read a folder that could be read in two ways")
+    add("--bits", type=int, metavar="N", help="that span black to white in 16-bit grey pictures (default: as found)")
     add_plugin_flag(parser)
     args = parser.parse_args(argv)
     audit = audit_pictures(
@@ -26,6 +28,8 @@ def _audit(argv: Sequence[str] | None) -> int:
         predictions=args.predictions,
         features=args.features,
         image_size=args.image_size,
+        layout=args.layout,
+        bits=args.bits,
         plugins=args.plugin,
     )
     print(f"{audit.headline}\nReport:   {audit.report}\nPictures: {audit.table}\nModel:    {audit.model}")

@@ -25,10 +25,12 @@ Layout = Literal["auto", "classes", "listed"]
 UNREAD_PICTURES = (".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".dcm", ".jp2", ".jxl", ".svg", ".psd", ".exr")
 
 
-def read_collection(source: Path) -> Collection:
+def read_collection(source: Path, layout: Layout = "auto") -> Collection:
     """Whatever ImageFolder or Manifest reads. Where ImageFolder would ask for `layout=classes`, a note says so."""
     if source.is_file() and not is_archive(source):
         return read_manifest_source(source, {})
+    if layout != "auto":
+        return _with_domains_as_splits(read_folder(source, layout))
     with contextlib.suppress(MayBeClasses):
         if not share_no_class(found := read_folder(source)):
             return _with_domains_as_splits(found)

@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.request import url2pathname
+from urllib.parse import unquote_to_bytes
 
 from ..sources.files import SourceFile, UnpackedFile, is_archive, list_files
 
@@ -37,7 +37,7 @@ class OnDisk:
     def __call__(self, text: str) -> SourceFile | None:
         name = listed_name(text)
         if name.startswith("file:///"):
-            forms = [url2pathname(name.removeprefix("file://"))]
+            forms = [os.fsdecode(unquote_to_bytes(name.removeprefix("file:///" if os.name == "nt" else "file://")))]
         else:  # macOS writes accents in file names as separate characters
             forms = [name, unicodedata.normalize("NFD", name), "'" + name]
         places = [os.path.join(self.folder, form) for form in forms]
