@@ -22,7 +22,7 @@ MOST_CONFLICTING, MOST_CONFLICTING_IN_A_CONTEXT = 0.25, 0.35
 """Beyond these shares, a context is not the usual one of its classes."""
 WIDEST_SCATTER = 0.3
 """Beyond it two contexts overlap, so that a gap between them can only be an accident of the fit."""
-LEVEL = 0.01
+LEVEL = 0.05
 FEWEST_PICTURES = 10
 """Of a class, for its scatter to be known."""
 SEPARATING_ACCURACY = 0.98

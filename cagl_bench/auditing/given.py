@@ -6,10 +6,9 @@ import numpy as np
 from scipy import stats
 
 from ..pictures.listing import ordered
-from .evidence import LEVEL
 from .pictures import Pictures, numbered
 
-LEAST_STRENGTH = 0.25
+LEAST_STRENGTH, LEVEL = 0.25, 0.01
 
 
 class Given(NamedTuple):
