@@ -76,6 +76,7 @@ def test_the_page_the_table_and_the_model_agree(tinted):
     assert load_model(result.model).classes == ["ant", "bee", "cat"]
     accuracy = 100 * (test.predicted == test.label).mean()
     assert re.search(rf"All pictures 240 60 [\d.]+% {accuracy:.1f}%", words(result))
+    assert not re.search(r"[a-z]\.[A-Z]", words(result)), "two sentences run together"
     assert "seed 0" in words(result) and "* Too small to measure" in words(result)
     assert train.weight.mean() == pytest.approx(1, abs=1e-3) and not test.weight.any()
     assert train.weight[train.conflict > 0.5].min() > 2 * train.weight[train.conflict < 0.5].max()
