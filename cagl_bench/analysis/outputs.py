@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..atomic import replacing
+from ..atomic import is_replaceable, replacing
 from ..errors import UserError
 from ..messages import say
 
@@ -32,7 +32,7 @@ def write_outputs(folder: Path, stem: str, contents: Mapping[str, bytes]) -> str
         for free in itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2))):
             known = {*checksums, *_checksums_in(folder / f"{free}.png")}
             paths = {suffix: folder / f"{free}{suffix}" for suffix in contents}
-            if not (foreign := [path for path in paths.values() if not _is_replaceable(path, known)]):
+            if not (foreign := [path for path in paths.values() if not _is_free(path, known)]):
                 break
             say(f"keeping {foreign[0]}, which was edited or is not known as this command's output")
         for suffix, content in contents.items():
@@ -65,7 +65,5 @@ def _checksums_in(png: Path) -> list[bytes]:
     return found[1].split() if found else []
 
 
-def _is_replaceable(path: Path, known: set[bytes]) -> bool:
-    if not os.path.lexists(path):
-        return True
-    return path.is_file() and not path.is_symlink() and _checksum(path.read_bytes()) in known
+def _is_free(path: Path, known: set[bytes]) -> bool:
+    return is_replaceable(path, lambda content: _checksum(content) in known)

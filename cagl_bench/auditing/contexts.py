@@ -14,6 +14,8 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 
 from .views import View
 
+AGAINST = 0.5
+"""The conflict score above which a picture goes against its class's usual context."""
 ROUNDS = 3
 CLASS_RIDGE = 3.0
 SHRINKAGE = {True: 0.5, False: 0.02}
@@ -62,7 +64,7 @@ class _Model:
                 x - design @ effects, 1 if shows_object and not round_ else SHRINKAGE[shows_object]
             )
             rival, conflict = self.place(x, labels)
-            contexts = np.where(conflict > 0.5, rival, usual[labels])
+            contexts = np.where(conflict > AGAINST, rival, usual[labels])
 
     def place(self, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, centres = (x - self.classes[labels]) @ self.whitening, self.contexts @ self.whitening

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .contexts import Placement, groupings, place
+from .contexts import AGAINST, Placement, groupings, place
 from .views import View
 
-ON_THE_WAY, ARRIVED = (0.5, 0.75), (0.75, 1.25)
+ON_THE_WAY, ARRIVED = (AGAINST, 0.75), (0.75, 1.25)
 LEAST_ARRIVING = 0.4
 """The share of both counts that arrives by chance, where pictures thin out fast. Wider scatter raises it."""
 TAIL_DEGREES = 3
@@ -31,7 +31,6 @@ SEPARATING_ACCURACY = 0.98
 class Candidate(NamedTuple):
     view: str
     placement: Placement
-    on_the_way: int
     arrived: int
     expected: float
     """How many would have arrived without a shortcut."""
@@ -79,10 +78,11 @@ def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndar
     scatter = float(stats.median_abs_deviation(conflict, scale="normal")) + 1e-3
     beyond = stats.t.sf([ON_THE_WAY[0], *ARRIVED], TAIL_DEGREES, scale=scatter)
     arriving = max(LEAST_ARRIVING, (beyond[1] - beyond[2]) / (beyond[0] - beyond[2]))
-    shares = np.bincount(contexts, conflict > 0.5) / np.bincount(contexts)
-    is_usual = (conflict > 0.5).mean() <= MOST_CONFLICTING and np.median(shares) <= MOST_CONFLICTING_IN_A_CONTEXT
-    is_usual &= shares[np.bincount(contexts) >= FEWEST_PICTURES].max(initial=0) < 0.5
+    against, sizes = conflict > AGAINST, np.bincount(contexts)
+    shares = np.bincount(contexts, against) / sizes
+    is_usual = against.mean() <= MOST_CONFLICTING and np.median(shares) <= MOST_CONFLICTING_IN_A_CONTEXT
+    is_usual &= shares[sizes >= FEWEST_PICTURES].max(initial=0) < 0.5
     is_testable = is_usual and scatter <= WIDEST_SCATTER
     log_chance = float(stats.binom.logsf(arrived - 1, on_the_way + arrived, arriving)) if is_testable else 0.0
     expected = on_the_way * arriving / (1 - arriving)
-    return Candidate(view, placement, on_the_way, arrived, expected, log_chance, scatter, float(shares.mean()))
+    return Candidate(view, placement, arrived, expected, log_chance, scatter, float(shares.mean()))

@@ -6,10 +6,10 @@ from enum import Enum, auto
 import numpy as np
 
 from ..messages import say
-from .contexts import Placement
+from .contexts import AGAINST, Placement
 from .evidence import FEWEST_PICTURES, Search, search
 from .given import Given, given_contexts
-from .groups import AGAINST, Groups, class_groups, completed, crossed, given_groups, inferred_groups
+from .groups import Groups, class_groups, completed, crossed, given_groups, inferred_groups
 from .heads import Head, train_head
 from .pictures import Pictures
 from .views import views

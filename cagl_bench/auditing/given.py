@@ -24,8 +24,8 @@ class Given(NamedTuple):
     """1 - p(context | the picture's class) / p(context | the class that has it most); 0 with no label."""
 
     @property
-    def has_labels_for_all(self) -> bool:
-        return bool(self.contexts.max() < len(self.names))
+    def has_label(self) -> np.ndarray:
+        return self.contexts < len(self.names)
 
 
 def given_contexts(pictures: Pictures) -> Given | None:

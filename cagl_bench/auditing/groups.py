@@ -5,12 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..pictures.listing import some
-from .contexts import Placement
+from .contexts import AGAINST, Placement
 from .given import Given
 from .pictures import Pictures
-
-AGAINST = 0.5
-"""The conflict score above which a picture goes against its class's usual context."""
 
 
 class Groups(NamedTuple):
@@ -37,8 +34,8 @@ def inferred_groups(pictures: Pictures, placement: Placement) -> Groups:
 
 
 def given_groups(given: Given) -> Groups:
-    has_label = given.contexts < len(given.names)
-    return Groups(given.contexts, [*given.names, "no label"], given.conflict, given.conflict > AGAINST, has_label)
+    names = [*given.names, "no label"]
+    return Groups(given.contexts, names, given.conflict, given.conflict > AGAINST, given.has_label)
 
 
 def completed(given: Groups, inferred: Groups) -> Groups:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from ..protocol.sizes import FEWEST_TO_MEASURE
+
 WEIGHING, ADJUSTMENT = 0.75, 0.5
 PENALTIES = (1e-2, 3e-3, 1e-3, 1e-4)
 TIE = 0.005
@@ -71,7 +73,9 @@ class _Task:
     def score(self, rows: np.ndarray, logits: np.ndarray) -> float:
         """Accuracy, with each group counting alike unless it is too small to measure."""
         sizes = self.counts(rows)[self.contexts[rows], self.labels[rows]]
-        return float(np.average(logits.argmax(1) == self.labels[rows], weights=1 / np.maximum(sizes, 20)))
+        return float(
+            np.average(logits.argmax(1) == self.labels[rows], weights=1 / np.maximum(sizes, FEWEST_TO_MEASURE))
+        )
 
     def fit(self, rows: np.ndarray, penalties: tuple[float, ...]) -> list[np.ndarray]:
         """(width + 1)×classes for each penalty, each starting from the one before."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..analysis.outputs import check_writable
-from ..atomic import file_lock, replacing
+from ..atomic import file_lock, is_replaceable, write_json
 from ..errors import UserError
 from ..pictures.linear_model import FILE_NAME
 
@@ -25,7 +25,7 @@ def check_folder(folder: Path, source: Path) -> None:
     check_writable(folder / MODEL)
     known = _known_checksums(folder)
     for path in (folder / name for name in FILES):
-        if os.path.lexists(path) and (path.is_symlink() or not path.is_file() or _checksum(path) not in known):
+        if not is_replaceable(path, lambda content: _checksum(content) in known):
             raise UserError(f"{path} was edited, or no audit wrote it; move it, or give another --output_dir")
 
 
@@ -40,8 +40,7 @@ def staging(folder: Path, source: Path) -> Iterator[Path]:
                 check_folder(folder, source)
                 # The old files stay known, in case of a crash between two moves.
                 present = [path for root in (folder, Path(scratch)) for name in FILES if (path := root / name).exists()]
-                with replacing(folder / CHECKSUMS) as file:
-                    file.write(json.dumps(sorted(map(_checksum, present))).encode())
+                write_json(folder / CHECKSUMS, sorted(_checksum(path.read_bytes()) for path in present))
                 for name in FILES:
                     os.replace(Path(scratch, name), folder / name)
     except OSError as error:
@@ -55,5 +54,5 @@ def _known_checksums(folder: Path) -> list[str]:
         return []
 
 
-def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..protocol.sizes import FEWEST_TO_MEASURE
 from ..results.page.shell import render_page
+from .contexts import AGAINST
 from .findings import Findings, Verdict
 from .galleries import class_galleries, copy_lists, mistakes
-from .groups import AGAINST, given_groups
+from .groups import given_groups
 from .pictures import Pictures
 from .scores import score
 from .thumbnails import data_uris

@@ -1,6 +1,5 @@
 """An audit from start to end."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -9,6 +8,7 @@ from ..errors import UserError
 from ..pictures.collection import Layout
 from ..pictures.linear_model import save_linear_model
 from ..plugin.loading import load_plugin_files
+from ..predictor.finding import Location
 from ..vision.frozen import Backbone, canonical_name
 from . import outputs
 from .findings import Verdict, examine
@@ -20,7 +20,6 @@ from .table import write_table
 FEATURES, IMAGE_SIZE = "dinov2", 196
 """At 196 pixels DINOv2 takes a quarter less time than at its usual 224."""
 IMAGE_SIZES, BITS = range(8, 1025), range(8, 17)
-Location = str | os.PathLike[str]
 
 
 class Audit(NamedTuple):

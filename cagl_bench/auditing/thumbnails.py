@@ -11,6 +11,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..pictures.entries import Entries
+from ..pictures.extraction import MAX_THREADS
 from ..pictures.inputs import content_keys
 from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
@@ -19,7 +20,6 @@ from ..sources.pictures import ImageFormat, open_picture
 SIDE = 64
 SHOWN_SIDE = 128
 PER_FILE = 512
-MAX_THREADS = 8
 
 
 def thumbnails(files: Sequence[SourceFile], grey_bits: int) -> np.ndarray:

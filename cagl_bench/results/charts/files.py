@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...atomic import replacing, write_json
+from ...atomic import is_replaceable, replacing, write_json
 from ...errors import UserError
 from ...messages import say
 
@@ -50,6 +50,4 @@ def _checksum(content: bytes) -> str:
 
 
 def _is_free(path: Path, own: set[str | None]) -> bool:
-    if not os.path.lexists(path):
-        return True
-    return path.is_file() and not path.is_symlink() and _checksum(path.read_bytes()) in own
+    return is_replaceable(path, lambda content: _checksum(content) in own)
