@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import UserError
-from ..pictures.inputs import content_keys
+from ..pictures.inputs import content_of
 from ..pictures.listing import Example, ordered, plain_name, some
 from ..pictures.locating import Among, OnDisk, listed_name
 from ..pictures.manifest_file import HEADERS
@@ -71,7 +71,7 @@ class _Finder:
         if (namesake := self.among.find(path, self.table)) is None:
             return None
         if on_disk:  # as where test/ant/1.png is named, and the audit is of train/
-            return namesake if len(set(content_keys([on_disk[0], namesake]))) == 1 else None
+            return namesake if content_of(on_disk[0]) == content_of(namesake) else None
         if namesake.name != listed_name(path):
             self.guesses.append(f"{path} as {namesake.name}")
         return namesake

@@ -50,7 +50,7 @@ class FileInputs:
 
     def image(self, position: int) -> Tensor:
         row, size, kind = position // max(self.views, 1), self.traits.size, self.framing.augment
-        content = _read(self.files[row])
+        content = content_of(self.files[row])
         if key_of(content) != self._contents[row]:
             raise UserError(f"{self.files[row]} changed while it was being read; run the command again")
         x = squared(open_picture(content), self.traits, self.framing)
@@ -137,13 +137,13 @@ def content_keys(files: Sequence[SourceFile]) -> list[bytes]:
     known = dict(memo.read(stamps))
     new = [(key, file) for key, file in zip(stamps, files, strict=True) if key not in known]
     for start in range(0, len(new), HASHES_PER_FILE):
-        hashes = {key: key_of(_read(file)) for key, file in new[start : start + HASHES_PER_FILE]}
+        hashes = {key: key_of(content_of(file)) for key, file in new[start : start + HASHES_PER_FILE]}
         memo.write(hashes)
         known.update(hashes)
     return [known[key] for key in stamps]
 
 
-def _read(file: SourceFile) -> bytes:
+def content_of(file: SourceFile) -> bytes:
     try:
         return file.read()
     except DamagedMember:
