@@ -85,6 +85,7 @@ def test_the_page_the_table_and_the_model_agree(tinted):
     assert {(e.file.location, e.label, e.part) for e in listed} == set(rows)
 
 
+@pytest.mark.slow
 def test_held_out_pictures_shape_nothing(tmp_path):
     write_set(tmp_path / "pictures" / "train")
     heads = []
@@ -98,6 +99,7 @@ def test_held_out_pictures_shape_nothing(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("every", [None, "even"])
+@pytest.mark.slow
 def test_pictures_without_a_shortcut_raise_no_alarm(tmp_path, seed, every):
     write_set(tmp_path / "pictures", classes=("ant", "bee"), every=2 if every else None, seed=seed)
     result = run(tmp_path / "pictures")
@@ -296,6 +298,7 @@ def labelled_manifest(folder, is_labelled):
     return write_manifest(folder / "list.csv", rows), pd.DataFrame(rows).set_index("path")
 
 
+@pytest.mark.slow
 def test_pictures_without_a_context_label_take_the_inferred_context(tmp_path):
     file, truth = labelled_manifest(tmp_path, lambda split, number: split == "train" and number % 3 > 0)
     result = run(file)
@@ -305,12 +308,14 @@ def test_pictures_without_a_context_label_take_the_inferred_context(tmp_path):
     assert re.search(r"Against the pattern 30 1[45]\d ", words(result))
 
 
+@pytest.mark.slow
 def test_context_labels_on_the_validation_set_alone_score_the_models(tmp_path):
     file, _ = labelled_manifest(tmp_path, lambda split, number: split == "val")
     assert re.search(r" a context r 0 50 [\d.]+%", words(run(file)))
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_frames_of_a_few_videos_are_not_taken_for_a_mark(tmp_path, seed):
     generator, rows = np.random.default_rng(seed), []
     for video in range(30):

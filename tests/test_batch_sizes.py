@@ -107,6 +107,7 @@ def test_a_single_value_meets_the_running_statistics_and_other_passes_are_as_eve
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_every_method_trains_live_batch_norm_on_one_image_a_domain_or_a_batch(name):
     datasets = (testing.TinyData({"kind": kind}) for kind in ("domains", "context", "composition"))
     dataset = next(data for data in datasets if not misfit(ALGORITHMS.get(name), data))

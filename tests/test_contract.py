@@ -17,6 +17,7 @@ BUILT_IN = [name for name, cls in ALGORITHMS.all().items() if cls.__module__.sta
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_trains_and_resumes_exactly_in_every_stage(name):
     kinds = testing.check_algorithm(name)
     if not ALGORITHMS.get(name).needs:

@@ -93,6 +93,7 @@ def test_it_needs_no_training_data_and_leaves_the_random_state(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_every_algorithm_is_rebuilt_exactly(name, tmp_path):
     datasets = (testing.TinyData({"kind": kind}) for kind in ("domains", *testing.KINDS))
     dataset = next(dataset for dataset in datasets if not misfit(ALGORITHMS.get(name), dataset))

@@ -66,6 +66,7 @@ def test_small_layers_subclasses_and_autocast_are_left_alone():
 
 
 @pytest.mark.parametrize("name", ["IRMCon-IPW", "Counterweight", "DANN", "MLDG", "GreedyBiasCorrection"])
+@pytest.mark.slow
 def test_runs_still_resume_and_share_their_stages_exactly(name, every_layer, monkeypatch):
     def converted_trainer(*args, make=testing.make_trainer, **keywords):
         onednn.convert((trainer := make(*args, **keywords)).algorithm)

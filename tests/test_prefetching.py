@@ -81,6 +81,7 @@ def resumed_at_every_third_step(name, dataset, hparams):
 
 @pytest.mark.parametrize("way", READ)
 @pytest.mark.parametrize(("name", "batches"), [("ERM", "per_domain"), ("JTT", "pooled"), ("ClassBalanced", "pooled")])
+@pytest.mark.slow
 def test_a_prefetched_run_is_the_usual_one_and_resumes_exactly(opened, unexpected, way, name, batches):
     hparams = {**SHORT, "batches": batches}
     usual, dataset = finish(testing.make_trainer(name, opened("mapped"), hparams)), opened(way)

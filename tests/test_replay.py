@@ -71,6 +71,7 @@ def trained(name, device="cpu", recorder=None, steps=30, **hparams):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_replayed_steps_give_the_same_weights_and_records(name):
     usual, replayed = trained(name), trained(name, recorder=Tape())
     assert (replayed.replayer.replayed >= 10) == (name not in NEVER_REPLAYED), replayed.replayer.obstacle

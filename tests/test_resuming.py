@@ -204,6 +204,7 @@ WAYS = {
 
 @pytest.mark.parametrize("when", ["setup", "start"])
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_state_is_restored_whenever_it_was_made(way, when):
     assert_resumes(holding(*WAYS[way], when))
 

@@ -71,6 +71,7 @@ def test_train_refuses_a_folder_or_leaves_its_files(tmp_path, name, capsys):
 @pytest.mark.parametrize("kind", ["torch", "text"])
 @pytest.mark.parametrize("name", RUN_NAMES)
 @pytest.mark.parametrize("command", ["launch", "delete_incomplete"])
+@pytest.mark.slow
 def test_a_users_file_in_an_unfinished_run_survives(tmp_path, runs, command, name, kind):
     clean = csv_text(tmp_path)
     interrupt(runs[0])

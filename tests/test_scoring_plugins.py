@@ -103,6 +103,7 @@ def test_load_model_gives_the_tables_checkpoint_or_says_that_it_was_not_kept(swe
         load_model(run, select_by=name)
 
 
+@pytest.mark.slow
 def test_a_plugins_metric_and_rule_reach_workers_and_tables_need_no_plugin(sweep, tmp_path):
     out, plugin = tmp_path / "out", tmp_path / "scores.py"
     flags = ["--metric", "nll", "--select_by", "nll", "--selection", "third", "--command_launcher", "local"]
