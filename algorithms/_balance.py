@@ -23,6 +23,12 @@ def balanced_subset(groups: Tensor, seed: int) -> Tensor:
     return torch.cat([order[on_host[order] == name][: sizes.min()] for name in names]).to(groups.device)
 
 
+def weighted_draws(cumulative_odds: Tensor, count: int) -> Tensor:
+    """Positions drawn with replacement. `torch.multinomial` would sum the odds again for every batch."""
+    draws = (1 - torch.rand(count, device=cumulative_odds.device)) * cumulative_odds[-1]
+    return torch.searchsorted(cumulative_odds, draws)
+
+
 class BalancedSampler:
     """Visits all groups in one random order after another, and takes a random member of each."""
 

@@ -79,14 +79,16 @@ class Counterweight(Algorithm):
 
     def biased_loss(self, batch: Batch) -> Tensor:
         losses = F.cross_entropy(self.biased(batch.x), batch.y, reduction="none")
-        weights = torch.exp(-self.hparams.q * losses.detach()) + 1e-30
-        class_sums = (batch.y[:, None] == batch.y).float() @ weights
-        return (weights / class_sums) @ losses / self.n_classes
+        return class_balanced_gce(losses, batch.y, self.hparams.q, self.n_classes)
+
+    def ruling_out(self, p: Tensor) -> Tensor:
+        """The likeliest class where p all but rules the label out, and elsewhere the label."""
+        labels = self.train_set.labels
+        return torch.where(p.gather(1, labels[:, None])[:, 0] < self.hparams.ruled_out, p.argmax(1), labels)
 
     def infer_contexts(self) -> None:
         hp, labels = self.hparams, self.train_set.labels
-        p = self.train_set.outputs(self.biased).softmax(1)
-        self.inferred.copy_(torch.where(p.gather(1, labels[:, None])[:, 0] < hp.ruled_out, p.argmax(1), labels))
+        self.inferred.copy_(self.ruling_out(self.train_set.outputs(self.biased).softmax(1)))
         aligned = self.inferred == labels
         self.conflicting_first.copy_(aligned.long().argsort(stable=True))
         self.n_conflicting = int((~aligned).sum())
@@ -114,17 +116,23 @@ class Counterweight(Algorithm):
         hp, contexts = self.hparams, self.inferred[batch.index]
         is_context = contexts[:, None] == torch.arange(self.n_classes, device=contexts.device)
         logits = self.learner(self.perturbed(batch.x)).add(is_context, alpha=hp.correction * self.strength**0.5)
-        log_p, smoothing = logits.log_softmax(1), hp.smoothing * (contexts != batch.y)
+        return self.smoothed_loss(logits, batch)
+
+    def smoothed_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        log_p, smoothing = logits.log_softmax(1), self.hparams.smoothing * (self.inferred[batch.index] != batch.y)
         return F.nll_loss(log_p, batch.y, reduction="none").lerp(-log_p.mean(1), smoothing).mean()
 
     def update(self, batch: Batch) -> Tensor:
         loss = self.minimize(self.loss(batch), self.optimizer)
-        # A plain mean of the steps so far, until there are as many as the average remembers.
-        share = 1 / self.remembered.add_(1).clamp_(max=max(1, self.hparams.average_over * self.stage_steps))
+        self.average(self.hparams.average_over)
+        return loss
+
+    def average(self, memory: float) -> None:
+        """A plain mean of the steps so far, until there are as many as the average remembers."""
+        share = 1 / self.remembered.add_(1).clamp_(max=max(1, memory * self.stage_steps))
         with torch.no_grad():
             for average, value in zip(_floats(self.network), _floats(self.learner), strict=True):
                 average.lerp_(value, share)
-        return loss
 
     def context_features(self, x: Tensor) -> Tensor:
         return self.biased.features(x)
@@ -136,6 +144,12 @@ class Counterweight(Algorithm):
         """How often each example is drawn."""
         conflicts = self.inferred != self.train_set.labels
         return 1 / torch.where(conflicts, conflicts.sum(), (~conflicts).sum())
+
+
+def class_balanced_gce(losses: Tensor, labels: Tensor, q: float, n_classes: int) -> Tensor:
+    weights = torch.exp(-q * losses.detach()) + 1e-30
+    class_sums = (labels[:, None] == labels).float() @ weights
+    return (weights / class_sums) @ losses / n_classes
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

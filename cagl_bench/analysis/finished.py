@@ -35,7 +35,7 @@ class FinishedRun:
         return self.run.plan.trial
 
     def __str__(self) -> str:
-        return f"{self.cell}, trial {self.trial}"
+        return f"{self.cell}, trial {self.trial}" + f", fresh seed {self.run.plan.fresh}" * bool(self.run.plan.fresh)
 
     def weights(self) -> dict[str, Tensor]:
         return self.saved()["weights"]

@@ -49,7 +49,11 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--hparams", type=json_object, default={}, metavar="JSON", help="values for every algorithm that has them")
     add("--steps", type=at_least_one, help="the length of the last stage; the others scale with it")
     add("--checkpoint_freq", type=at_least_one, help="steps between evaluations")
-    add("--holdout_fraction", type=float, help="of the training data (default: 0.2 for domain sets, or 0)")
+    add(
+        "--holdout_fraction",
+        type=float,
+        help="of the training data (default: 0.2 for domain sets; else 0.1 if blind, or 0)",
+    )
     add("--seed", type=int, help="another initialisation and batch order on the same splits")
     add("--selection", metavar="RULE", help=f"the rule of the tables printed at the end: {RULE_NAMES}")
     add("--metric", help=f"what this folder's tables show: {METRIC_NAMES}")

@@ -36,4 +36,4 @@ def carry_out(order: Order) -> int:
     )
     if "failed" in launched.states:
         say("some runs failed; `sweep status` shows their logs, and --retry_failed runs them again")
-    return int(launched.states != {"done"})
+    return int(bool(launched.states - {"done", "stopped"}))

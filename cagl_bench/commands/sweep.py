@@ -23,6 +23,10 @@ def _add_launch_flags(parser: Parser) -> None:
     add("--n_trials", type=flags.at_least_one, help="default: 3")
     add("--n_hparams", type=flags.at_least_one, help="hyper-parameter draws; the first is the defaults (default: 1)")
     add("--n_hparams_from", type=int, help="the first draw to run")
+    add(
+        "--halving", action="store_const", const=True, help="stop the weaker draws early, by the selection rule's score"
+    )
+    add("--reseed", type=int, metavar="N", help="train each trial's winning draw on N fresh seeds, and report those")
     add("--leave_one_out", action="store_const", const=True, help="add the runs that hold out pairs of domains")
     add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="don't (the default)")
     add("--command_launcher", choices=("local", "multi_gpu", "slurm", "dummy", "inline"), default="local")

@@ -3,7 +3,7 @@
 import dataclasses
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..plugin.code import LIVE, REASSIGNED, CodeReader, edited_since_import
 from ..protocol.selection import RULES
 from ..results.loading import Results, Run, load_folders
 from ..store.exports import is_export
-from ..store.plan import FILE_NAME, Cell, StoredPlan, sweep_lock
+from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
 from ..training.process import available_devices
@@ -28,6 +28,7 @@ from .plan import Plan, make_plan
 from .pool import Pool
 from .request import Request
 from .scoring import check_names, settle_scoring
+from .search import Search
 from .single import check_folder, into_own_folder
 from .slurm import arrays, scheduler, waiting
 from .slurm.remarks import remarks
@@ -95,28 +96,47 @@ def launch_sweep(order: Order) -> Launched:
         return Launched(root, plan, standings, preview=_preview(order, plan, standings))
 
     root.mkdir(parents=True, exist_ok=True)
+    rounds: Iterable[Mapping[str, RunSpec]] = [plan.specs]
+    if order.request.halving or order.request.reseed:
+        with sweep_lock(root):
+            _record(order, plan, sources)
+        rounds = filter(None, Search(root, plan, order.request, order.execution.retry_failed).rounds())
+        if launcher == "slurm" and not order.execution.wait:
+            say("this search goes in rounds, so the launcher waits for each; if it is ended, launch again to go on")
+            order = dataclasses.replace(order, execution=dataclasses.replace(order.execution, wait=True))
+    for specs in rounds:
+        if stopped := _carry_out(order, plan, sources, specs):
+            return stopped
+    return Launched(root, plan, survey(root, plan.specs, tolerate_silence=True))
+
+
+def _carry_out(order: Order, plan: Plan, sources: Sources, specs: Mapping[str, RunSpec]) -> Launched | None:
+    """Run or submit what is missing of these runs. It returns something only if it was told to stop."""
+    root, launcher = order.root, order.execution.command_launcher
     with ExitStack() as claim:
         with sweep_lock(root):
-            missing = _recorded(order, plan, sources)
+            standings = survey(root, specs)
+            _record(order, plan, sources)
+            missing = _claimed(order, standings)
             if launcher == "slurm":
                 tasks = arrays.pack({path: plan.pixels[path] for path in missing}, order.slurm)
-                submitter = arrays.Submitter(root, plan.specs, tasks, order.slurm, order.settings)
+                submitter = arrays.Submitter(root, specs, tasks, order.slurm, order.settings)
                 submitter.submit()
             else:
                 cancel_file = claim.enter_context(local_submission(root, missing)).file(root, "cancel")
         if launcher == "slurm":
             if submitter.waiting and not order.execution.wait:
                 raise submitter.refusal()
-            waiting.submit_as_room_frees(submitter, list(plan.specs))
+            waiting.submit_as_room_frees(submitter, list(specs))
         else:
             with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
-                executor = _executor(order, {path: plan.specs[path] for path in missing})
+                executor = _executor(order, {path: specs[path] for path in missing})
                 if len(executor.run(_throttled(stop, cancel_file))) < len(missing):
                     say("stopped and saved; launch again to resume")
                     return Launched(root, plan, {}, stopped=True, signal=stop.signal)
     if order.execution.wait:
-        waiting.wait_for(root, list(plan.specs))
-    return Launched(root, plan, survey(root, plan.specs, tolerate_silence=True))
+        waiting.wait_for(root, list(specs))
+    return None
 
 
 def _throttled(stop: StopFlag, cancel_file: Path) -> Callable[[], bool]:
@@ -188,20 +208,24 @@ def _executor(order: Order, specs: Mapping[str, RunSpec]) -> Inline | Pool:
     return Pool(order.root, specs, order.settings, worker_devices(order.execution))
 
 
-def _recorded(order: Order, plan: Plan, sources: Sources) -> list[str]:
-    """Write the plan into the folder, and return the runs to do. The caller holds the sweep's lock."""
+def _record(order: Order, plan: Plan, sources: Sources) -> None:
+    """Write the plan into the folder. The caller holds the sweep's lock."""
     root = order.root
-    existing = StoredPlan.read(root) if (root / FILE_NAME).exists() else StoredPlan(plan.manifest.name)
+    existing = StoredPlan.read(root) if StoredPlan.exists(root) else StoredPlan(plan.manifest.name)
     if order.single_trial is not None:
         check_folder(root, existing, plan)
         existing.cells = []  # it is the same run, whatever its table is called now
-    standings = survey(root, plan.specs)
     merged, superseded = existing.merged(plan.manifest)
     for cell in superseded:
         say(f"the settings, data or code of {cell} changed: its earlier runs are superseded, and stay on disk")
     for cell in merged.cells:
         sources.note_edits(cell)
     merged.write(root)
+
+
+def _claimed(order: Order, standings: dict[str, Standing]) -> list[str]:
+    """The runs to do."""
+    root = order.root
     missing = _missing(standings, order.execution.retry_failed, share=order.execution.command_launcher != "slurm")
     _announce(root, standings, missing)
     for path in missing:
@@ -211,7 +235,7 @@ def _recorded(order: Order, plan: Plan, sources: Sources) -> list[str]:
 
 def _missing(standings: dict[str, Standing], retry_failed: bool, *, share: bool) -> list[str]:
     """With `share`, also the runs of other local launchers: whichever worker locks a run first does it."""
-    states = {"not launched", "interrupted", "damaged", *(["failed"] if retry_failed else [])}
+    states = {"not launched", "interrupted", "damaged", "paused", "stopped", *(["failed"] if retry_failed else [])}
     return [
         path
         for path, standing in standings.items()

@@ -21,6 +21,7 @@ from ..plugin.optimizers import OPTIMIZERS
 from ..plugin.recipe import Recipe, recipe_of, without_taken_names
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..plugin.resolution import default_hparams, draw_values, search_space, with_overrides
+from ..protocol.selection import find_rule
 from ..protocol.sizes import split_sizes
 from ..protocol.splits import holdout_for, split_for_trial
 from ..sources.cache import array_digest
@@ -168,12 +169,13 @@ class _DatasetPlanner:
         self.plan, self.request, self.dataset, self.trials = plan, request, _prepared(dataset), trials
         self.sources, self.data_version = sources, _data_version(dataset)
         self.usual_holdout = DOMAIN_HOLDOUT if dataset.data.domains else 0.0
-        self.holdout = self.usual_holdout if request.holdout_fraction is None else request.holdout_fraction
+        self.holdout = self.usual_holdout or find_rule(request.selection).holdout
+        if request.holdout_fraction is not None:
+            self.holdout = request.holdout_fraction
         composition = dataset.composition()
         if self.holdout and composition is not None and composition.renders:
-            raise UserError(
-                f"{dataset.name} renders its training images, so none can be held out; drop --holdout_fraction"
-            )
+            flag = "--holdout_fraction" if request.holdout_fraction else f"--selection {request.selection}"
+            raise UserError(f"{dataset.name} renders its training images, so none can be held out; drop {flag}")
         split_for_trial(dataset.data, 0, self.holdout)
         self._sizes = functools.cache(functools.partial(split_sizes, dataset.data))
         self.partners = {"": dataset, **(dataset.leave_one_out() if request.leave_one_out else {})}

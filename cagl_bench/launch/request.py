@@ -54,6 +54,8 @@ class Request:
     metric: str | None = None
     select_by: str | None = None
     domainbed: str | None = None
+    halving: bool = False
+    reseed: int = hparam(0, within=(0, 100))
 
     def __post_init__(self) -> None:
         check_biases(self.test_bias)

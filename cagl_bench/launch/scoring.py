@@ -2,19 +2,21 @@
 
 from pathlib import Path
 
+from ..errors import UserError
 from ..plugin.code import CodeReader
 from ..plugin.loading import load_installed_plugins
 from ..protocol.catalogue import find_metric, registered_metrics
 from ..protocol.scoring import Scoring
 from ..protocol.selection import check_rule, find_rule
 from ..results.recorded import stored_metrics
-from ..store.plan import FILE_NAME, StoredPlan
+from ..store.plan import StoredPlan
 from .request import Request
 
 
 def check_names(request: Request, root: Path) -> None:
     """Before any data is prepared."""
-    find_rule(request.selection)
+    if not find_rule(request.selection).uses_every_draw and request.halving:
+        raise UserError(f"--selection {request.selection} compares no draws, so drop --halving or use another rule")
     if request.select_by:
         check_rule(request.selection, request.select_by)
     for name in filter(None, (request.metric, request.select_by)):
@@ -31,8 +33,9 @@ def settle_scoring(request: Request, manifest: StoredPlan, root: Path, reader: C
     for name in sorted({name for cell in manifest.cells for name in (cell.metric, cell.select_by) if name}):
         find_metric(name)  # new runs must record it, so its plugin must be loaded
     sight = find_rule(request.selection).sight
-    return Scoring(manifest.asked.get("select_by", ""), metrics, {request.selection: sight} if sight else {})
+    rules = {request.selection: sight} if sight else {}
+    return Scoring(manifest.asked.get("select_by", ""), metrics, rules, request.selection)
 
 
 def _stored(root: Path) -> StoredPlan:
-    return StoredPlan.read(root) if (root / FILE_NAME).exists() else StoredPlan("")
+    return StoredPlan.read(root) if StoredPlan.exists(root) else StoredPlan("")

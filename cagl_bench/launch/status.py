@@ -20,7 +20,10 @@ from . import pace
 from .slurm import scheduler
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
 
-STATES = ("done", "running", "queued", "interrupted", "failed", "not launched", "damaged", "unreadable", "unknown")
+STATES = (
+    *("done", "stopped", "running", "queued", "paused", "interrupted"),
+    *("failed", "not launched", "damaged", "unreadable", "unknown"),
+)
 MAX_RUNNING_SHOWN = 20
 SECONDS_UNTIL_OLD = 300
 
@@ -58,7 +61,7 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
         folder = RunFolder(root / path)
         state = folder.state(records=False, models=True)
         name, cause, log = str(state.name), state.cause, None
-        if name in ("unfinished", "not launched", "damaged"):
+        if name in ("unfinished", "not launched", "damaged", "paused", "stopped"):
             if folder.is_live():
                 name = "running"
             elif path in on_slurm or path in local:
@@ -70,7 +73,12 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
             elif (state := folder.state(records=False, models=True)).name != name:  # it ended just now
                 name, cause = state.name, state.cause
             name = "interrupted" if name == "unfinished" else name
-        if name != "done" and path in logs and (candidate := logs[path][0].log(root, logs[path][1])).exists():
+        cause = "" if state.name == "stopped" else cause
+        if (
+            name not in ("done", "paused", "stopped")
+            and path in logs
+            and (candidate := logs[path][0].log(root, logs[path][1])).exists()
+        ):
             log = candidate
             cause = cause or ("its Slurm job ended first" if name in ("interrupted", "not launched") else "")
         standings[path] = Standing(name, cause, log, path in on_slurm)

@@ -18,6 +18,8 @@ class Scoring:
     """Those of plugins."""
     rules: Mapping[str, selection.Sight] = field(default_factory=dict, hash=False)
     """The plugins' rules whose weights are kept."""
+    selection: str = ""
+    """The launch's own rule."""
 
     def plugins(self) -> set[Plugin]:
         metrics = {Plugin(catalogue.FUNCTIONS.kind, name) for name in self.metrics}

@@ -14,6 +14,7 @@ from .catalogue import FUNCTIONS as METRIC_FUNCTIONS
 METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicting_acc")
 """Those that every release records. `catalogue` has them all."""
 SELECTION_SPLITS = ("train", "train_val", "val")
+BLIND_SCORE = "blind_acc"
 FUNCTIONS = Registry("selection rule", in_identity=False)
 
 
@@ -45,6 +46,12 @@ def _validated_on(split: str, *, last_only: bool = False) -> Callable[[Draw, str
 def _last(draw: Draw, metric: str) -> Candidates:
     if draw.number == 0 and draw.records:
         yield 0.0, draw.records[-1]
+
+
+def _blind(draw: Draw, metric: str, sign: int = 1) -> Candidates:
+    """A small holdout gives many ties, and the later checkpoint is then the safer one."""
+    for position, (score, record) in enumerate(_validated_on("train_val")(draw, BLIND_SCORE)):
+        yield None if score is None else score + 1e-9 * position / len(draw.records), record
 
 
 def _leave_one_out(draw: Draw, metric: str) -> Candidates:
@@ -100,6 +107,10 @@ class Rule(NamedTuple):
     """Set for a plugin's rule."""
     signed_candidates: Callable[[Draw, str, int], Candidates] | None = None
     """For a rule that minds the metric's direction itself."""
+    own_score: str = ""
+    """What it reads of its split in place of a metric. Such a score uses no context or domain labels."""
+    holdout: float = 0.0
+    """The share of the training data that a launch under this rule holds out, where none would be."""
 
     def selects_by(self, metric: str) -> bool:
         return self.metrics == METRICS or metric in self.metrics
@@ -149,6 +160,17 @@ RULES = {
         metrics=("acc",),  # the only one that is recorded for each held-out domain
         splits=(),
         needs_partners=True,
+    ),
+    "blind": Rule(
+        _blind,
+        "checkpoint and draw chosen on held-out training data, without context labels",
+        requirement="runs launched with that flag, or with --holdout_fraction above 0",
+        of_one_draw="checkpoint chosen on held-out training data, without context labels",
+        metrics=("acc",),
+        splits=("train_val",),
+        signed_candidates=_blind,
+        own_score=BLIND_SCORE,
+        holdout=0.1,
     ),
 }
 _BUILT_IN_RULES = tuple(RULES)

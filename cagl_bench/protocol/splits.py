@@ -57,7 +57,8 @@ def _divide(data: Data, name: str, fraction: float, trial: int) -> tuple[Split, 
         if data.validation_rows is not None and (given := members & np.isin(split.rows, data.validation_rows)).any():
             taken |= given
         elif data.stratified:
-            contexts = None if split.contexts is None else split.contexts[members]
+            # Blind selection reads the held-out training images, so no context label may choose them.
+            contexts = None if split.contexts is None or name == "train" else split.contexts[members]
             groups = strata(split.labels[members], contexts, units[members])
             parts = make_split(groups, units[members].tolist(), {"train": 1 - fraction, "val": fraction}, seed)
             taken[members] = np.array(parts) == "val"

@@ -25,7 +25,7 @@ def best_hparams(results: Results, view: View) -> str:
                 score = row.scores[setting]
                 if len(score.chosen) < score.n_expected or score.problems:
                     blocks.append(_comment(f"Runs are missing for {cell}, so it may lack a trial or its best draw."))
-                for run, choice in score.chosen.values():
+                for run, choice in score.winners.values():
                     if run.stored:
                         raise UserError(
                             f"--best_hparams needs the run folders that `launch` wrote, and {run.root} holds "

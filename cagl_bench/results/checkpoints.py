@@ -33,7 +33,8 @@ def _in_its_sweep(path: Path) -> tuple[Cell, list[Cell], list[Run]] | None:
         name = path.relative_to(root).as_posix()
         for cell in cells:
             for own in (run for run in cell.runs if run.path == name and not run.also_held_out):
-                runs = [Run(run, root) for run in cell.runs if (run.trial, run.draw) == (own.trial, own.draw)]
+                twins = (run for run in cell.runs if (run.sample, run.draw) == (own.sample, own.draw))
+                runs = [Run(run._replace(fresh=0), root) for run in twins]
                 return cell, [other for other in cells if other.title == cell.title], runs
     return None
 

@@ -57,11 +57,12 @@ class Costs:
     def _entries(self, row: Row, cost: Cost) -> list[Entry]:
         given, scores = self.table.given(row, row.cells), [row.scores[setting] for setting in row.cells]
         done, planned = sum(score.n_runs for score in scores), sum(score.n_runs_expected for score in scores)
+        stopped = f" ({count} stopped)" if (count := sum(len(score.stopped) for score in scores)) else ""
         entries = [
             Entry(row.marked_label),
             Entry(in_words(given)),
             Entry(draws_text(self.table, row, row.cells), value=max(one.draws for one in given)),
-            Entry(str(done) if done == planned else f"{done} of {planned}", value=done),
+            Entry((str(done) if done == planned else f"{done} of {planned}") + stopped, value=done),
         ]
         if not done:
             return [*entries, Entry(""), Entry(""), Entry("")]

@@ -30,7 +30,8 @@ def load_results(
     """One row for each trial of each cell, with the test metrics, in percent, of the checkpoint that the rule picks.
 
     `select_by` is by default the sweep's or the data set's own. A plugin's metric has the scale that it declares.
-    With `selection=None`, one row for each split at each checkpoint of each finished run.
+    With `selection=None`, one row for each split at each checkpoint of each finished or stopped run.
+    A trial that was reseeded has a row for each `fresh_seed`.
     `attrs["warnings"]` holds all the tables' warnings, also those of cells that have no row here.
     With `unfinished`, DomainBed's half-finished runs count too.
     """
@@ -56,6 +57,7 @@ def results_frame(results: Results, selection: str | None = "test_val", select_b
         for run, state in _chosen(score) if selection else _finished(runs):
             about = {f"hparams.{name}": value for name, value in run.hparams().items()}
             about.update(run=str(run.folder.path), n_runs=score.n_runs, n_runs_expected=score.n_runs_expected)
+            about.update({"fresh_seed": run.plan.fresh} if run.plan.fresh else {})
             absent = _unrecorded(plugins, cell, state)
             remarks = [warnings, *(f"No {name}: {reason}." for name, reason in absent.items())]
             about.update(provenance_columns(state.provenance), warnings=" ".join(filter(None, remarks)))
@@ -78,7 +80,8 @@ def _chosen(score: Score) -> Iterator[tuple[Run, RunState]]:
 
 
 def _finished(runs: list[Run]) -> Iterator[tuple[Run, RunState]]:
-    return ((run, state) for run, state in read_states(runs) if state.records and not run.plan.also_held_out)
+    ended = ((run, state) for run, state in read_states(runs) if state.name in ("done", "stopped"))
+    return ((run, state) for run, state in ended if not run.plan.also_held_out)
 
 
 def _unrecorded(plugins: dict[str, Metric], cell: Cell, state: RunState) -> dict[str, str]:

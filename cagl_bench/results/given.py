@@ -53,7 +53,7 @@ def in_words(givens: Iterable[Given]) -> str:
 
 
 def draws_by_trial(cell: Cell) -> dict[int, int]:
-    return Counter(run.trial for run in cell.runs if not run.also_held_out)
+    return Counter(run.trial for run in cell.runs if run.is_candidate)
 
 
 def frozen_backbone(cell: Cell) -> str:
@@ -77,7 +77,7 @@ def columns(cell: Cell, table: "Table") -> dict[str, Any]:
         "training": "context" in given.supervision,
         "batches": given.balanced_by_context,
         "validation": "validation_context" in given.supervision,
-        "selection": table.selects_with_contexts or bool(cell.domains and table.chosen_by),
+        "selection": table.selects_with_contexts or bool(cell.domains and table.chosen_by and not rule.own_score),
     }
     pictures = {
         "fitted": bool({"validation", "validation_context"} & {*given.supervision}),

@@ -77,4 +77,4 @@ def export(results: Results, folder: Path) -> None:
 def _packed(run: Run) -> tuple[PlannedRun, PackedRun]:
     plan = run.plan._replace(path=run.root.resolve().name) if run.plan.path == "." else run.plan
     state = run.state(groups=False)
-    return plan, PackedRun(state, run.hparams() if state.name == "done" else {}, run.disagreeing)
+    return plan, PackedRun(state, run.hparams() if state.records else {}, run.disagreeing)

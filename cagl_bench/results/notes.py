@@ -47,6 +47,7 @@ def describe(table: "Table") -> list[str]:
     counts = {count for cell in table.cells for count in draws_by_trial(cell).values()}
     if len(counts) == 1 and max(counts) > 1:  # any other budget is a warning
         notes.append(f"Hyper-parameter draws: {max(counts)} in every trial.")
+    notes += _search_notes(table)
     return notes + [f"Skipped {row}: {reason}." for row, reason in table.skipped]
 
 
@@ -77,6 +78,16 @@ def _given_notes(table: "Table") -> Iterator[str]:
         yield "batches=per_domain balances every batch by context labels, even for a method without †."
     for text, places in grouped(((cell.row, cell.setting), _about_holdout(cell)) for cell in table.cells).items():
         yield f"{who(table, places)} {text}."
+
+
+def _search_notes(table: "Table") -> Iterator[str]:
+    scores = [((row.label, setting), row.scores[setting]) for row in table.rows for setting in row.cells]
+    if halved := [(place, score) for place, score in scores if score.stopped]:
+        count = sum(len(score.stopped) for _, score in halved)
+        yield f"Halving stopped {count} weaker runs early ({who(table, (place for place, _ in halved))})."
+    for count, places in grouped((place, str(score.fresh_seeds or "")) for place, score in scores).items():
+        seeds = "a fresh seed" if count == "1" else f"{count} fresh seeds, which share that trial's split and settings"
+        yield f"The scores of {who(table, places)} are of each trial's winning draw, trained again on {seeds}."
 
 
 def _about_holdout(cell: Cell) -> str:

@@ -14,7 +14,7 @@ from . import domainbed
 from .recorded import OR
 from .runs import Results, Run
 
-STATES_BY_PROGRESS = ("done", "failed", "damaged", "unreadable", "unfinished", "not launched")
+STATES_BY_PROGRESS = ("done", "stopped", "paused", "failed", "damaged", "unreadable", "unfinished", "not launched")
 _Member = tuple[int, int, Cell, list[Run]]
 """The position of a folder, and of the cell in it."""
 
@@ -92,7 +92,7 @@ def _rows_by_name(parts: Sequence[tuple[Path, Results]]) -> dict[tuple[str, str,
 
 def _joined(label: str, members: list[_Member]) -> tuple[Cell, list[Run]]:
     """One run a slot: a run that two folders hold counts once."""
-    slots: dict[tuple[int, int, str], list[Run]] = defaultdict(list)
+    slots: dict[tuple[int, int, str, int], list[Run]] = defaultdict(list)
     for *_, runs in members:
         for run in runs:
             slots[run.plan.slot].append(run)

@@ -32,7 +32,7 @@ def origin_of(states: Iterable[tuple[Run, RunState]]) -> Origin:
                 origin.has_unrecorded_code = True
         if run.disagreeing:
             origin.disagreeing.append(run.disagreeing)
-        if origin.default_run is None and not (run.plan.draw or run.plan.also_held_out):
+        if origin.default_run is None and run.plan.is_candidate and not run.plan.draw:
             origin.default_run = run
     return origin
 

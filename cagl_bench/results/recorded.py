@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..errors import UserError
 from ..protocol.catalogue import BUILT_IN, BY_CLASS_WITHOUT_CONTEXTS, Metric, Usual
-from ..protocol.selection import METRICS
+from ..protocol.selection import METRICS, Rule
 from ..store.plan import Cell
 from ..store.run_folder import RunState
 
@@ -48,4 +48,12 @@ def why_unrecorded(name: str, metric: Metric, cell: Cell, state: RunState) -> st
     codes = (attempt.get("metrics", {}).get(name, {}).get("code") for attempt in state.provenance)
     if name not in BUILT_IN and any(code != metric.code for code in codes):
         return f"the stored runs recorded {name} with another version of its code; {AGAIN}"
+    return ""
+
+
+def why_unscored(rule: Rule, state: RunState) -> str:
+    """Empty unless this run has the rule's split, and is older than the rule's own score."""
+    found = (record["metrics"].get(rule.splits[0]) for record in state.records) if rule.own_score else ()
+    if any(scores and rule.own_score not in scores for scores in found):
+        return f"the stored runs never recorded {rule.own_score}; {AGAIN}"
     return ""

@@ -17,7 +17,8 @@ SPLIT_WORDS = {"train": "training", "train_val": "held-out training", "val": "va
 
 def size_warnings(table: "Table", cell: Cell, score: Score, least_progress: float) -> Iterator[tuple[str, str]]:
     """A kind and a sentence for each. Plans of release 0.1.0 hold no sizes, and give none."""
-    trials = {trial: cell.sizes[str(trial)] for trial in sorted(score.values) if str(trial) in cell.sizes}
+    sample_of = {run.plan.trial: sample for sample, (run, _) in score.chosen.items() if sample in score.values}
+    trials = {trial: cell.sizes[str(trial)] for trial in sorted(sample_of) if str(trial) in cell.sizes}
     selecting = [name for name in RULES[table.view.selection].splits if name in ("train_val", "val")]
     for name in ("test", *(selecting if table.chosen_by else ())):
         found = [sizes.get(name, {}) for sizes in trials.values()]
@@ -32,7 +33,8 @@ def size_warnings(table: "Table", cell: Cell, score: Score, least_progress: floa
         if lacking := {trial: sizes[name] for trial, sizes in trials.items() if "absent" in sizes.get(name, ())}:
             yield "absent_class", _absent(name, lacking, cell)
     if table.view.metric == "acc":
-        yield from _majority(trials, score, 1 / max(len(cell.classes), 1), least_progress)
+        samples = {sample_of[trial]: sizes for trial, sizes in trials.items()}
+        yield from _majority(samples, score, 1 / max(len(cell.classes), 1), least_progress)
 
 
 def _small_groups(name: str, about: dict[str, Any], varies: bool) -> str:

@@ -14,7 +14,7 @@ from ..store.plan import Cell
 from ..store.run_folder import Record, RunState
 from .cost import Cost, cost_of, total
 from .domainbed import NOT_LAUNCHED
-from .recorded import Reading, named_or_usual, stored_metrics, why_unrecorded
+from .recorded import Reading, named_or_usual, stored_metrics, why_unrecorded, why_unscored
 from .runs import Run
 
 ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation", "sem": "standard error"}
@@ -68,6 +68,14 @@ class Score:
     unrecorded: str = ""
     """Why some trials give no value, if their runs lack a metric that they could have had."""
     cost: Cost = Cost()
+    winners: dict[int, tuple[Run, Choice]] = field(default_factory=dict)
+    """What the search chose in each trial. It is `chosen`, unless that holds the winners' runs on fresh seeds."""
+    fresh_seeds: int = 0
+    """For each winner. The values are then by `PlannedRun.sample`."""
+    lacks_fresh_seeds: bool = False
+    """Whether other draws than these winners were trained again."""
+    stopped: list[str] = field(default_factory=list)
+    """For each run that halving stopped, the rule that it went by."""
 
     @property
     def is_incomplete(self) -> bool:
@@ -143,28 +151,50 @@ def settle(view: View, cells: Sequence[Cell], stored: Mapping[str, Metric]) -> t
 
 def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str, metric: Metric) -> Score:
     """A score with its choices, and no values yet."""
-    rule, trials = RULES[selection], sorted({run.plan.trial for run, _ in states})
-    read = {select_by: metric} if rule.metrics else {}
-    read |= {name: find_metric(name, stored_metrics([cell])) for name in (rule.sight.metrics if rule.sight else ())}
+    rule = RULES[selection]
+    n_trials = len({run.plan.trial for run, _ in states})
     if rule.needs_partners:
-        states = states + _unplanned_partners(cell, [run for run, _ in states])
+        states = states + _unplanned_partners(cell, [run for run, _ in states if not run.plan.fresh])
     else:
         states = [(run, state) for run, state in states if not run.plan.also_held_out]
-    if not rule.uses_every_draw:
-        states = [(run, state) for run, state in states if not run.plan.draw]
-    score = Score({}, len(trials), n_runs_expected=len(states))
-    score.problems = [Problem(run, state.name, state.cause) for run, state in states if state.name != "done"]
-    score.n_runs, score.cost = len(states) - len(score.problems), cost_of(state for _, state in states)
-    finished = finished_draws(cell, states)
-    for trial in trials:
-        own = finished[trial].values()
-        reasons = (why_unrecorded(name, about, cell, one.state) for name, about in read.items() for one in own)
+    searched = [
+        (run, state) for run, state in states if not run.plan.fresh and (rule.uses_every_draw or not run.plan.draw)
+    ]
+    score = Score({}, n_trials)
+    _choose(score, cell, searched, selection, select_by, metric)
+    score.winners, won = score.chosen, {(trial, choice.draw) for trial, (_, choice) in score.chosen.items()}
+    fresh = [(run, state) for run, state in states if run.plan.fresh and (run.plan.trial, run.plan.draw) in won]
+    if won and won == {(run.plan.trial, run.plan.draw) for run, _ in fresh}:
+        score.fresh_seeds = max(run.plan.fresh for run, _ in fresh)
+        score.n_expected *= score.fresh_seeds
+        _choose(score, cell, fresh, selection, select_by, metric)
+    else:
+        score.lacks_fresh_seeds = bool(won) and rule.uses_every_draw and any(run.fresh for run in cell.runs)
+    return score
+
+
+def _choose(
+    score: Score, cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str, metric: Metric
+) -> None:
+    """Count these runs towards the score, and make its choices among them."""
+    rule = RULES[selection]
+    read = {select_by: metric} if rule.metrics else {}
+    read |= {name: find_metric(name, stored_metrics([cell])) for name in (rule.sight.metrics if rule.sight else ())}
+    score.problems += [Problem(run, s.name, s.cause) for run, s in states if s.name not in ("done", "stopped")]
+    score.stopped += [state.cause for _, state in states if state.name == "stopped"]
+    score.n_runs_expected += len(states)
+    score.n_runs = score.n_runs_expected - len(score.problems)
+    score.cost = total([score.cost, cost_of(state for _, state in states)])
+    score.chosen, score.provenance = {}, {}
+    for sample, finished in sorted(finished_draws(cell, states).items()):
+        own = finished.values()
+        reasons = [why_unrecorded(name, about, cell, one.state) for name, about in read.items() for one in own]
+        reasons += [why_unscored(rule, one.state) for one in own]
         if reason := next(filter(None, reasons), ""):  # a choice among the other draws would be of a smaller search
             score.unrecorded = reason
         elif choice := select(selection, [one.draw for one in own], select_by, metric.sign):
-            run, state, _ = finished[trial][choice.draw]
-            score.chosen[trial], score.provenance[trial] = (run, choice), state.provenance
-    return score
+            run, state, _ = finished[choice.draw]
+            score.chosen[sample], score.provenance[sample] = (run, choice), state.provenance
 
 
 class FinishedDraw(NamedTuple):
@@ -174,18 +204,18 @@ class FinishedDraw(NamedTuple):
 
 
 def finished_draws(cell: Cell, states: list[tuple[Run, RunState]]) -> dict[int, dict[int, FinishedDraw]]:
-    """What a rule chooses among, by trial and then by draw."""
+    """What a rule chooses among, by sample and then by draw."""
     done = [(run, state) for run, state in states if state.name == "done"]
     partners: dict[tuple[int, int], dict[str, Sequence[Record]]] = defaultdict(dict)
     for run, state in done:
         if run.plan.also_held_out:
-            partners[run.plan.trial, run.plan.draw][run.plan.also_held_out] = state.records
+            partners[run.plan.sample, run.plan.draw][run.plan.also_held_out] = state.records
     finished: dict[int, dict[int, FinishedDraw]] = defaultdict(dict)
     for run, state in done:
         if not run.plan.also_held_out:
-            others = partners.get((run.plan.trial, run.plan.draw), {})
+            others = partners.get((run.plan.sample, run.plan.draw), {})
             draw = Draw(run.plan.draw, state.records, others if len(others) == len(cell.contexts) - 1 else {})
-            finished[run.plan.trial][draw.number] = FinishedDraw(run, state, draw)
+            finished[run.plan.sample][draw.number] = FinishedDraw(run, state, draw)
     return finished
 
 
@@ -199,7 +229,7 @@ def _unplanned_partners(cell: Cell, runs: list[Run]) -> list[tuple[Run, RunState
         for run in runs
         if not run.plan.also_held_out
         for domain in cell.contexts
-        if domain != cell.setting and (run.plan.trial, run.plan.draw, domain) not in planned
+        if domain != cell.setting and run.plan._replace(also_held_out=domain).slot not in planned
     ]
 
 
@@ -213,4 +243,5 @@ def average(scores: list[Score]) -> Score:
         n_runs_expected=sum(score.n_runs_expected for score in scores),
         digits=scores[0].digits,
         cost=total(score.cost for score in scores),
+        fresh_seeds=min(score.fresh_seeds for score in scores),
     )

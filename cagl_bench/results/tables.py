@@ -102,7 +102,8 @@ class Table:
         view, rule = self.view, RULES[self.view.selection]
         counts = sorted({score.n_expected for row in self.rows for score in row.scores.values()})
         trials = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
-        over = "one trial" if counts == [1] else f"mean ± {ERRORS[view.error]} over {trials} trials"
+        unit = "fresh seed" if all(row.scores[at].fresh_seeds for row in self.rows for at in row.cells) else "trial"
+        over = f"one {unit}" if counts == [1] else f"mean ± {ERRORS[view.error]} over {trials} {unit}s"
         how = rule.description if self.searches else rule.of_one_draw or rule.description
         if self.cells[0].given_validation:
             how = how.replace("a validation split of the test distribution", "the given validation split")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..plugin.fields import as_assignments, as_text
+from ..protocol.halving import judged_by, rungs
 from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
 from .notes import Place, draws_by_trial, grouped, searched_recipe, who
@@ -36,10 +37,10 @@ _EVERYWHERE = [("", "")]
 
 
 def find_warnings(table: "Table") -> list[TableWarning]:
-    checks = (_data, _data_versions, _code, _copies, _trials, _draws, _searched_recipe, _sizes, _scores, _failures)
+    checks = (_data, _data_versions, _code, _copies, _trials, _draws, _search, _searched_recipe, _sizes, _scores)
     return [
         TableWarning(kind, table.title, row, setting, text)
-        for check in checks
+        for check in (*checks, _failures)
         for kind, places, text in check(table)
         for row, setting in dict.fromkeys(places)
     ]
@@ -200,6 +201,23 @@ def _draws(table: "Table") -> _Findings:
         yield "unequal_draws", _EVERYWHERE, f"Unequal numbers of hyper-parameter draws: {_unequal(table, by_budget)}."
     for which, places in grouped(lone).items():
         yield "random_draw", places, f"Not the default hyper-parameters for {who(table, places)}: only random {which}."
+
+
+def _search(table: "Table") -> _Findings:
+    rule, cells = judged_by(table.view.selection, table.view.select_by), list(_cells(table))
+    for other, places in grouped((p, by) for p, _, score in cells for by in set(score.stopped) - {rule}).items():
+        text = f"Halving went by {other} for {who(table, places)}, so {rule} chooses only among the draws that it kept"
+        yield "halved_by_other_rule", places, f"{text}; launch without --halving to finish them all."
+    if places := [place for place, _, score in cells if score.lacks_fresh_seeds]:
+        text = f"Not from fresh seeds for {who(table, places)}, since other draws than these winners were trained again"
+        yield "not_reseeded", places, f"{text}; launch with --reseed and --selection {table.view.selection}."
+    ways = grouped(
+        (place, ("halved" if score.stopped else "full") + " and reseeded" * bool(score.fresh_seeds))
+        for place, cell, score in cells
+        if score.values and rungs(max(draws_by_trial(cell).values(), default=0))
+    )
+    if table.searches and len(ways) > 1:
+        yield "unequal_search", _EVERYWHERE, f"Unequal searches: {_unequal(table, ways)}."
 
 
 def _searched_recipe(table: "Table") -> _Findings:

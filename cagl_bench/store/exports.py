@@ -166,7 +166,10 @@ class ExportWriter:
     def add(self, cell: Cell, runs: Iterable[tuple[PlannedRun, PackedRun]]) -> None:
         plans = []
         for plan, run in runs:
-            records, summary = tuple(map(compact, run.state.records)), run.state.summary._replace(group_sizes=None)
+            records, summary = (
+                tuple(map(compact, run.state.records)),
+                run.state.summary._replace(group_sizes=None, length=None),
+            )
             run = run._replace(state=run.state._replace(records=records, summary=summary))
             path = self._old_path(cell, plan)
             if path and (old := self._held[path]).state.name == "done":

@@ -8,6 +8,7 @@ from ..messages import say
 
 HEAD_BYTES = 400
 _JSON_OPENINGS = {"run.json": b'{"format_version":', "results.jsonl": b'{"step":', "done": b'{"records":'}
+_JSON_OPENINGS["halving.json"] = _JSON_OPENINGS["done"]
 # torch names a zip file's folder after the file, or "archive" if it is handed an open one, as we do.
 _TORCH_OPENING = rb"(?s)PK\x03\x04.{26}archive/data\.pkl.*?\x80\x02\}q\x00\(X.{4}"
 _MODEL = re.compile(_TORCH_OPENING + rb"format_version")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import filelock
 
 FILE_NAME = "sweep.json"
+FRESH_SAMPLES = 100_000
 _NAMED = re.compile(r"/draw\d+-trial-?\d+-[0-9a-f]{10}$")
 
 
@@ -24,10 +25,22 @@ class PlannedRun(NamedTuple):
     trial: int
     also_held_out: str = ""
     """Set for a run that only serves the leave-one-out rule."""
+    fresh: int = 0
+    """From 1, for a winning draw that is trained again on a fresh seed."""
 
     @property
-    def slot(self) -> tuple[int, int, str]:
-        return self.trial, self.draw, self.also_held_out
+    def slot(self) -> tuple[int, int, str, int]:
+        return self.trial, self.draw, self.also_held_out, self.fresh
+
+    @property
+    def is_candidate(self) -> bool:
+        """Whether it is one of the runs that a rule chooses among."""
+        return not (self.also_held_out or self.fresh)
+
+    @property
+    def sample(self) -> int:
+        """The number under which its score counts in a cell: its trial's, unless it has a fresh seed."""
+        return self.trial + FRESH_SAMPLES * self.fresh
 
 
 @dataclass
@@ -175,12 +188,18 @@ class StoredPlan:
     def write(self, folder: Path) -> None:
         content: dict[str, Any] = {
             "name": self.name,
-            "cells": [vars(cell) for cell in self.cells],
+            "cells": [
+                vars(cell) | {"runs": [run if run.fresh else run[:-1] for run in cell.runs]} for cell in self.cells
+            ],
             "skipped": self.skipped,
         }
         content |= {"adopted": self.adopted} if self.adopted else {}
         content |= {"asked": self.asked} if self.asked else {}
         write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **content}, indent=None)
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / FILE_NAME).exists()
 
     @classmethod
     def read(cls, folder: Path) -> "StoredPlan":

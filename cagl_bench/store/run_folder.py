@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.pt"
+PAUSE = "halving.json"
 EVENTS_SUFFIX = ".cagl-bench"
 MODEL_RULES = ("last", "test_val", "train_val")
 PROVENANCE = ("commit", "code", "versions", "hardware", "metrics")
@@ -39,15 +40,18 @@ class Summary(NamedTuple):
     """Both count all stages, also those that the run took over from another."""
     group_sizes: list[list[int]] | None = None
     """The number of test examples of each class in each context."""
+    length: int | None = None
+    """Of the last stage, if the run has not reached its end."""
 
 
 class RunState(NamedTuple):
     """`damaged` runs are redone by the next launch; `unreadable` ones are never touched.
 
     A run is unreadable if it is in a newer format, or if the file system gave an error, which may pass.
+    Under halving, a `paused` run waits to be compared, and a `stopped` one has lost; its cause names the rule.
     """
 
-    name: Literal["done", "failed", "unfinished", "not launched", "damaged", "unreadable"]
+    name: Literal["done", "failed", "unfinished", "not launched", "damaged", "unreadable", "paused", "stopped"]
     cause: str = ""
     records: tuple[Record, ...] = ()
     provenance: tuple[dict[str, Any], ...] = ()
@@ -107,7 +111,7 @@ class RunFolder:
             models = [name for name in json.loads(self._read("done"))["models"] if re.fullmatch(r"model-[^/]+", name)]
         except (ValueError, KeyError, TypeError, FileNotFoundError, IsADirectoryError):
             models = []
-        return list(dict.fromkeys(["done", "failed", *_MODEL_NAMES, *models, "results.jsonl", "run.json"]))
+        return list(dict.fromkeys(["done", "failed", PAUSE, *_MODEL_NAMES, *models, "results.jsonl", "run.json"]))
 
     def lock(self, timeout: float = 0.5) -> "filelock.BaseFileLock":
         """Held by whoever trains or deletes the run. The short wait outlasts a `status` probe."""
@@ -154,7 +158,19 @@ class RunFolder:
             return self._finished_state(description, files if models else [], with_records, groups, only_acc)
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
+        if PAUSE in files and description and (paused := self._paused_state(description)):
+            return paused
         return RunState("unfinished" if "run.json" in files else "not launched")
+
+    def _paused_state(self, description: dict[str, Any]) -> RunState | None:
+        """None if its files do not agree. The run then resumes from its checkpoint, and pauses again."""
+        with contextlib.suppress(ValueError, KeyError, TypeError, FileNotFoundError):
+            mark = json.loads(self._read(PAUSE))
+            if _has_checksum(self._read("results.jsonl"), mark["crc32"]):
+                summary = Summary(mark["steps"], mark["cpu_seconds"], length=mark["length"])
+                name: Literal["stopped", "paused"] = "stopped" if mark["by"] else "paused"
+                return RunState(name, mark["by"], self.records_so_far(), provenance(description), summary)
+        return None
 
     def _finished_state(
         self, description: dict[str, Any], files: list[str], with_records: bool, groups: bool, only_acc: bool
@@ -207,7 +223,12 @@ class RunFolder:
             return file.read()
 
     def write_description(self, spec: RunSpec, environment: dict[str, Any]) -> None:
-        content = {"format_version": FORMAT_VERSION, "identity": spec.identity, "spec": dataclasses.asdict(spec)}
+        content: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "identity": spec.identity,
+            "spec": dataclasses.asdict(spec),
+        }
+        del content["spec"]["pause_at"]
         write_json(self.path / "run.json", {**content, **environment})
 
     def write_records(self, records: list[Record]) -> None:
@@ -223,10 +244,26 @@ class RunFolder:
             "records": len(records),
             "crc32": zlib.crc32(self._read("results.jsonl")),
             "models": {path.name: path.stat().st_size for path in models},
-            **(summary._asdict() if summary else {}),
+            **({name: value for name, value in summary._asdict().items() if name != "length"} if summary else {}),
         }
         write_json(self.path / "done", mark, indent=None)
         self.checkpoint.unlink(missing_ok=True)
+
+    def mark_paused(self, records: list[Record], summary: Summary) -> None:
+        self.write_records(records)
+        mark = {"records": len(records), "crc32": zlib.crc32(self._read("results.jsonl")), "by": ""}
+        write_json(self.path / PAUSE, mark | summary._replace(group_sizes=None)._asdict(), indent=None)
+
+    def mark_stopped(self, by: str) -> None:
+        """Only a paused run can be stopped. Its checkpoint stays, for a launch that wants the whole search."""
+        import filelock
+
+        if (state := self.state(records=False)).name in ("paused", "stopped") and state.cause != by:
+            with contextlib.suppress(filelock.Timeout, FileNotFoundError), self.lock():
+                write_json(self.path / PAUSE, json.loads(self._read(PAUSE)) | {"by": by}, indent=None)
+
+    def forget_pause(self) -> None:
+        own_files.remove(self.path / PAUSE)
 
     def mark_failed(self, cause: str, details: str = "") -> None:
         write_text(self.failure, f"{cause}\n\n{details}")

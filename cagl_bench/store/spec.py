@@ -35,6 +35,8 @@ class RunSpec:
     """Fields that came after runs were stored, each with the value that means the old behaviour."""
     code: dict[str, list[str]] | None = None
     """For each plugin that is not as released, the hashes that the run was planned with. A worker checks them."""
+    pause_at: float | None = None
+    """For one attempt, and never stored: pause at the first checkpoint from this fraction of the last stage on."""
 
     @functools.cached_property
     def identity(self) -> str:

@@ -16,6 +16,7 @@ class BestWeights:
         self.select_by = scoring.select_by or usual_select_by
         self._sign = (scoring.metrics.get(self.select_by) or find_metric(self.select_by)).sign
         self._rules = {name: RULES[name] for name in SPLIT_OF_RULE}
+        self._rules |= {name: rule for name, rule in RULES.items() if rule.own_score and name == scoring.selection}
         self._rules |= {name: plugin_rule(name, FUNCTIONS.get(name), sight) for name, sight in scoring.rules.items()}
         self._leaders: dict[str, list[Record]] = {}
         self.by_rule: dict[str, dict[str, Any]] = {}

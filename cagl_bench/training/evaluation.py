@@ -14,8 +14,10 @@ from ..plugin.images import ImageStore
 from ..plugin.inference import in_batches, inference_batch_size
 from ..plugin.training_set import evaluating
 from ..protocol.catalogue import Metric
-from ..protocol.metrics import Scorer
+from ..protocol.metrics import DECIMALS, Scorer
 from ..protocol.metrics import metrics as metrics
+from ..protocol.selection import BLIND_SCORE
+from . import blind
 from .randomness import own_randomness
 
 TRAIN_SUBSAMPLE = 2000
@@ -41,6 +43,7 @@ class Evaluator:
         self.stores = {name: ImageStore(split, device) for name, split in splits.items() if name != "train"}
         self.training_logits: dict[str, Tensor] = {}
         """Of the last evaluation, for the splits whose scores a method may hear."""
+        self._blind_weights: np.ndarray | None = None
 
     def batches(self, algorithm: Algorithm, name: str) -> Iterator[Tensor]:
         """The images of one split, as the network sees them."""
@@ -82,8 +85,18 @@ class Evaluator:
         if name in ("train", "train_val"):
             self.training_logits[name] = logits
         scores = self._scorer(logits.detach().cpu().double().numpy(), split, with_groups=name == "test")
+        if name == "train_val":
+            # First, where a quick reading of the records still finds it.
+            scores = {BLIND_SCORE: self._blind_score(algorithm, logits), **scores}
         if biased_outputs:
             scores["biased_head_acc"] = float(
                 (torch.cat(biased_outputs).argmax(1).cpu().numpy() == split.labels).mean()
             )
         return scores
+
+    def _blind_score(self, algorithm: Algorithm, logits: Tensor) -> float:
+        labels = self.splits["train_val"].labels
+        if self._blind_weights is None:
+            train, held_out = (blind.descriptions(self.batches(algorithm, name)) for name in ("train", "train_val"))
+            self._blind_weights = blind.example_weights(train, self.splits["train"].labels, held_out, labels)
+        return round(float(self._blind_weights @ (logits.argmax(1).cpu().numpy() == labels)), DECIMALS)

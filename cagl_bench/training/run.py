@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..messages import say
 from ..plugin.code import CodeReader
 from ..plugin.dataset import Dataset, get_dataset_class
 from ..plugin.inference import is_out_of_memory
+from ..protocol.halving import up_to
 from ..protocol.metrics import group_sizes
 from ..store import own_files
 from ..store.run_folder import CHECKPOINT, Record, RunFolder, Summary, provenance
@@ -67,6 +68,8 @@ class Runner:
         state = folder.state(models=True)
         if state.name in ("done", "failed", "unreadable"):  # another launcher came first
             return Outcome("done" if state.name == "done" else "failed", state.cause)
+        if state.summary.length and _is_due_to_pause(spec, state.records, state.summary.length):
+            return Outcome("paused")
         if state.name == "damaged":
             say(f"{folder.path}: {state.cause}; running it again")
             folder.clear(keep_checkpoint=True)
@@ -107,6 +110,10 @@ class Runner:
                 if trainer.steps_done:
                     _save(trainer, spec, folder)
                 return Outcome("interrupted")
+            is_due = can_save and _is_due_to_pause(spec, trainer.records, trainer.stages[-1].steps)
+            if is_due and (can_save := _tried_to_save(trainer, spec, folder)):
+                folder.mark_paused(trainer.records, _summary(trainer)._replace(length=trainer.stages[-1].steps))
+                return Outcome("paused")
             trainer.advance()
             self.on_progress(trainer.steps_done, trainer.total_steps)
             if shared and sharing.at_last_stage(trainer):
@@ -116,12 +123,7 @@ class Runner:
                 on_record(trainer.records[-1])
                 written += 1
             if can_save and time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
-                try:
-                    _save(trainer, spec, folder)
-                except UnsavableState as error:
-                    say(f"{folder.path} goes on, but cannot be resumed from here: {error}")
-                    can_save = False
-                saved_at = time.monotonic()
+                can_save, saved_at = _tried_to_save(trainer, spec, folder), time.monotonic()
         if trainer.replayer and trainer.replayer.obstacle:
             say(f"{spec.algorithm} ran without a CUDA graph: {trainer.replayer.obstacle}")
         rules = [] if self.settings.skip_model_save else [*trainer.best, "last"]
@@ -146,6 +148,7 @@ class Runner:
             environment["earlier"] = others
         folder.write_description(spec, environment)
         trainer = self._resumed(spec, folder, device)
+        folder.forget_pause()
         own_files.remove(folder.path / "results.jsonl")
         folder.write_records(trainer.records)
         return trainer
@@ -214,6 +217,19 @@ def _summary(trainer: Trainer) -> Summary:
 def _save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> None:
     """The identity comes first: a checkpoint is known as this run's by how it begins."""
     tensor_files.save({"identity": spec.identity, **trainer.state_dict()}, folder.claim_checkpoint())
+
+
+def _tried_to_save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> bool:
+    try:
+        _save(trainer, spec, folder)
+    except UnsavableState as error:
+        say(f"{folder.path} goes on, but cannot be resumed from here: {error}")
+        return False
+    return True
+
+
+def _is_due_to_pause(spec: RunSpec, records: Sequence[Record], length: int) -> bool:
+    return spec.pause_at is not None and up_to(records[-1:], spec.pause_at, length) is not None
 
 
 def _intact(path: Path) -> dict[str, Any] | None:

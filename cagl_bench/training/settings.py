@@ -36,7 +36,7 @@ class WorkerSettings:
 class Outcome(NamedTuple):
     """How an attempt at a run ended. `busy` means that another process holds it."""
 
-    name: Literal["done", "failed", "interrupted", "busy"]
+    name: Literal["done", "failed", "interrupted", "busy", "paused"]
     cause: str = ""
 
 

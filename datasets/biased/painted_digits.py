@@ -25,6 +25,8 @@ class PaintedDigits(Dataset):
     standard_settings: ClassVar[Sequence[float]] = RATIOS
     recipe = MNIST_RECIPE
     context_names: ClassVar[Sequence[str]] = ()
+    aligned: ClassVar[bool] = True
+    """Whether context k is class k's own."""
     painting_version = 1
     """Part of the cache key: raise it when `paint` changes."""
 
@@ -35,6 +37,9 @@ class PaintedDigits(Dataset):
         """From N×H×W uint8 digits to N×C×H×W uint8 images."""
         raise NotImplementedError
 
+    def contexts_of(self, labels: np.ndarray, ratio: float) -> np.ndarray:
+        return assign_contexts(labels, ratio, self.options.data_seed)
+
     def load(self) -> Data:
         train, test = self.digits()
         return Data(
@@ -42,12 +47,12 @@ class PaintedDigits(Dataset):
             test=self.painted(test, "test", self.options.test_ratio),
             classes=CLASSES,
             contexts=self.context_names,
-            aligned=True,
+            aligned=self.aligned,
             notes=[DEV_NOTE] if self.options.split == "dev" else [],
         )
 
     def painted(self, digits: Digits, part: str, ratio: float) -> Split:
-        contexts = assign_contexts(digits.labels, ratio, self.options.data_seed)
+        contexts = self.contexts_of(digits.labels, ratio)
 
         def build(_: object) -> dict[str, np.ndarray]:
             random = generator(part, self.options.data_seed)

@@ -87,8 +87,9 @@ class CellReader:
                 dict(zip(records, _values(records.values(), split, name, metric), strict=True))
                 for split in ("test", selection_split(view.selection))
             )
-            series.budget = self._budget(bests, list(chosen), test, metric)
-            series.hparams = self._hparams(validation, chosen, metric)
+            winners = {trial: choice for trial, (_, choice) in score.winners.items()} if score.fresh_seeds else chosen
+            series.budget = self._budget(bests, list(winners), test, metric)
+            series.hparams = self._hparams(validation, winners, metric)
         return series
 
     def _once(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
@@ -111,7 +112,8 @@ class CellReader:
         values = _values((choice.record for choice in chosen.values()), split, name, metric)
         trials = tuple(trial for trial, value in zip(chosen, values, strict=True) if value is not None)
         if dots := spread([choice.record["step"] for choice in chosen.values()], zip(values), metric):
-            parts.append(dots | {"trial": trials, "draw": tuple(chosen[trial].draw for trial in trials)})
+            plain = tuple(self.draws[trial][chosen[trial].draw].run.plan.trial for trial in trials)
+            parts.append(dots | {"trial": plain, "draw": tuple(chosen[trial].draw for trial in trials)})
         return parts
 
     @functools.cached_property
@@ -121,7 +123,7 @@ class CellReader:
             return []
         found: dict[int, tuple[Record, ...]] = {}
         for run, state in sorted(self.states, key=lambda item: item[0].plan.slot):
-            if state.name in ("unfinished", "failed") and not (run.stored or run.plan.also_held_out):
+            if state.name in ("unfinished", "paused", "failed") and not (run.stored or run.plan.also_held_out):
                 found[run.plan.trial] = found.get(run.plan.trial) or run.folder.records_so_far()
         return list(filter(None, found.values()))
 
@@ -154,6 +156,7 @@ class CellReader:
             (trial, number): best_of(RULES[selection], [one.draw], select_by, sign)
             for trial, draws in sorted(self.draws.items())
             for number, one in sorted(draws.items())
+            if one.run.plan.is_candidate
         }
         return {slot: best for slot, best in found.items() if best}
 

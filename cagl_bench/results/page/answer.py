@@ -240,7 +240,7 @@ class Progress:
     def add(self, cell: Cell, states: list[tuple[Run, RunState]]) -> None:
         for run, state in states:
             self.states[run.root, run.plan.path] = state.name
-            if state.name != "done":
+            if state.name not in ("done", "stopped"):
                 self.missing[str(cell), state.name, state.cause].append(run.plan.path)
 
     def summary(self) -> str:

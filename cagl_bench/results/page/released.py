@@ -21,7 +21,7 @@ def chart_data(results: Results, views: Mapping[View, list[Table]]) -> list[dict
     by_key: dict[tuple[str, ...], dict[str, Any]] = {}
     first = {table.title: table for table in next(iter(views.values()))}
     for cell, runs in results.cells:
-        done = [(run, s.records) for run, s in read_states(runs) if s.records and not run.plan.also_held_out]
+        done = [(run, s.records) for run, s in read_states(runs) if s.name == "done" and run.plan.is_candidate]
         by_key[cell.key] = {"classes": cell.classes, "contexts": cell.contexts, "maps": {}, "scores": {}}
         by_key[cell.key].update(curves=_curves(done), search=_search(cell, done, first[cell.title].view.select_by))
     for view, tables in views.items():
