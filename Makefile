@@ -3,7 +3,7 @@ BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.
 PARALLEL ?= -n 2 --dist loadfile
 
-.PHONY: demo gpu-check test test-fast test-floors lint seal tables
+.PHONY: demo docs gpu-check test test-fast test-floors lint seal tables
 
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
@@ -27,6 +27,12 @@ lint: .venv/test-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# Rewrites the generated pages, and builds the manual into build/site. A broken link fails it.
+docs: .venv/installed
+	$(BIN)/python -m pip install --quiet -e ".[docs]"
+	$(BIN)/python docs/site/generate.py
+	$(BIN)/python docs/site/build.py build/site
 
 seal: .venv/installed
 	$(BIN)/python -m cagl_bench.plugin.released

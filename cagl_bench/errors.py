@@ -9,12 +9,16 @@ class UserError(Exception):
     """A mistake in the user's input. The message names the cause and the fix; commands exit 2 with it."""
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
-    suggestion = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
-    choices = ", ".join(sorted(by_lower_case.values(), key=str.lower)) or "(there are none)"
-    return UserError(f"unknown {kind} '{name}'.{suggestion} Choose from: {choices}")
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    names = sorted({candidate.lower(): candidate for candidate in known}.values(), key=str.lower)
+    choices = ", ".join(names) or "(there are none)"
+    return UserError(f"unknown {kind} '{name}'.{suggestion(name, names)} Choose from: {choices}")
 
 
 def describe(error: BaseException) -> str:

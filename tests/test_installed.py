@@ -84,6 +84,10 @@ def test_quick_runs_outside_the_checkout(tmp_path, source):
     shorter = ["--steps", "20"] if source == "git" else []
     run(python, "-m", "cagl_bench.sweep", "launch", *shorter, **clean)
     assert "IRMCon-IPW" in run(environment / "bin" / "collect_results", "--input_dir", "runs/quick", **clean)
+    page = run(environment / "bin" / "collect_results", "--input_dir", "runs/quick", "--format", "html", **clean)
+    assert "IRMCon-IPW" in page and "<script" in page
+    blind = ["blind", "--datasets", "ColoredDigits", "--steps", "6", "--n_trials", "1", "--command_launcher", "inline"]
+    assert "Counterpoise" in run(python, "-m", "cagl_bench.sweep", "launch", *blind, **clean)
     write_set(tmp_path / "pictures")
     audit = ["pictures", "--output_dir", "audit", "--plugin", ROOT / "tests" / "shortcut_pictures.py", *FLAGS]
     assert "A shortcut was found." in run(python, "-m", "cagl_bench.audit", *audit, **clean)

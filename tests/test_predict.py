@@ -221,7 +221,7 @@ def test_the_door_offers_the_functions_and_its_help_starts_with_an_example(capsy
     assert (predict.predict, predict.export_onnx) == (cagl_bench.predict_pictures, cagl_bench.export_onnx)
     with pytest.raises(SystemExit):
         predict.main(["--help"])
-    assert capsys.readouterr().out.startswith("usage: python -m cagl_bench.predict audit/model new_pictures")
+    assert capsys.readouterr().out.startswith("example: python -m cagl_bench.predict audit/model new_pictures")
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from ..auditing.run import FEATURES, IMAGE_SIZE, audit_pictures
 from .cli import Parser, add_plugin_flag, exit_code, user_path
 
-EXAMPLES = """python -m cagl_bench.audit pictures --output_dir audit
-       python -m cagl_bench.audit pictures --output_dir audit --predictions my_model.csv
-       python -m cagl_bench.audit PICTURES --output_dir DIR [options]"""
 
-
-def _audit(argv: Sequence[str] | None) -> int:
-    parser = Parser(prog="python -m cagl_bench.audit", usage=EXAMPLES, description=__doc__)
+def _parser() -> Parser:
+    parser = Parser(prog="python -m cagl_bench.audit", description=__doc__, example="pictures --output_dir audit")
     add = parser.add_argument
     add("pictures", type=user_path, metavar="PICTURES", help="a folder of class folders, an archive or a CSV file")
     add("--output_dir", type=user_path, required=True, metavar="DIR", help="for report.html, pictures.csv and model")
@@ -21,7 +17,11 @@ def _audit(argv: Sequence[str] | None) -> int:
     add("--layout", default="auto", metavar="NAME", help="how to read a folder that could be read in two ways")
     add("--bits", type=int, metavar="N", help="that span black to white in 16-bit grey pictures (default: as found)")
     add_plugin_flag(parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def _audit(argv: Sequence[str] | None) -> int:
+    args = _parser().parse_args(argv)
     audit = audit_pictures(
         args.pictures,
         args.output_dir,

@@ -3,12 +3,13 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..errors import UserError, describe
+from ..errors import UserError, describe, suggestion
 from ..messages import say
 from ..plugin.domainbed.checkout import checkout_root
 
@@ -18,10 +19,28 @@ class _HelpShown(SystemExit):
 
 
 class Parser(argparse.ArgumentParser):
-    """Accepts `--data-dir` for `--data_dir`, and reports a mistake in one line."""
+    """Accepts `--data-dir` for `--data_dir`, and reports a mistake in one line. Its help starts with the example."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, example: str = "", **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "allow_abbrev": False})
+        self.example = f"{self.prog} {example}" if example else ""
+
+    def format_help(self) -> str:
+        return f"example: {self.example}\n\n" * bool(self.example) + super().format_help()
+
+    def subcommands(self) -> dict[str, "Parser"]:
+        groups = (action for action in self._actions if isinstance(action, argparse._SubParsersAction))
+        return {name: command for group in groups for name, command in group.choices.items()}
+
+    def shown_arguments(self) -> list[argparse.Action]:
+        return [action for action in self._actions if action.help != argparse.SUPPRESS]
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        try:
+            super()._check_value(action, value)
+        except argparse.ArgumentError as error:
+            error.message += "." + suggestion(str(value), map(str, action.choices or ()))
+            raise
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = sys.argv[1:] if args is None else args
@@ -36,6 +55,10 @@ class Parser(argparse.ArgumentParser):
         raise _HelpShown(status)
 
     def error(self, message: str) -> NoReturn:
+        if unknown := re.match(r"unrecognized arguments:.*? (--[^\s=]+)", message):
+            actions = (action for part in (self, *self.subcommands().values()) for action in part.shown_arguments())
+            flags = {flag for action in actions for flag in action.option_strings}
+            message += "." + suggestion(unknown[1], flags) * (unknown[1] not in flags)
         raise UserError(f"{message} (see `{self.prog} --help`)")
 
 

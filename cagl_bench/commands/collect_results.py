@@ -19,14 +19,14 @@ from .narrowing import add_narrowing_flags, narrowed
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="collect_results", description=__doc__)
-    parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR")
+    parser = Parser(prog="collect_results", description=__doc__, example="--input_dir runs/quick --compare ERM")
+    parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR", help="sweeps' folders, or exports")
     add_narrowing_flags(parser)
     parser.add_argument("--selection", default="test_val", help=f"how checkpoint and draw are chosen: {RULE_NAMES}")
     parser.add_argument("--metric", default=USUAL, help=f"what is reported: {METRIC_NAMES}")
     parser.add_argument("--select_by", default=USUAL, metavar="METRIC", help="what the rule goes by; defaults likewise")
     parser.add_argument("--error", choices=ERRORS, default="std", help="what follows the ±")
-    parser.add_argument("--format", choices=FORMATS, default="text")
+    parser.add_argument("--format", choices=FORMATS, default="text", help="of the tables (default: text)")
     parser.add_argument("--latex", dest="format", action="store_const", const="latex", help="--format latex")
     parser.add_argument("--published", action="store_true", help="put the papers' figures beside ours")
     parser.add_argument("--compare", metavar="BASELINE", help="test every row against this one, and rank them")

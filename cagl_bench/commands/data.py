@@ -13,13 +13,17 @@ if TYPE_CHECKING:
     from ..plugin.dataset import Dataset
 
 
-def _data(argv: Sequence[str] | None) -> int:
-    parser = Parser(prog="python -m cagl_bench.data", description=__doc__)
-    parser.add_argument("command", choices=("prepare", "show"))
-    parser.add_argument("datasets", nargs="+", metavar="NAME[:OPTION=VALUE,...]")
+def _parser() -> Parser:
+    parser = Parser(prog="python -m cagl_bench.data", description=__doc__, example="show ColoredDigits")
+    parser.add_argument("command", choices=("prepare", "show"), help="`show` also draws a sample of the pictures")
+    parser.add_argument("datasets", nargs="+", metavar="NAME[:OPTION=VALUE,...]", help="the data sets")
     parser.add_argument("--output_dir", type=user_path, default=".", help="where `show` writes its PNG file")
     add_data_flags(parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def _data(argv: Sequence[str] | None) -> int:
+    args = _parser().parse_args(argv)
     from ..plugin.dataset import expand_dataset
 
     load_plugin_files(args.plugin)

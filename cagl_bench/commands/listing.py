@@ -21,38 +21,42 @@ def _first_line(entry: Any) -> str:
     return (entry.__doc__ or "").strip().partition("\n")[0]
 
 
-def _field_table(schema: type, values: dict[str, Any], heading: str) -> str:
+def _field_table(schema: type, values: dict[str, Any], heading: str, style: str) -> str:
     rows = []
     for name, about in fields.field_metadata(schema).items():
         search = f"{about['search'].kind}{about['search'].values}" if about.get("search") else ""
         rows.append((name, fields.as_text(values[name]), search, about.get("help", "")))
-    return tabulate(rows, (heading, "default", "search", ""), disable_numparse=True)
+    return tabulate(rows, (heading, "default", "search", "meaning"), style, disable_numparse=True)
 
 
-def _details(name: str) -> list[str]:
+def details(name: str, style: str = "simple") -> list[str]:
     if algorithm := ALGORITHMS.find(name):
         return [
             _first_line(algorithm),
-            _field_table(algorithm.HParams, fields.defaults(algorithm.HParams), "hyper-parameter"),
+            _field_table(algorithm.HParams, fields.defaults(algorithm.HParams), "hyper-parameter", style),
         ]
     if dataset := DATASETS.find(name):
-        options = _field_table(dataset.Options, fields.defaults(dataset.Options), "option")
+        options = _field_table(dataset.Options, fields.defaults(dataset.Options), "option", style)
         defaults, shared = fields.defaults(FeatureOptions), dataset.feature_option_names()
         if shared and not issubclass(dataset.Options, FeatureOptions):
-            options += "\n\n" + _field_table(FeatureOptions, defaults, "for features")
-        return [_first_line(dataset), options, _field_table(Recipe, vars(dataset().recipe), "recipe")]
+            options += "\n\n" + _field_table(FeatureOptions, defaults, "for features", style)
+        return [_first_line(dataset), options, _field_table(Recipe, vars(dataset().recipe), "recipe", style)]
     ALGORITHMS.require_family(name)
     raise unknown_name("algorithm or data set", name, [*ALGORITHMS.all(), *ALGORITHMS.members(), *DATASETS.all()])
 
 
-def _list(argv: Sequence[str] | None) -> int:
-    parser = Parser(prog="python -m cagl_bench", description=__doc__)
+def _parser() -> Parser:
+    parser = Parser(prog="python -m cagl_bench", description=__doc__, example="LfF")
     parser.add_argument("name", nargs="?", help="an algorithm or a data set")
     add_plugin_flag(parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def _list(argv: Sequence[str] | None) -> int:
+    args = _parser().parse_args(argv)
     load_plugin_files(args.plugin)
     if args.name:
-        parts = _details(args.name)
+        parts = details(args.name)
     else:
         parts = [
             tabulate([(name, _first_line(entry)) for name, entry in registry.all().items()], (f"{registry.kind}s", ""))

@@ -10,15 +10,11 @@ from ..protocol.catalogue import USUAL
 from .cli import Parser, add_plugin_flag, exit_code, user_path
 from .flags import METRIC_NAMES, RULE_NAMES
 
-EXAMPLES = """python -m cagl_bench.predict audit/model new_pictures > predictions.csv
-       python -m cagl_bench.predict runs/one --export model.onnx
-       python -m cagl_bench.predict RUN [PICTURES ...] [options]"""
-
 
 def _parser() -> Parser:
     parser = Parser(
         prog="python -m cagl_bench.predict",
-        usage=EXAMPLES,
+        example="audit/model new_pictures --output predictions.csv",
         description=__doc__,
         epilog="A picture that cannot be read gets a row with the cause, and the exit code is then 1.",
     )

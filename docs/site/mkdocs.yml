@@ -1,0 +1,52 @@
+site_name: cagl-bench
+theme:
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another site
+use_directory_urls: false
+strict: true
+validation:
+  links:
+    anchors: warn
+    unrecognized_links: warn
+    absolute_links: warn
+  nav:
+    omitted_files: warn
+not_in_nav: /results/*/*.md
+nav:
+  - README.md
+  - docs/tutorial.md
+  - docs/glossary.md
+  - Your pictures:
+      - docs/audit.md
+      - docs/own-data.md
+      - docs/photographs.md
+      - docs/predict.md
+  - Comparing algorithms:
+      - docs/sweeps.md
+      - docs/fair-comparison.md
+      - docs/results.md
+      - docs/report.md
+      - docs/analysis.md
+      - docs/slurm.md
+      - docs/identity.md
+      - docs/plugins.md
+      - docs/from-domainbed.md
+      - docs/domainbed-checkout.md
+  - Benchmarks:
+      - docs/blind.md
+      - docs/group-robustness.md
+      - docs/context-bias.md
+      - docs/domain-generalization.md
+      - docs/synthetic-to-real.md
+      - docs/performance.md
+      - results/README.md
+  - Reference:
+      - docs/reference/commands.md
+      - docs/reference/algorithms.md
+      - docs/reference/datasets.md
+      - docs/reference/sweeps.md
+      - docs/reference/api.md
+      - docs/reference/format.md
+  - Development:
+      - CONTRIBUTING.md
+      - docs/architecture.md
