@@ -113,8 +113,8 @@ def test_cost_is_summed_and_never_guessed(sweep, capsys):
         ({"ERM": 0.5, "LfF": 0.8}, 3, "ece", "ERM is best on Birds, and its lead is larger than the noise."),
         ({"ERM": 0.5, "LfF": 0.8}, 2, "acc", "LfF is best on Birds, but its lead cannot be tested."),
         ({"ERM": 0.5, "LfF": 0.5}, 3, "acc", "is best on Birds, but its lead is within the noise."),
-        ({"ERM": 0.5, "LfF": 0.8, "EnD": 0.9}, 3, "acc", "LfF is best on Birds among 2 comparable methods, and"),
-        ({"ERM": 0.5, "EnD": 0.9}, 3, "acc", "no two methods were given the same"),
+        ({"ERM": 0.5, "LfF": 0.8, "EnD": 0.9}, 3, "acc", "LfF is best on Birds among 2 comparable algorithms, and"),
+        ({"ERM": 0.5, "EnD": 0.9}, 3, "acc", "no two algorithms were given the same"),
     ],
 )
 def test_the_answer(tmp_path, levels, trials, metric, headline):
@@ -127,7 +127,7 @@ def test_a_data_set_counts_once_however_many_settings_it_has(tmp_path):
     write_sweep(tmp_path / "b", {"ERM": 0.8, "LfF": 0.5}, ("",), trials=2, dataset="Birds", **LABELLED)
     found = answer(tables(tmp_path))
     assert [found.headline, *found.evidence] == [
-        "No one method is best on most of the 2 data sets.",
+        "No one algorithm is best on most of the 2 data sets.",
         "LfF is best on ColoredMNIST. ERM is best on Birds.",
         "Of the 3 leads, 2 are larger than the noise and 1 is not testable.",
     ]
@@ -136,9 +136,9 @@ def test_a_data_set_counts_once_however_many_settings_it_has(tmp_path):
 
 def test_the_answer_says_why_there_is_no_ranking(tmp_path):
     write_sweep(tmp_path / "alone", {"ERM": 0.5}, ("99", "95"), **LABELLED)
-    assert answer(tables(tmp_path / "alone")).headline == "There is no ranking, as ERM is the only method."
+    assert answer(tables(tmp_path / "alone")).headline == "There is no ranking, as ERM is the only algorithm."
     fail_run(write_sweep(tmp_path / "early", {"ERM": 0.5, "LfF": 0.8}, **LABELLED), 0, "out of memory")
-    assert "too few methods have finished" in answer(tables(tmp_path / "early")).headline
+    assert "too few algorithms have finished" in answer(tables(tmp_path / "early")).headline
 
 
 def test_a_better_row_with_a_caveat_is_named(tmp_path):

@@ -1,5 +1,6 @@
 """`--halving` and `--reseed`."""
 
+import csv
 import json
 import statistics
 from collections import Counter
@@ -10,9 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cagl_bench
-from cagl_bench.launch.status import status_report, survey
+from cagl_bench.launch.search import Search
+from cagl_bench.launch.status import cancel, status_report, survey
 from cagl_bench.protocol.halving import rungs, survivors, up_to
-from cagl_bench.store.plan import StoredPlan
+from cagl_bench.results.scores import Score, average
+from cagl_bench.store.plan import PlannedRun, StoredPlan
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.loop import Trainer
 
@@ -204,3 +207,40 @@ def test_rows_that_were_searched_in_different_ways_are_flagged(tmp_path):
     assert launch(tmp_path, *DATA, "--n_hparams", 4, "--algorithms", "ERM", "--halving") == 0
     assert launch(tmp_path, *DATA, "--n_hparams", 4, "--algorithms", "SD") == 0
     assert "Unequal searches: halved for ERM, and full for SD" in csv_rows(tmp_path)[0]["warnings"]
+
+
+def test_fresh_seeds_are_paired_by_trial_and_count_once_in_a_test(tmp_path, capsys):
+    assert launch(tmp_path, *DATA, "--n_trials", 3, "--algorithms", "ERM") == 0
+    assert launch(tmp_path, *DATA, "--n_trials", 3, "--algorithms", "SD", "--reseed", 2) == 0
+    means = cagl_bench.load_results(tmp_path).groupby(["algorithm", "trial"]).acc.mean()
+    capsys.readouterr()
+    assert collect(tmp_path, "--compare", "ERM", "--error", "sem", "--format", "csv") == 0
+    _, row = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert (row["n"], row["n_pairs"]) == ("6", "3")
+    assert float(row["difference"]) == pytest.approx((means["SD"] - means["ERM"]).mean(), abs=1e-3)
+    assert float(row["sem"]) == pytest.approx(statistics.pstdev(means["SD"]) / 3**0.5, abs=1e-3)
+
+
+def test_domains_that_were_reseeded_differently_are_averaged_by_trial():
+    seeds = {PlannedRun("", 0, trial, fresh=k).sample: 10.0 * trial + k for trial in (0, 1) for k in (1, 2)}
+    both = average([Score(seeds, 4, fresh_seeds=2), Score({0: 0.5, 1: 0.5}, 2)])
+    assert both.values == {0: 1.0, 1: 6.0} and not both.is_incomplete
+
+
+def test_every_winner_counts_with_as_many_fresh_seeds(tmp_path):
+    flags = [*DATA, "--algorithms", "ERM"]
+    assert launch(tmp_path, *flags, "--reseed", 2) == launch(tmp_path, *flags, "--n_trials", 2, "--reseed", 1) == 0
+    assert [(row["n"], row["n_expected"]) for row in csv_rows(tmp_path)] == [("2", "2")]
+
+
+def test_cancel_reaches_a_search_between_two_rounds(tmp_path, monkeypatch):
+    halve = Search._halved
+
+    def cancel_after_a_round(search):
+        if search._tried:
+            cancel(tmp_path)
+        return halve(search)
+
+    monkeypatch.setattr(Search, "_halved", cancel_after_a_round)
+    launch(tmp_path, *SEARCH, "--halving")
+    assert {state.name for state in runs(tmp_path).values()} == {"paused", "stopped"}

@@ -120,6 +120,14 @@ def test_a_split_array_with_requeues_equals_the_local_sweep(cluster, tmp_path, t
 
 
 @pytest.mark.slow
+def test_a_search_in_rounds_equals_the_local_one(cluster, tmp_path):
+    flags = [*ERM, "--n_trials", 1, "--n_hparams", 4, "--steps", 10, "--checkpoint_freq", 2, "--halving", "--reseed", 1]
+    assert launch(tmp_path / "local", *flags) == launch(tmp_path / "slurm", *flags, *SLURM) == 0
+    assert "stopped" in states(tmp_path / "slurm")
+    assert csv_text(tmp_path / "slurm") == csv_text(tmp_path / "local")
+
+
+@pytest.mark.slow
 def test_cancel_and_delete_touch_nothing_else(cluster, tmp_path):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     for root in (ours, theirs):

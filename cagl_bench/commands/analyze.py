@@ -30,15 +30,21 @@ def add_context_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="python -m cagl_bench.analyze", description=__doc__, example="embedding --input_dir runs/quick")
+    parser = Parser(
+        prog="python -m cagl_bench.analyze", description=__doc__, example="embedding --input_dir runs/quick"
+    )
     parser.add_argument("what", choices=ANALYSES, help="; ".join(f"{name}: {text}" for name, text in ANALYSES.items()))
-    parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR", help="sweeps' folders")
+    parser.add_argument(
+        "--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR", help="sweeps' folders"
+    )
     parser.add_argument("--output_dir", type=user_path, help="default: analysis/ in the sweep's folder")
     parser.add_argument("--selection", default="test_val", help=f"which checkpoint and draw to look at: {RULE_NAMES}")
     parser.add_argument("--select_by", default=USUAL, metavar="METRIC", help=f"what the rule goes by: {METRIC_NAMES}")
     add_narrowing_flags(parser)
     parser.add_argument("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one")
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one"
+    )
     add_data_flags(parser)
     return parser
 

@@ -20,7 +20,15 @@ from .narrowing import add_narrowing_flags, narrowed
 
 def _parser() -> Parser:
     parser = Parser(prog="collect_results", description=__doc__, example="--input_dir runs/quick --compare ERM")
-    parser.add_argument("--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR", help="sweeps' folders, or exports")
+    parser.add_argument(
+        "--input_dir",
+        type=user_path,
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="DIR",
+        help="sweeps' folders, or exports",
+    )
     add_narrowing_flags(parser)
     parser.add_argument("--selection", default="test_val", help=f"how checkpoint and draw are chosen: {RULE_NAMES}")
     parser.add_argument("--metric", default=USUAL, help=f"what is reported: {METRIC_NAMES}")

@@ -30,7 +30,12 @@ def _add_launch_flags(parser: Parser) -> None:
     add("--reseed", type=int, metavar="N", help="train each trial's winning draw on N fresh seeds, and report those")
     add("--leave_one_out", action="store_const", const=True, help="add the runs that hold out pairs of domains")
     add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="don't (the default)")
-    add("--command_launcher", choices=("local", "multi_gpu", "slurm", "dummy", "inline"), default="local", help="where the runs train (default: local)")
+    add(
+        "--command_launcher",
+        choices=("local", "multi_gpu", "slurm", "dummy", "inline"),
+        default="local",
+        help="where the runs train (default: local)",
+    )
     add("--workers", type=flags.at_least_one, help="local processes (default: one a core, or one a GPU)")
     add("--runs_per_gpu", type=flags.at_least_one, default=1, help="local processes on each GPU")
     add("--skip_confirmation", action="store_true", help="accepted for DomainBed's sake; nothing is ever asked")

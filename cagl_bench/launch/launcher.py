@@ -3,7 +3,7 @@
 import dataclasses
 import signal
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,18 +96,28 @@ def launch_sweep(order: Order) -> Launched:
         return Launched(root, plan, standings, preview=_preview(order, plan, standings))
 
     root.mkdir(parents=True, exist_ok=True)
-    rounds: Iterable[Mapping[str, RunSpec]] = [plan.specs]
     if order.request.halving or order.request.reseed:
-        with sweep_lock(root):
-            _record(order, plan, sources)
-        rounds = filter(None, Search(root, plan, order.request, order.execution.retry_failed).rounds())
-        if launcher == "slurm" and not order.execution.wait:
-            say("this search goes in rounds, so the launcher waits for each; if it is ended, launch again to go on")
-            order = dataclasses.replace(order, execution=dataclasses.replace(order.execution, wait=True))
-    for specs in rounds:
-        if stopped := _carry_out(order, plan, sources, specs):
-            return stopped
-    return Launched(root, plan, survey(root, plan.specs, tolerate_silence=True))
+        stopped = _carry_out_in_rounds(order, plan, sources)
+    else:
+        stopped = _carry_out(order, plan, sources, plan.specs)
+    return stopped or Launched(root, plan, survey(root, plan.specs, tolerate_silence=True))
+
+
+def _carry_out_in_rounds(order: Order, plan: Plan, sources: Sources) -> Launched | None:
+    root = order.root
+    with sweep_lock(root):
+        _record(order, plan, sources)
+    if order.execution.command_launcher == "slurm" and not order.execution.wait:
+        say("this search goes in rounds, so the launcher waits for each; if it is ended, launch again to go on")
+        order = dataclasses.replace(order, execution=dataclasses.replace(order.execution, wait=True))
+    with local_submission(root, []) as claim:  # through it, `cancel` reaches the search between two rounds
+        for specs in filter(None, Search(root, plan, order.request, order.execution.retry_failed).rounds()):
+            if claim.file(root, "cancel").exists():
+                say("stopped and saved; launch again to resume")
+                return Launched(root, plan, {}, stopped=True)
+            if stopped := _carry_out(order, plan, sources, specs):
+                return stopped
+    return None
 
 
 def _carry_out(order: Order, plan: Plan, sources: Sources, specs: Mapping[str, RunSpec]) -> Launched | None:

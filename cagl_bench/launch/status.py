@@ -144,7 +144,8 @@ def cancel(root: Path) -> None:
     for cluster in dict(jobs):
         scheduler.cancel_jobs([job for its_cluster, job in jobs if its_cluster == cluster], cluster)
     stopped = [f"Slurm job {job}" + f" on {cluster}" * bool(cluster) for cluster, job in jobs]
-    stopped += ["a local launcher"] * len(launchers)
+    stopped += ["a local launcher"] * sum(any(launcher.tasks) for launcher in launchers)
+    stopped += ["the later rounds of a search"] * any(not any(launcher.tasks) for launcher in launchers)
     say(f"cancelled {', '.join(stopped)}; launch again to resume" if stopped else "nothing is queued or running")
 
 

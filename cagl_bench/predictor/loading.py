@@ -138,7 +138,8 @@ def _read(folder: RunFolder, selection: str, select_by: str) -> tuple[RunSpec, d
         advice = f", such as {example.parent}; `collect_results --best_hparams` names the winners" if example else ""
         raise UserError(f"{folder.path} holds no run.json; give the folder of an audit, or of one run{advice}")
     if (state := folder.state()).name != "done":
-        raise UserError(f"the run in {folder.path} is {state.name} ({state.cause or 'no model yet'}); launch it again")
+        fix = "launch it again" + " without --halving" * (state.name == "stopped")
+        raise UserError(f"the run in {folder.path} is {state.name} ({state.cause or 'no model yet'}); {fix}")
     paths = [path for name in folder.own_names() if name.startswith("model-") and (path := folder.path / name).exists()]
     if not paths:
         raise UserError(

@@ -35,7 +35,7 @@ def halve_validation(split: Split, trial: int, by_context: bool) -> tuple[Split,
     _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
     if len(first) < 2:
         raise UserError(
-            f"the {len(split)} validation images cannot be halved for a method that trains on some; add images"
+            f"the {len(split)} validation images cannot be halved for an algorithm that trains on some; add images"
         )
     keys = [np.random.RandomState(derive_seed("halves", trial) % 2**32).permutation(len(first))]
     if by_context and split.contexts is not None:

@@ -99,7 +99,9 @@ class Comparison:
 
 def differences(pairs: Sequence[tuple[Row, Row, str]]) -> list[Difference]:
     """For each row, baseline and column."""
-    tests = paired_differences((row.scores[column].values, other.scores[column].values) for row, other, column in pairs)
+    tests = paired_differences(
+        (row.scores[column].by_trial, other.scores[column].by_trial) for row, other, column in pairs
+    )
     return [
         test if _have_the_same_data(*pair) else Difference(0, untested_because="different data")
         for pair, test in zip(pairs, tests, strict=True)

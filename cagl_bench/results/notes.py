@@ -75,7 +75,7 @@ def _given_notes(table: "Table") -> Iterator[str]:
     if names := selection_metrics_with_contexts(table):
         yield f"Every row, marked or not, was selected with context labels, which {' and '.join(names)} needs."
     if any(given.balanced_by_context for given in table.givens.values()):
-        yield "batches=per_domain balances every batch by context labels, even for a method without †."
+        yield "batches=per_domain balances every batch by context labels, even for an algorithm without †."
     for text, places in grouped(((cell.row, cell.setting), _about_holdout(cell)) for cell in table.cells).items():
         yield f"{who(table, places)} {text}."
 

@@ -147,7 +147,7 @@ class Published:
         for cell in [row.cells[column]] if column in row.cells else row.cells.values():
             found += _backbone_differences(cell, paper, figure)
             found += _cell_differences(cell, paper)
-        if (n := len(row.scores[column].values)) and n != paper.get("trials", n):
+        if (n := len(row.scores[column].by_trial)) and n != paper.get("trials", n):
             found.append(f"the budget is {n} trial{'s' * (n > 1)}, not {paper['trials']}")
         by = f" by {view.select_by}" if self.table.chosen_by not in ("acc", None) else ""
         theirs = paper["selection"] + (f" by {paper['select_by']}" if "select_by" in paper else "")

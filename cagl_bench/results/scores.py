@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..protocol.catalogue import USUAL, Metric, Usual, find_metric
 from ..protocol.selection import RULES, Choice, Draw, find_rule, select
-from ..store.plan import Cell
+from ..store.plan import Cell, trial_of
 from ..store.run_folder import Record, RunState
 from .cost import Cost, cost_of, total
 from .domainbed import NOT_LAUNCHED
@@ -73,7 +73,7 @@ class Score:
     fresh_seeds: int = 0
     """For each winner. The values are then by `PlannedRun.sample`."""
     lacks_fresh_seeds: bool = False
-    """Whether other draws than these winners were trained again."""
+    """Whether the cell has fresh runs, but not all that these winners need."""
     stopped: list[str] = field(default_factory=list)
     """For each run that halving stopped, the rule that it went by."""
 
@@ -85,8 +85,19 @@ class Score:
     def mean(self) -> float | None:
         return statistics.fmean(self.values.values()) if self.values else None
 
+    @property
+    def by_trial(self) -> dict[int, float]:
+        """A trial's fresh seeds share its split and its draw, so a test counts their mean as one observation."""
+        if not self.fresh_seeds:
+            return self.values
+        seeds = defaultdict(list)
+        for sample, value in self.values.items():
+            seeds[trial_of(sample)].append(value)
+        return {trial: statistics.fmean(values) for trial, values in sorted(seeds.items())}
+
     def spread(self, error: str) -> float | None:
-        return _spread(tuple(self.values.values()), error) if len(self.values) > 1 else None
+        values = self.by_trial if error == "sem" and len(self.by_trial) > 1 else self.values
+        return _spread(tuple(values.values()), error) if len(values) > 1 else None
 
     def text(self, error: str) -> str:
         if self.mean is None:
@@ -164,10 +175,11 @@ def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, sele
     _choose(score, cell, searched, selection, select_by, metric)
     score.winners, won = score.chosen, {(trial, choice.draw) for trial, (_, choice) in score.chosen.items()}
     fresh = [(run, state) for run, state in states if run.plan.fresh and (run.plan.trial, run.plan.draw) in won]
-    if won and won == {(run.plan.trial, run.plan.draw) for run, _ in fresh}:
-        score.fresh_seeds = max(run.plan.fresh for run, _ in fresh)
-        score.n_expected *= score.fresh_seeds
-        _choose(score, cell, fresh, selection, select_by, metric)
+    judged = (run.plan for run, _ in fresh if bool(run.plan.also_held_out) == rule.needs_partners)
+    seeds = Counter((trial, draw) for trial, draw, _ in {(run.trial, run.draw, run.fresh) for run in judged})
+    if count := min((seeds[winner] for winner in won), default=0):
+        score.fresh_seeds, score.n_expected = count, score.n_expected * count
+        _choose(score, cell, [item for item in fresh if item[0].plan.fresh <= count], selection, select_by, metric)
     else:
         score.lacks_fresh_seeds = bool(won) and rule.uses_every_draw and any(run.fresh for run in cell.runs)
     return score
@@ -235,13 +247,15 @@ def _unplanned_partners(cell: Cell, runs: list[Run]) -> list[tuple[Run, RunState
 
 def average(scores: list[Score]) -> Score:
     """The mean over domains within each trial, over the trials that every domain has."""
-    trials = set.intersection(*(set(score.values) for score in scores))
+    is_alike = len({score.fresh_seeds for score in scores}) == 1
+    columns = [score.values if is_alike else score.by_trial for score in scores]
+    trials = set.intersection(*map(set, columns))
     return Score(
-        values={trial: statistics.fmean(score.values[trial] for score in scores) for trial in sorted(trials)},
-        n_expected=max(score.n_expected for score in scores),
+        values={trial: statistics.fmean(column[trial] for column in columns) for trial in sorted(trials)},
+        n_expected=max(score.n_expected // (1 if is_alike else score.fresh_seeds or 1) for score in scores),
         n_runs=sum(score.n_runs for score in scores),
         n_runs_expected=sum(score.n_runs_expected for score in scores),
         digits=scores[0].digits,
         cost=total(score.cost for score in scores),
-        fresh_seeds=min(score.fresh_seeds for score in scores),
+        fresh_seeds=scores[0].fresh_seeds if is_alike else 0,
     )

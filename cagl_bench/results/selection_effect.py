@@ -54,5 +54,6 @@ class SelectionEffect:
 
 
 def _gain(selected: Score, last: Score) -> float | None:
-    trials = sorted(selected.values.keys() & last.values.keys())
-    return statistics.fmean(selected.values[t] - last.values[t] for t in trials) if trials else None
+    chosen, plain = selected.by_trial, last.by_trial
+    trials = sorted(chosen.keys() & plain.keys())
+    return statistics.fmean(chosen[trial] - plain[trial] for trial in trials) if trials else None

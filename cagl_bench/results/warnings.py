@@ -209,7 +209,7 @@ def _search(table: "Table") -> _Findings:
         text = f"Halving went by {other} for {who(table, places)}, so {rule} chooses only among the draws that it kept"
         yield "halved_by_other_rule", places, f"{text}; launch without --halving to finish them all."
     if places := [place for place, _, score in cells if score.lacks_fresh_seeds]:
-        text = f"Not from fresh seeds for {who(table, places)}, since other draws than these winners were trained again"
+        text = f"Not from fresh seeds for {who(table, places)}, since some of these winners have no fresh runs"
         yield "not_reseeded", places, f"{text}; launch with --reseed and --selection {table.view.selection}."
     ways = grouped(
         (place, ("halved" if score.stopped else "full") + " and reseeded" * bool(score.fresh_seeds))

@@ -43,6 +43,10 @@ class PlannedRun(NamedTuple):
         return self.trial + FRESH_SAMPLES * self.fresh
 
 
+def trial_of(sample: int) -> int:
+    return sample % FRESH_SAMPLES if sample >= FRESH_SAMPLES else sample
+
+
 @dataclass
 class Cell:
     """One row's runs on one data set setting. They share all but draw and trial, which `signature` attests."""

@@ -1,5 +1,6 @@
 """The convolutional networks of Qi et al.'s released code, and the small ones of the fast recipes."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -8,16 +9,20 @@ from cagl_bench.vision.backbones import ChannelsLast, Shape, conv_block, conv_ne
 
 
 class _Convolution(nn.Conv2d):
-    """Where one pixel comes out, it skips the weights that meet only padding: at 32 pixels, most of the last stage."""
+    """On a map of up to 2×2 it is one matrix, which leaves out the many weights that meet only padding."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if max(x.shape[2:]) > self.stride[0]:
+        (height, width), stride, centre = x.shape[2:], self.stride[0], self.kernel_size[0] // 2
+        if max(height, width) > (2 if centre else stride):
             return super().forward(x)
-        first = self.kernel_size[0] // 2
         # Channels last, as the weights lie, so that their gradient needs no copy.
-        kernel = self.weight.permute(0, 2, 3, 1)[:, first : first + x.shape[2], first : first + x.shape[3]]
-        pixels = x.permute(0, 2, 3, 1)[:, : kernel.shape[1], : kernel.shape[2]]
-        return F.linear(pixels.flatten(1), kernel.flatten(1))[:, :, None, None]
+        weight, rows, columns = self.weight.permute(0, 2, 3, 1), range(0, height, stride), range(0, width, stride)
+        kernels = [
+            weight[:, centre - i : centre - i + height, centre - j : centre - j + width] for i in rows for j in columns
+        ]
+        pixels = x.permute(0, 2, 3, 1)[:, : kernels[0].shape[1], : kernels[0].shape[2]]
+        y = F.linear(pixels.flatten(1), torch.cat(kernels).flatten(1))
+        return y.unflatten(1, (len(rows), len(columns), -1)).permute(0, 3, 1, 2)
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:

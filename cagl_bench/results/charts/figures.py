@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ...plugin.fields import as_text
-from ...store.plan import Cell
+from ...store.plan import Cell, trial_of
 from ...store.run_folder import RunState
 from ..formats import one_line
 from ..notes import MARKS
@@ -198,7 +198,7 @@ class _Maker:
             score = row.scores[column]
             values = tuple(round(value, score.digits) for value in score.values.values())
             mean = {"mean": (round(score.mean or 0, score.digits),), "text": score.counted_text(table.view.error)}
-            parts: list[Columns] = [mean, {"mean": values, "trial": tuple(score.values)}]
+            parts: list[Columns] = [mean, {"mean": values, "trial": tuple(map(trial_of, score.values))}]
             series[row.label] = self._named(row, None, parts, rank=rank)
         words = self._words("ranking", self._place(column), "ranking", f"Test {self.measure}", "")
         yield Figure("ranking", "ranking", setting, words, series, height=40, row_height=20, widest=760)

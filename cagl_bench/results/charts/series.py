@@ -88,7 +88,8 @@ class CellReader:
                 for split in ("test", selection_split(view.selection))
             )
             winners = {trial: choice for trial, (_, choice) in score.winners.items()} if score.fresh_seeds else chosen
-            series.budget = self._budget(bests, list(winners), test, metric)
+            if not score.stopped:  # a smaller search would have kept other draws
+                series.budget = self._budget(bests, list(winners), test, metric)
             series.hparams = self._hparams(validation, winners, metric)
         return series
 

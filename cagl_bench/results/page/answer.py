@@ -82,10 +82,10 @@ def _listed(texts: Iterable[str]) -> str:
 
 def _noise(lead: Lead) -> tuple[str, str]:
     if len(lead.rows) == 1:
-        return "", "No other finished method was given the same."
+        return "", "No other finished algorithm was given the same."
     second, score = lead.rows[1], lead.leader.scores[lead.column]
     gap = f"{abs((score.mean or 0) - (second.scores[lead.column].mean or 0)):.{score.digits}f}"
-    start = f"Best of {len(lead.rows)} methods, and {gap} ahead of {second.label}"
+    start = f"Best of {len(lead.rows)} algorithms, and {gap} ahead of {second.label}"
     if lead.is_clear:
         return "good", f"{start}. The lead is larger than the noise."
     if lead.tied:
@@ -134,19 +134,19 @@ def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tu
             table, lead, _ = main[0]
             score = lead.leader.scores[lead.column].text(table.view.error)
             headline = f"{lead.leader.label} scores {score} on {_place(table, lead.column)}."
-            return "", headline, ["There is no other method to compare it with."]
+            return "", headline, ["There is no other algorithm to compare it with."]
         if len(labels := {row.label for table in tables for row in table.rows}) == 1:
-            return "caution" if evidence else "", f"There is no ranking, as {labels.pop()} is the only method.", []
+            return "caution" if evidence else "", f"There is no ranking, as {labels.pop()} is the only algorithm.", []
         if evidence:
-            return "caution", "There is no ranking yet, as too few methods have finished all their runs.", []
-        return "caution", "There is no ranking: no two methods were given the same.", []
+            return "caution", "There is no ranking yet, as too few algorithms have finished all their runs.", []
+        return "caution", "There is no ranking: no two algorithms were given the same.", []
     evidence[:0] = _ahead_with_a_caveat(contests)
     if any(has_others for *_, has_others in main):
         evidence.insert(0, _apart(contests))
     tone = "good" if all(lead.is_clear for _, lead in contests) and not any(s.problems for s in scores) else "caution"
     if len(contests) == 1:
         table, lead = contests[0]
-        among = f" among {len(lead.rows)} comparable methods" * (len(lead.rows) < len(table.rows))
+        among = f" among {len(lead.rows)} comparable algorithms" * (len(lead.rows) < len(table.rows))
         noise = "and its lead is larger than the noise" if lead.is_clear else "but its lead is within the noise"
         noise = noise if lead.is_clear or lead.tied else "but its lead cannot be tested"
         return tone, f"{lead.leader.label} is best on {_place(table, lead.column)}{among}, {noise}.", evidence
@@ -155,7 +155,7 @@ def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tu
 
 
 def _most_wins(contests: Contests, n_tables: int, has_others: bool) -> tuple[str, list[str]]:
-    """A data set counts once, however many settings it has, and goes to the method that is best on most of them."""
+    """A data set counts once, however many settings it has, and goes to the algorithm that is best on most of them."""
     by_title: dict[str, list[str | None]] = defaultdict(list)
     for table, lead in contests:
         by_title[table.title].append(lead.leader.label)
@@ -169,11 +169,11 @@ def _most_wins(contests: Contests, n_tables: int, has_others: bool) -> tuple[str
         for vote, (title, labels) in zip(votes, by_title.items(), strict=True):
             share = f" ({_share(labels.count(vote), len(labels))} settings)" * (len(set(labels)) > 1 and bool(vote))
             places[vote].append(title + share)
-    details = " ".join(f"{vote or 'No one method'} is best on {_listed(titles)}." for vote, titles in places.items())
+    details = " ".join(f"{vote or 'No one algorithm'} is best on {_listed(titles)}." for vote, titles in places.items())
     if (top := _commonest(votes)) is None:
-        headline = f"No one method is best on most of the {len(votes)} {where}."
+        headline = f"No one algorithm is best on most of the {len(votes)} {where}."
     else:
-        among = " among comparable methods" * has_others
+        among = " among comparable algorithms" * has_others
         headline = f"{top} is best{among} on {_share(votes.count(top), len(votes))} {where}."
     return headline, [details] * bool(details)
 
@@ -213,7 +213,7 @@ def _scores_better(labels: list[str], contests: Contests) -> str:
 
 
 def _apart(contests: Contests) -> str:
-    text = "A method is ranked only against those that were given the same labels, weights and number of draws."
+    text = "An algorithm is ranked only against those that were given the same labels, weights and number of draws."
     if not (labels := _ahead(contests, has_caveat=False)):
         return text
     return f"{text} {_scores_better(labels, contests)}, but {'were' if labels[1:] else 'was'} given something else."
