@@ -1,4 +1,4 @@
-"""PositionMNIST and TextureMNIST, on made-up digits."""
+"""PositionMNIST, TextureMNIST and TwoBiasMNIST, on made-up digits."""
 
 import numpy as np
 import pytest
@@ -66,3 +66,13 @@ def test_the_data_is_biased_as_asked_and_the_same_every_time(name, monkeypatch):
     assert np.array_equal(data.train.images, repainted)
     assert len(data.contexts) == 10
     assert dataset_class.recipe == get_dataset_class("ColoredMNIST").recipe
+
+
+def test_two_biases_each_follow_the_ratio_and_are_independent():
+    labels, dataset = np.arange(20000) % 10, get_dataset_class("TwoBiasMNIST")({})
+    colours, textures = np.divmod(dataset.contexts_of(labels, 91), 10)
+    assert (colours == labels).mean() == (textures == labels).mean() == 0.91
+    assert ((colours != labels) & (textures != labels)).mean() == pytest.approx(0.09**2, abs=0.002)
+    blank, inked = (paint("TwoBiasMNIST", np.full((100, 28, 28), v, np.uint8), np.arange(100)) for v in (0, 255))
+    assert (blank[:10] == blank[90:]).all() and len(np.unique(blank, axis=0)) == 10
+    assert (inked[::10] == inked[9::10]).all() and len(np.unique(inked, axis=0)) == 10
