@@ -17,7 +17,7 @@ from audit_sets import Photographs
 from PIL import Image, ImageEnhance, ImageOps
 from tabulate import tabulate
 
-from cagl_bench import audit_pictures, picture_features, predict_pictures
+from cagl_bench import audit_pictures, load_results, picture_features, predict_pictures, run_sweep
 from cagl_bench.auditing.heads import train_head
 from cagl_bench.auditing.pictures import list_examples, load_pictures
 from cagl_bench.auditing.run import FEATURES, IMAGE_SIZE
@@ -59,13 +59,32 @@ def shortcuts(photographs: Photographs, work: Path) -> Iterator[Row]:
             "top flagged": f"{top.isin(conflicting).sum()} of {len(top)}",
         }
         test = pd.DataFrame(written["test"])
-        for model, predicted in (
-            ("plain", plain_predictions(folder / "train", list(test.file))),
-            ("audit", list(predict_pictures(audit.model, list(test.file)).predicted)),
-        ):
-            groups = 100 * (test.label == predicted).groupby([test.label, test.context]).mean()
-            row |= {f"{model}, worst": round(groups.min(), 1), f"{model}, balanced": round(groups.mean(), 1)}
-        yield row
+        row |= by_group("plain", test, plain_predictions(folder / "train", list(test.file)))
+        yield row | by_group("audit", test, list(predict_pictures(audit.model, list(test.file)).predicted))
+
+
+def by_group(model: str, test: pd.DataFrame, predicted: list[str]) -> Row:
+    groups = 100 * (test.label == predicted).groupby([test.label, test.context]).mean()
+    return {f"{model}, worst": round(groups.min(), 1), f"{model}, balanced": round(groups.mean(), 1)}
+
+
+def rival(photographs: Photographs, work: Path) -> Iterator[Row]:
+    """The audit's own model against Counterpoise, on the same features of the planted sets."""
+    for name, pictures in photographs.biased().items():
+        test = pd.DataFrame(pictures.write(folder := folder_of(work, name))["test"])
+        audit = audit_pictures(folder / "train", folder.with_suffix(".audit"))
+        dataset = f"ImageFolder:root={folder},features={FEATURES},image_size={IMAGE_SIZE}"
+        runs = folder.with_suffix(".runs")
+        run_sweep(datasets=[dataset], algorithms=["Counterpoise"], n_trials=1, selection="blind", output_dir=runs)
+        own = predict_pictures(audit.model, list(test.file))
+        theirs = predict_pictures(
+            runs / load_results(runs, selection="blind").run[0], list(test.file), selection="blind"
+        )
+        yield (
+            {"set": name}
+            | by_group("audit", test, list(own.predicted))
+            | by_group("rival", test, list(theirs.predicted))
+        )
 
 
 def false_alarms(photographs: Photographs, work: Path) -> Iterator[Row]:
@@ -95,7 +114,7 @@ def copies(photographs: Photographs, work: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shortcuts, false_alarms, copies)}
+    parts = {part.__name__: part for part in (shortcuts, rival, false_alarms, copies)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("photographs", type=Path)
