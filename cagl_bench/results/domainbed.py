@@ -91,7 +91,7 @@ def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
     expected = {(run.trial, run.draw) for run in runs}
     for domain in first.domains:
         planned = [
-            PlannedRun(run.path, run.draw, run.trial, *(name for name in run.held_out if name != domain))
+            PlannedRun(run.path, run.draw, run.trial, next((name for name in run.held_out if name != domain), ""))
             for run in listed
             if domain in run.held_out and len(run.held_out) <= 2
         ]

@@ -83,8 +83,8 @@ def _given_notes(table: "Table") -> Iterator[str]:
 def _search_notes(table: "Table") -> Iterator[str]:
     scores = [((row.label, setting), row.scores[setting]) for row in table.rows for setting in row.cells]
     if halved := [(place, score) for place, score in scores if score.stopped]:
-        count = sum(len(score.stopped) for _, score in halved)
-        yield f"Halving stopped {count} weaker runs early ({who(table, (place for place, _ in halved))})."
+        n_stopped = sum(len(score.stopped) for _, score in halved)
+        yield f"Halving stopped {n_stopped} weaker runs early ({who(table, (place for place, _ in halved))})."
     for count, places in grouped((place, str(score.fresh_seeds or "")) for place, score in scores).items():
         seeds = "a fresh seed" if count == "1" else f"{count} fresh seeds, which share that trial's split and settings"
         yield f"The scores of {who(table, places)} are of each trial's winning draw, trained again on {seeds}."

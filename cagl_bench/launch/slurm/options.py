@@ -44,9 +44,9 @@ def names_a_gpu(option: str, value: object) -> bool:
 class SlurmOptions:
     """The keys of a sweep file's [slurm] table, each also a flag."""
 
-    partition: str | None = None
-    account: str | None = None
-    constraint: str | None = None
+    partition: str | None = hparam(None, help="the partition to queue in")
+    account: str | None = hparam(None, help="the account to charge")
+    constraint: str | None = hparam(None, help="the features that a node must have")
     time: int | str = hparam(240, help="a task's limit, in minutes or as [D-]HH:MM:SS; it requeues itself when near")
     mem: int | str | None = hparam(None, help="memory a task, as sbatch takes it: 8G")
     cpus: int = hparam(1, within=(1, None), help="CPUs a task; never fewer than --threads")
