@@ -11,4 +11,5 @@ def digest(*parts: Any) -> str:
 
 
 def derive_seed(*parts: Any) -> int:
+    """A seed that depends on these values alone, and is the same in every process."""
     return int(digest(*parts), 16) >> 1

@@ -64,7 +64,7 @@ class BiasedMNIST(PaintedDigits):
 
 @register_dataset("BiasedDigits")
 class BiasedDigits(BiasedMNIST):
-    """The same on scikit-learn's small digits, which need no download."""
+    """Biased MNIST on scikit-learn's small digits, which need no download."""
 
     standard_settings = (95,)
     recipe = DIGITS_RECIPE

@@ -51,7 +51,7 @@ class ColoredMNIST(PaintedDigits):
 
 @register_dataset("ColoredDigits")
 class ColoredDigits(ColoredMNIST):
-    """The same on scikit-learn's small digits, which need no download."""
+    """Colored MNIST on scikit-learn's small digits, which need no download."""
 
     standard_settings = (95,)
     recipe = DIGITS_RECIPE

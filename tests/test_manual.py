@@ -95,6 +95,8 @@ def test_every_help_starts_with_an_example_that_parses(name):
         (sweep, "launch --command_launcher slrum", "slurm"),
         (sweep, "launch --selection blindd", "blind"),
         (sweep, "launch --algorithms Counterpose", "Counterpoise"),
+        (sweep, "status --outptu_dir x", "--output_dir"),
+        (collect_results, "--inptu_dir x", "--input_dir"),
         (data, "show ColouredDigits", "ColoredDigits"),
         (collect_results, "--input_dir . --format markdwn", "markdown"),
         (collect_results, "--input_dir . --selecton=last", "--selection"),

@@ -15,7 +15,7 @@ def _parser() -> Parser:
     add("--features", default=FEATURES, metavar="NAME", help=f"the frozen backbone (default: {FEATURES})")
     add("--image_size", type=int, metavar="N", help=f"in pixels (default: {IMAGE_SIZE}, or another backbone's own)")
     add("--layout", default="auto", metavar="NAME", help="how to read a folder that could be read in two ways")
-    add("--bits", type=int, metavar="N", help="that span black to white in 16-bit grey pictures (default: as found)")
+    add("--bits", type=int, metavar="N", help="how many span black to white in 16-bit pictures (default: as found)")
     add_plugin_flag(parser)
     return parser
 

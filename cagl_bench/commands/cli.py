@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +23,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, example: str = "", **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "allow_abbrev": False})
         self.example = f"{self.prog} {example}" if example else ""
+        self._given_flags: list[str] = []
 
     def format_help(self) -> str:
         return f"example: {self.example}\n\n" * bool(self.example) + super().format_help()
@@ -46,6 +46,10 @@ class Parser(argparse.ArgumentParser):
         words = sys.argv[1:] if args is None else args
         return super().parse_args([_with_underscores(str(word)) for word in words], namespace)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._given_flags = [word.partition("=")[0] for word in args or () if word.startswith("--")]
+        return super().parse_known_args(args, namespace)
+
     def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = sys.argv[1:] if args is None else args
         return super().parse_intermixed_args([_with_underscores(str(word)) for word in words], namespace)
@@ -55,10 +59,12 @@ class Parser(argparse.ArgumentParser):
         raise _HelpShown(status)
 
     def error(self, message: str) -> NoReturn:
-        if unknown := re.match(r"unrecognized arguments:.*? (--[^\s=]+)", message):
-            actions = (action for part in (self, *self.subcommands().values()) for action in part.shown_arguments())
-            flags = {flag for action in actions for flag in action.option_strings}
-            message += "." + suggestion(unknown[1], flags) * (unknown[1] not in flags)
+        if message.startswith(("unrecognized arguments", "the following arguments are required")):
+            parts = (self, *self.subcommands().values())
+            known = {flag for part in parts for action in part._actions for flag in action.option_strings}
+            shown = {flag for part in parts for action in part.shown_arguments() for flag in action.option_strings}
+            if unknown := next((flag for flag in self._given_flags if flag not in known), None):
+                message += "." + suggestion(unknown, shown)
         raise UserError(f"{message} (see `{self.prog} --help`)")
 
 

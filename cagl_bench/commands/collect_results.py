@@ -52,7 +52,7 @@ def _parser() -> Parser:
     parser.add_argument("--chart_format", nargs="+", choices=FILE_FORMATS, default=(), help="default: svg")
     parser.add_argument("--chart_kinds", nargs="+", choices=KINDS, default=(), help="default: all")
     parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
-    parser.add_argument("--best_hparams", action="store_true", help="print the winning settings as a sweep file")
+    parser.add_argument("--best_hparams", action="store_true", help="print the winning draws as a sweep file")
     parser.add_argument("--unfinished", action="store_true", help="count DomainBed's half-finished runs, as it does")
     add_plugin_flag(parser)
     add_unsupported(parser, "--auto_lr", "--selection alone chooses among the draws")

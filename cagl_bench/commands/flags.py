@@ -60,7 +60,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--select_by", metavar="METRIC", help="what chooses this folder's checkpoints, draws and saved weights")
     add("--test_envs", nargs="+", metavar="ENV", help="the domains to hold out together, by number or name")
     add("--device", type=check_device, choices=DEVICES, default="auto", help="auto takes a GPU if there is one")
-    add("--cuda_graphs", action="store_true", help="on a GPU, replay recorded steps: much faster for small networks")
+    add("--cuda_graphs", action="store_true", help="experimental, and untested on a GPU: replay recorded steps")
     add("--onednn", action="store_true", help="on a recent AMD CPU, faster linear layers; changes rounding")
     add("--threads", type=at_least_one, default=1, help="CPU threads a run; more than one changes rounding")
     add("--save_seconds", type=float, default=60.0, help="time between saves for resuming (default: 60)")

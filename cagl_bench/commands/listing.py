@@ -1,4 +1,4 @@
-"""List the algorithms, data sets, networks, metrics, rules and sweeps; with a name, show its settings."""
+"""List the algorithms, data sets, networks, metrics, rules and sweeps; with a name, show its defaults."""
 
 from collections.abc import Sequence
 from typing import Any

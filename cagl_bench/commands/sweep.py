@@ -29,7 +29,7 @@ def _add_launch_flags(parser: Parser) -> None:
     )
     add("--reseed", type=int, metavar="N", help="train each trial's winning draw on N fresh seeds, and report those")
     add("--leave_one_out", action="store_const", const=True, help="add the runs that hold out pairs of domains")
-    add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="don't (the default)")
+    add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="the default: no pairs")
     add(
         "--command_launcher",
         choices=("local", "multi_gpu", "slurm", "dummy", "inline"),

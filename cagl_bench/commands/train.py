@@ -12,7 +12,9 @@ def _parser() -> Parser:
     parser = Parser(
         prog="python -m cagl_bench.train", description=__doc__, example="--dataset ColoredDigits --algorithm LfF"
     )
-    parser.add_argument("--dataset", required=True, metavar="NAME[:OPTION=VALUE,...]", help="with one setting")
+    parser.add_argument(
+        "--dataset", required=True, metavar="NAME[:OPTION=VALUE,...]", help="with one ratio or test domain"
+    )
     parser.add_argument("--algorithm", default="ERM", help="default: ERM")
     parser.add_argument("--output_dir", type=user_path, default="train_output", help="the run's own folder")
     parser.add_argument("--trial_seed", type=int, default=0, help="the trial: its splits and its initialisation")

@@ -66,11 +66,11 @@ class Sharing:
 
 
 class Algorithm(nn.Module):
-    """A method's maths and hyper-parameters. Override `loss`, or `update`, or `stages`."""
+    """An algorithm's maths and hyper-parameters. Override `loss`, or `update`, or `stages`."""
 
     @dataclass(frozen=True)
     class HParams:
-        """The method's own hyper-parameters, declared with `hparam`."""
+        """The algorithm's own hyper-parameters, declared with `hparam`."""
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
@@ -80,7 +80,7 @@ class Algorithm(nn.Module):
     presets: ClassVar[Sequence[Preset]] = ()
     sharing: ClassVar[Sharing | None] = None
     caveat: ClassVar[str] = ""
-    """A warning that tables print beside the method, which also keeps it out of the ranking."""
+    """A warning that tables print beside the algorithm, which also keeps it out of the ranking."""
     shapes_features: ClassVar[bool] = False
     """Whether it acts through the layers below the head, so that it is pointless with a network that has none."""
     fine_tunes: ClassVar[bool] = False
@@ -159,19 +159,19 @@ class Algorithm(nn.Module):
     # Optional hooks for `analyze`.
 
     def context_features(self, x: Tensor) -> Tensor | None:
-        """The method's representation of an image's context."""
+        """The algorithm's representation of an image's context."""
         return None
 
     def biased_logits(self, x: Tensor) -> Tensor | None:
-        """The logits of the method's deliberately biased model. Its accuracy is recorded at every checkpoint."""
+        """The logits of the algorithm's deliberately biased model. Its accuracy is recorded at every checkpoint."""
         return None
 
     def example_weights(self) -> Tensor | None:
-        """The weight that the method last gave each training example."""
+        """The weight that the algorithm last gave each training example."""
         return None
 
     def image_chain(self, index: Tensor) -> dict[str, Tensor] | None:
-        """For `data show`: the named steps by which the method makes its own images of these examples."""
+        """For `data show`: the named steps by which the algorithm makes its own images of these examples."""
         return None
 
     # Tools for subclasses.
@@ -181,7 +181,7 @@ class Algorithm(nn.Module):
 
     @property
     def validation_set(self) -> TrainingSet:
-        """The half of the validation split that is the method's own. The other half is scored."""
+        """The half of the validation split that is the algorithm's own. The other half is scored."""
         if self.train_set.validation is None:
             raise RuntimeError('this algorithm gets no validation images; declare needs = {"validation"}')
         return self.train_set.validation
@@ -315,8 +315,10 @@ def _offers(dataset: Dataset, need: str) -> bool:
 
 
 def register_algorithm(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:
+    """Makes the class available by name. If `replaceable`, it gives way to another class of that name."""
     return class_decorator(ALGORITHMS, Algorithm, "HParams", name, aliases, replaceable)
 
 
 def get_algorithm_class(name: str) -> type[Algorithm]:
+    """By its registered name or an alias."""
     return ALGORITHMS.get(name)

@@ -182,10 +182,12 @@ class Dataset:
 
 
 def register_dataset(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:
+    """Makes the class available by name. If `replaceable`, it gives way to another class of that name."""
     return class_decorator(DATASETS, Dataset, "Options", name, aliases, replaceable)
 
 
 def get_dataset_class(name: str) -> type[Dataset]:
+    """By its registered name or an alias. Call the class with a dict of options."""
     if not DATASETS.find(name) and normal_name(name) in map(normal_name, FOLDER_DATASETS):
         raise UserError(f"DomainBed's {name} is a folder of pictures; name it as ImageFolder:root=FOLDER")
     return DATASETS.get(name)

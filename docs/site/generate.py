@@ -86,7 +86,9 @@ def datasets() -> Iterator[str]:
     yield (
         "Options follow the name after a colon, as in `ColoredMNIST:ratio=99`. Every data set also takes the "
         "[options for frozen features](../photographs.md#options). `python -m cagl_bench NAME` prints its recipe. "
-        "Its source and terms of use are on [its benchmark's page](../../README.md#manual)."
+        "Sources and terms of use are with each benchmark: [context bias](../context-bias.md#data-sets), "
+        "[domains](../domain-generalization.md#data-sets), [photographs](../photographs.md) and "
+        "[synthetic to real](../synthetic-to-real.md#data-sets)."
     )
     for name, cls in DATASETS.all().items():
         summary, options, _ = details(name, "github")
