@@ -1,14 +1,15 @@
 """Rewrites every generated table in the README, docs/ and results/ from the committed records.
 
 A table stands between `<!-- collect_results FLAGS -->` and `<!-- end -->`. With ` | table N` after the flags, it is the
-Nth table alone, without its title and notes. `<!-- context_bias FOLDER -->` gives a folder's scores beside the K of
-its `context-bias.csv`, which `analyze context` wrote.
+Nth table alone, without its title and notes. In place of `collect_results` may stand the name of one of SUMMARIES.
 """
 
 import contextlib
 import io
+import itertools
 import re
 import shlex
+from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
@@ -16,13 +17,13 @@ import pandas as pd
 from cagl_bench import collect_results
 from cagl_bench.results.formats import as_markdown
 from cagl_bench.results.loading import load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import Score, View
 from cagl_bench.results.sheets import Entry, score_sheet
 from cagl_bench.results.tables import build_tables
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*/*.md")])
-BLOCK = re.compile(r"(?m)^(<!-- (collect_results|context_bias) (.+?)(?: \| table (\d+))? -->\n)(?s:.*?)^(<!-- end -->)")
+BLOCK = re.compile(r"(?m)^(<!-- (\w+) (.+?)(?: \| table (\d+))? -->\n)(?s:.*?)^(<!-- end -->)")
 
 
 def collected(flags: str) -> str:
@@ -32,9 +33,10 @@ def collected(flags: str) -> str:
     return output.getvalue()
 
 
-def scores_with_context_bias(folder: Path) -> str:
-    (table,) = build_tables(load_folders([folder]), View())
-    biases = pd.read_csv(folder / "context-bias.csv").query("contexts == 'fresh'")
+def scores_with_context_bias(folder: str | Path) -> str:
+    """A folder's scores beside the K of its `context-bias.csv`, which `analyze context` wrote."""
+    (table,) = build_tables(load_folders([Path(folder)]), View())
+    biases = pd.read_csv(Path(folder, "context-bias.csv")).query("contexts == 'fresh'")
     sheet = score_sheet(table)
     sheet.header += ["K", "Hinge risk"]
     for row, entries in zip(table.rows, sheet.rows, strict=True):
@@ -50,10 +52,58 @@ def mean_and_spread(values: pd.Series) -> str:
     return f"{values.mean():.2f}" + (f" ± {values.std(ddof=0):.2f}" if len(values) > 1 else "")
 
 
+def scores(folder: str, rule: str) -> dict[tuple[str, str], Score]:
+    """By data set and row."""
+    tables = build_tables(load_folders([Path(folder)]), View(rule))
+    return {
+        (f"{table.title} {setting}".strip(), row.label): row.scores[setting]
+        for table in tables
+        for row in table.rows
+        for setting in row.cells
+    }
+
+
+def markdown(columns: dict[str, dict[str, str]], corner: str) -> str:
+    frame = pd.DataFrame(columns).fillna("").rename_axis(corner)
+    return frame.to_markdown(tablefmt="github", disable_numparse=True) + "\n"
+
+
+def by_rule(*words: str) -> str:
+    """Folders under `blind` and `test_val`, side by side. Any other words are the rows to show."""
+    folders = [word for word in words if word.startswith("results/")]
+    shown, columns = set(words) - set(folders), defaultdict[str, dict[str, str]](dict)
+    for folder, rule in itertools.product(folders, ("blind", "test_val")):
+        for (data, row), score in scores(folder, rule).items():
+            if row in shown or not shown:
+                columns[f"{data}, `{rule}`"][row] = score.counted_text("std")
+    return markdown(columns, "Algorithm")
+
+
+def by_dataset(folder: str) -> str:
+    columns = defaultdict[str, dict[str, str]](dict)
+    for rule in ("blind", "test_val"):
+        for (data, row), score in scores(folder, rule).items():
+            columns[f"{row}, `{rule}`"][data] = score.counted_text("std")
+    return markdown(columns, "Data set")
+
+
+def halving(halved_folder: str, full_folder: str) -> str:
+    halved, full = scores(halved_folder, "test_val"), scores(full_folder, "test_val")
+    columns = defaultdict[str, dict[str, str]](dict)
+    for pair, score in halved.items():
+        columns["Full search"][", ".join(pair)] = full[pair].counted_text("std")
+        columns["Halved"][", ".join(pair)] = score.counted_text("std")
+        columns["Steps spent"][", ".join(pair)] = f"{score.cost.steps / full[pair].cost.steps:.1%}"
+    return markdown(columns, "Data set and algorithm")
+
+
+SUMMARIES = {"context_bias": scores_with_context_bias, "by_rule": by_rule, "by_dataset": by_dataset, "halving": halving}
+
+
 def filled(block: re.Match[str]) -> str:
     opening, kind, arguments, table, closing = block.groups()
     with contextlib.chdir(ROOT):
-        text = collected(arguments) if kind == "collect_results" else scores_with_context_bias(Path(arguments))
+        text = collected(arguments) if kind == "collect_results" else SUMMARIES[kind](*arguments.split())
     text = re.findall(r"(?m)(?:^\|.*\n)+", text)[int(table) - 1] if table else text
     return f"{opening}\n{text.strip()}\n\n{closing}"
 
