@@ -23,7 +23,6 @@ from cagl_bench.results.tables import build_tables
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*/*.md")])
-BLOCK = re.compile(r"(?m)^(<!-- (\w+) (.+?)(?: \| table (\d+))? -->\n)(?s:.*?)^(<!-- end -->)")
 
 
 def collected(flags: str) -> str:
@@ -69,19 +68,21 @@ def markdown(columns: dict[str, dict[str, str]], corner: str) -> str:
 
 
 def by_rule(*words: str) -> str:
-    """Folders under `blind` and `test_val`, side by side. Any other words are the rows to show."""
+    """Folders under three rules, side by side. Any other words are the rows to show."""
     folders = [word for word in words if word.startswith("results/")]
     shown, columns = set(words) - set(folders), defaultdict[str, dict[str, str]](dict)
-    for folder, rule in itertools.product(folders, ("blind", "test_val")):
+    for folder, rule in itertools.product(folders, ("last", "blind", "test_val")):
         for (data, row), score in scores(folder, rule).items():
             if row in shown or not shown:
                 columns[f"{data}, `{rule}`"][row] = score.counted_text("std")
+    if unknown := shown.difference(*columns.values()):
+        raise SystemExit(f"{folders} have no row {unknown}")
     return markdown(columns, "Algorithm")
 
 
 def by_dataset(folder: str) -> str:
     columns = defaultdict[str, dict[str, str]](dict)
-    for rule in ("blind", "test_val"):
+    for rule in ("blind", "last", "test_val"):
         for (data, row), score in scores(folder, rule).items():
             columns[f"{row}, `{rule}`"][data] = score.counted_text("std")
     return markdown(columns, "Data set")
@@ -98,6 +99,8 @@ def halving(halved_folder: str, full_folder: str) -> str:
 
 
 SUMMARIES = {"context_bias": scores_with_context_bias, "by_rule": by_rule, "by_dataset": by_dataset, "halving": halving}
+KINDS = "|".join(["collect_results", *SUMMARIES])
+BLOCK = re.compile(rf"(?m)^(<!-- ({KINDS}) (.+?)(?: \| table (\d+))? -->\n)(?s:.*?)^(<!-- end -->)")
 
 
 def filled(block: re.Match[str]) -> str:

@@ -15,9 +15,7 @@ refresh = runpy.run_path(ROOT / "results" / "refresh.py")
 @pytest.mark.parametrize("page", refresh["PAGES"], ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_generated_table_equals_its_records(page):
     text = page.read_text("utf-8")
-    assert text.count("<!-- end -->") == len(
-        re.findall("<!-- (" + "|".join(["collect_results", *refresh["SUMMARIES"]]) + ")", text)
-    )
+    assert text.count("<!-- end -->") == len(re.findall(f"<!-- ({refresh['KINDS']})", text))
     assert text.count("<!-- end -->") == len(refresh["BLOCK"].findall(text))
     assert text == refresh["refreshed"](text), "run `make tables`"
 

@@ -218,7 +218,7 @@ def test_fresh_seeds_are_paired_by_trial_and_count_once_in_a_test(tmp_path, caps
     _, row = csv.DictReader(capsys.readouterr().out.splitlines())
     assert (row["n"], row["n_pairs"]) == ("6", "3")
     assert float(row["difference"]) == pytest.approx((means["SD"] - means["ERM"]).mean(), abs=1e-3)
-    assert float(row["sem"]) == pytest.approx(statistics.pstdev(means["SD"]) / 3**0.5, abs=1e-3)
+    assert float(row["std"]) == pytest.approx(statistics.pstdev(means["SD"]) / 3**0.5, abs=1e-3)
 
 
 def test_domains_that_were_reseeded_differently_are_averaged_by_trial():

@@ -113,10 +113,12 @@ def _carry_out_in_rounds(order: Order, plan: Plan, sources: Sources) -> Launched
     with local_submission(root, []) as claim:  # through it, `cancel` reaches the search between two rounds
         for specs in filter(None, Search(root, plan, order.request, order.execution.retry_failed).rounds()):
             if claim.file(root, "cancel").exists():
-                say("stopped and saved; launch again to resume")
-                return Launched(root, plan, {}, stopped=True)
+                break
             if stopped := _carry_out(order, plan, sources, specs):
                 return stopped
+        if claim.file(root, "cancel").exists():
+            say("stopped and saved; launch again to resume")
+            return Launched(root, plan, {}, stopped=True)
     return None
 
 

@@ -103,4 +103,4 @@ def live_slurm_tasks(submissions: list[Submission]) -> list[tuple[Submission, sc
 
 def _has_ended(submission: Submission) -> bool:
     folders = (RunFolder(Path(submission.root, path)) for task in submission.tasks for path in task)
-    return all(folder.state(records=False).name in ("done", "failed", "paused", "stopped") for folder in folders)
+    return all(folder.state(records=False).name in ("done", "failed") for folder in folders)
