@@ -117,8 +117,7 @@ def _carry_out_in_rounds(order: Order, plan: Plan, sources: Sources) -> Launched
             if stopped := _carry_out(order, plan, sources, specs):
                 return stopped
         if claim.file(root, "cancel").exists():
-            say("stopped and saved; launch again to resume")
-            return Launched(root, plan, {}, stopped=True)
+            return _stopped(root, plan)
     return None
 
 
@@ -129,7 +128,7 @@ def _carry_out(order: Order, plan: Plan, sources: Sources, specs: Mapping[str, R
         with sweep_lock(root):
             standings = survey(root, specs)
             _record(order, plan, sources)
-            missing = _claimed(order, standings)
+            missing = _runs_to_do(order, standings)
             if launcher == "slurm":
                 tasks = arrays.pack({path: plan.pixels[path] for path in missing}, order.slurm)
                 submitter = arrays.Submitter(root, specs, tasks, order.slurm, order.settings)
@@ -144,11 +143,15 @@ def _carry_out(order: Order, plan: Plan, sources: Sources, specs: Mapping[str, R
             with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
                 executor = _executor(order, {path: specs[path] for path in missing})
                 if len(executor.run(_throttled(stop, cancel_file))) < len(missing):
-                    say("stopped and saved; launch again to resume")
-                    return Launched(root, plan, {}, stopped=True, signal=stop.signal)
+                    return _stopped(root, plan, stop.signal)
     if order.execution.wait:
         waiting.wait_for(root, list(specs))
     return None
+
+
+def _stopped(root: Path, plan: Plan, by_signal: int | None = None) -> Launched:
+    say("stopped and saved; launch again to resume")
+    return Launched(root, plan, {}, stopped=True, signal=by_signal)
 
 
 def _throttled(stop: StopFlag, cancel_file: Path) -> Callable[[], bool]:
@@ -235,8 +238,7 @@ def _record(order: Order, plan: Plan, sources: Sources) -> None:
     merged.write(root)
 
 
-def _claimed(order: Order, standings: dict[str, Standing]) -> list[str]:
-    """The runs to do."""
+def _runs_to_do(order: Order, standings: dict[str, Standing]) -> list[str]:
     root = order.root
     missing = _missing(standings, order.execution.retry_failed, share=order.execution.command_launcher != "slurm")
     _announce(root, standings, missing)

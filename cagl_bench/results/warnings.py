@@ -37,10 +37,22 @@ _EVERYWHERE = [("", "")]
 
 
 def find_warnings(table: "Table") -> list[TableWarning]:
-    checks = (_data, _data_versions, _code, _copies, _trials, _draws, _search, _searched_recipe, _sizes, _scores)
+    checks = (
+        _data,
+        _data_versions,
+        _code,
+        _copies,
+        _trials,
+        _draws,
+        _search,
+        _searched_recipe,
+        _sizes,
+        _scores,
+        _failures,
+    )
     return [
         TableWarning(kind, table.title, row, setting, text)
-        for check in (*checks, _failures)
+        for check in checks
         for kind, places, text in check(table)
         for row, setting in dict.fromkeys(places)
     ]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ...plugin.fields import as_text
 from ...protocol.catalogue import Metric
 from ...protocol.selection import RULES, Choice, best_of
-from ...store.plan import Cell
+from ...store.plan import Cell, trial_of
 from ...store.run_folder import Record, RunState
 from ..recorded import Reading, why_unrecorded
 from ..runs import Run
@@ -113,8 +113,8 @@ class CellReader:
         values = _values((choice.record for choice in chosen.values()), split, name, metric)
         trials = tuple(trial for trial, value in zip(chosen, values, strict=True) if value is not None)
         if dots := spread([choice.record["step"] for choice in chosen.values()], zip(values), metric):
-            plain = tuple(self.draws[trial][chosen[trial].draw].run.plan.trial for trial in trials)
-            parts.append(dots | {"trial": plain, "draw": tuple(chosen[trial].draw for trial in trials)})
+            draws = tuple(chosen[trial].draw for trial in trials)
+            parts.append(dots | {"trial": tuple(map(trial_of, trials)), "draw": draws})
         return parts
 
     @functools.cached_property
