@@ -35,6 +35,25 @@ def test_time_left_goes_by_the_steps_since_the_resume(clock, capsys):
     ]
 
 
+def test_a_cheap_early_stage_says_nothing_about_the_last(clock, capsys):
+    shown = Progress(1)
+    for second in range(161):  # 1,000 steps at ten a second, and then 3,000 at one
+        clock.now, done = second, min(10 * second, 900 + second)
+        shown.update(0, "run", done, 4000, stage_end=1000 if done < 1000 else 4000)
+    assert capsys.readouterr().err.splitlines() == [
+        "run: step 600/4000 (15%), about 40 s left in an early stage",
+        "run: step 1020/4000 (25%), about 50 min left",
+    ]
+
+
+def test_a_run_tells_where_its_stages_end(tmp_path, monkeypatch):
+    ends = {}
+    monkeypatch.setattr(Progress, "update", lambda *given: ends.update({given[3]: given[6]}))
+    flags = ["--dataset", "ColoredDigits", "--algorithm", "IRMCon-IPW", "--output_dir", str(tmp_path)]
+    assert train.main([*flags, "--hparams", '{"scorer_steps": 2, "encoder_steps": 2, "steps": 2}']) == 0
+    assert ends == {1: 2, 2: 4, 3: 4, 4: 6, 5: 6, 6: 6}
+
+
 def test_a_sweep_of_short_runs_goes_by_those_that_have_ended(clock, capsys):
     shown = Progress(100)
     for number in range(7):  # each takes 8 s to start, and 2 s to train
@@ -53,8 +72,10 @@ def test_a_terminal_gets_bars_and_no_lines(clock, monkeypatch):
     for step in (10, 20):
         clock.now += 100
         shown.update(0, "run-1", step, 100)
+    bar = str(shown.bars[0])
     shown.close()
     text = terminal.getvalue()
+    assert "step 20/100, about 13 min left" in bar
     assert "runs 0/2, about 30 min left" in text and "step 10/100" in text and "have ended" not in text
 
 

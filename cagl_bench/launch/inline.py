@@ -22,7 +22,7 @@ class Inline:
         progress = Progress(len(self.specs), self.root, self.settings.save_seconds)
 
         def report(done: int, total: int) -> None:
-            progress.update(0, self.specs[waiting[0]].path, done, total, waiting[0])
+            progress.update(0, self.specs[waiting[0]].path, done, total, waiting[0], runner.stage_end)
 
         with closing(progress), borrowed_process(self.settings) as settings:
             runner = Runner(settings, should_stop, report)

@@ -15,17 +15,24 @@ class Pace(NamedTuple):
     done: int
     total: int
     steps_a_second: float
-    """Since the run was last started, evaluations and saves included."""
+    """Since the stage began or the run was resumed, evaluations and saves included."""
     at: float
     """When this was so, in seconds since the epoch."""
+    stage_end: int | None = None
 
     @property
     def seconds_left(self) -> float:
         return (self.total - self.done) / self.steps_a_second
 
+    @property
+    def time_left(self) -> str:
+        """A later stage may train another network, so this one's speed says nothing about it."""
+        end = self.stage_end or self.total
+        left = f"about {duration((end - self.done) / self.steps_a_second)} left"
+        return left if end == self.total else f"{left} in an early stage"
+
     def __str__(self) -> str:
-        percent = 100 * self.done // self.total
-        return f"step {self.done}/{self.total} ({percent}%), about {duration(self.seconds_left)} left"
+        return f"step {self.done}/{self.total} ({100 * self.done // self.total}%), {self.time_left}"
 
 
 def seconds_for_all(running: Sequence[Pace], others: int) -> float:

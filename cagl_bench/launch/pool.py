@@ -126,7 +126,8 @@ class Pool:
             self._settle(slot, worker.path, message)
             worker.path = None
         else:
-            self.progress.update(slot, worker.path, *message)
+            done, total, stage_end = message
+            self.progress.update(slot, worker.path, done, total, stage_end=stage_end)
 
     def _after_death(self, path: str, exit_code: int) -> Outcome:
         how = f"signal {-exit_code}" if exit_code < 0 else f"exit code {exit_code}"

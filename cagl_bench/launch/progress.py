@@ -15,19 +15,20 @@ MAX_RUN_BARS = 8
 MIN_SECONDS_BETWEEN_LINES, MAX_SECONDS_BETWEEN_LINES = 1.0, 60.0
 SECONDS_BETWEEN_NOTES = 5.0
 # The name comes last, since a narrow terminal cuts the end off.
-_RUN_BAR = "{percentage:3.0f}%|{bar:10}| step {n}/{total}, {remaining} left  {desc}"
+_RUN_BAR = "{percentage:3.0f}%|{bar:10}| step {n}/{total}{postfix}  {desc}"
 _SWEEP_BAR = "{percentage:3.0f}%|{bar:10}| runs {n}/{total}{postfix}"
 
 
 @dataclass
 class _Attempt:
-    """A run since its first report, so that neither loading nor the steps before a resume count towards its speed."""
+    """A run since its first report in this stage, so that neither loading nor earlier steps count towards its speed."""
 
     path: str
     folder: str
     total: int
     first_step: int
     started: float
+    stage_end: int | None
     done: int = 0
     reported: float = 0.0
 
@@ -36,7 +37,7 @@ class _Attempt:
         if self.done <= self.first_step or self.reported <= self.started:
             return None
         speed = (self.done - self.first_step) / (self.reported - self.started)
-        return Pace(self.done, self.total, speed, time.time() - (time.monotonic() - self.reported))
+        return Pace(self.done, self.total, speed, time.time() - (time.monotonic() - self.reported), self.stage_end)
 
 
 class Progress:
@@ -51,13 +52,15 @@ class Progress:
         self._started: float | None = None
         self._line_due = self._note_due = 0.0
 
-    def update(self, slot: int, path: str, done: int, total: int, folder: str | None = None) -> None:
+    def update(
+        self, slot: int, path: str, done: int, total: int, folder: str | None = None, stage_end: int | None = None
+    ) -> None:
         """`folder` is the run's, within `root`, if that is not `path`."""
         now = time.monotonic()
         if self._started is None:
             self._started, self._line_due = now, now + self._seconds
         if slot not in self._attempts:
-            self._attempts[slot] = _Attempt(path, folder or path, total, done, now)
+            self._attempts[slot] = _Attempt(path, folder or path, total, done, now, stage_end)
             self._forget_note(slot)  # a killed process leaves its own behind
             if slot < MAX_RUN_BARS:
                 self.bars[slot] = tqdm(
@@ -66,13 +69,15 @@ class Progress:
                     initial=done,
                     position=slot + 1,
                     bar_format=_RUN_BAR,
-                    smoothing=0,
                     leave=False,
                     disable=None,
                 )
         attempt = self._attempts[slot]
+        if stage_end != attempt.stage_end:
+            attempt.first_step, attempt.started, attempt.stage_end = done, now, stage_end
         attempt.done, attempt.reported = done, now
         if slot in self.bars:
+            self.bars[slot].set_postfix_str(its_pace.time_left if (its_pace := attempt.pace) else "", refresh=False)
             self.bars[slot].update(done - self.bars[slot].n)
         if done > attempt.first_step and now >= min(self._note_due, self._line_due):
             self._tell(now)

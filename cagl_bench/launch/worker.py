@@ -17,7 +17,7 @@ SECONDS_BETWEEN_REPORTS = 0.25
 
 
 def serve(connection: Connection, settings: WorkerSettings) -> None:
-    """Take (spec, path) pairs until the launcher hangs up; answer with (done, total) pairs, then an outcome."""
+    """Take (spec, path) pairs until the launcher hangs up; answer with reports of progress, then an outcome."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # where it is not inherited: on Windows, or from a thread
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a plugin's prints must not land among the tables
     stop, working, reported_at = StopFlag(), threading.Event(), 0.0
@@ -28,7 +28,7 @@ def serve(connection: Connection, settings: WorkerSettings) -> None:
         if time.monotonic() - reported_at > SECONDS_BETWEEN_REPORTS:
             reported_at = time.monotonic()
             with contextlib.suppress(OSError):
-                connection.send((done, total))
+                connection.send((done, total, runner.stage_end))
 
     from ..training.process import prepare_process
     from ..training.run import Runner

@@ -64,6 +64,12 @@ class Runner:
         finally:
             self._trainer = None
 
+    @property
+    def stage_end(self) -> int | None:
+        """The steps that the run under way will have done at the end of its present stage."""
+        trainer = self._trainer
+        return sum(stage.steps for stage in trainer.stages[: trainer.stage_index + 1]) if trainer else None
+
     def _run_locked(self, spec: RunSpec, folder: RunFolder) -> Outcome:
         state = folder.state(models=True)
         if state.name in ("done", "failed", "unreadable"):  # another launcher came first

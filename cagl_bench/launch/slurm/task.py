@@ -33,9 +33,12 @@ class SlurmTask:
             from ...training.process import prepare_process
             from ...training.run import Runner
 
+            def report(path: str, done: int, total: int) -> None:
+                progress.update(0, path, done, total, stage_end=runner.stage_end)
+
             runner = Runner(prepare_process(on_allocated_device(self.settings)), stop)
             for spec in self.specs:
-                runner.on_progress = functools.partial(progress.update, 0, spec.path)
+                runner.on_progress = functools.partial(report, spec.path)
                 outcome = runner(spec, self.root / spec.path)
                 progress.clear(0)
                 if outcome.name == "interrupted":
