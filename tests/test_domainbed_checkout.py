@@ -67,6 +67,29 @@ def test_a_class_resumes_exactly(checkout, name):
     assert {"plain", "domains"} <= set(testing.check_algorithm(f"domainbed:{name}", [checkout], {"network": "mlp"}))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["Wobbly", "Unlisted"])
+def test_a_class_trains_and_resumes_on_cuda(checkout, name):
+    assert testing.check_algorithm(f"domainbed:{name}", [checkout], {"network": "mlp"}, "cuda")
+
+
+def test_a_class_is_scored_on_shuffled_batches_of_one_domain(loaded, monkeypatch):
+    trainer = make_trainer("domainbed:ERM", "domains")
+    algorithm, split, batches = trainer.algorithm, trainer.evaluate.splits["train"], []
+    stored = torch.cat(list(trainer.evaluate.batches(algorithm, "train"))).flatten(1)
+
+    def oracle(x):
+        batches.append(torch.cdist(x.flatten(1), stored).argmin(1).numpy())
+        return torch.eye(algorithm.n_classes)[split.labels[batches[-1]]]
+
+    monkeypatch.setattr(trainer.evaluate, "splits", {"train": split})
+    monkeypatch.setattr(algorithm, "predict", oracle)
+    assert trainer.evaluate(algorithm)["train"]["acc"] == 1
+    assert sorted(row for rows in batches for row in rows) == list(range(len(split)))
+    assert all(len(set(split.contexts[rows])) == 1 and len(rows) <= 64 for rows in batches)
+    assert list(batches[0]) != sorted(batches[0])
+
+
 def test_values_and_draws_are_the_registrys(sweep, tmp_path):
     assert sweep("Wobbly", "--n_hparams", "2", "--n_trials", "2") == 0
     specs = [run.spec() for run in runs(tmp_path)]

@@ -46,6 +46,10 @@ def test_a_cheap_early_stage_says_nothing_about_the_last(clock, capsys):
     ]
 
 
+def test_a_closing_step_does_not_make_the_training_an_early_stage():
+    assert pace.Pace(2500, 5002, 1, 0, stage_end=5001).time_left == "about 42 min left"
+
+
 def test_a_run_tells_where_its_stages_end(tmp_path, monkeypatch):
     ends = {}
     monkeypatch.setattr(Progress, "update", lambda *given: ends.update({given[3]: given[6]}))

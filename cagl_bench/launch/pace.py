@@ -29,7 +29,8 @@ class Pace(NamedTuple):
         """A later stage may train another network, so this one's speed says nothing about it."""
         end = self.stage_end or self.total
         left = f"about {duration((end - self.done) / self.steps_a_second)} left"
-        return left if end == self.total else f"{left} in an early stage"
+        # A last stage of one step only finishes the model off, for example by averaging its weights.
+        return left if self.total - end <= 1 else f"{left} in an early stage"
 
     def __str__(self) -> str:
         return f"step {self.done}/{self.total} ({100 * self.done // self.total}%), {self.time_left}"

@@ -85,6 +85,8 @@ class Algorithm(nn.Module):
     """Whether it acts through the layers below the head, so that it is pointless with a network that has none."""
     fine_tunes: ClassVar[bool] = False
     """Whether it presumes a pretrained backbone. With one that starts at random, tables give it a caveat."""
+    adapts_to_batches_of: ClassVar[int] = 0
+    """If `predict` may use a whole batch: the size of the batches it is scored on, shuffled and of one context each."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

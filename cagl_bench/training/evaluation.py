@@ -47,27 +47,31 @@ class Evaluator:
 
     def batches(self, algorithm: Algorithm, name: str) -> Iterator[Tensor]:
         """The images of one split, as the network sees them."""
-        size = inference_batch_size(algorithm.train_set.shape)
-        for start in range(0, len(self.splits[name]), size):
-            yield self._images(algorithm, name, slice(start, start + size))
+        size, positions = inference_batch_size(algorithm.train_set.shape), np.arange(len(self.splits[name]))
+        for start in range(0, len(positions), size):
+            yield self._images(algorithm, name, positions[start : start + size])
 
-    def _images(self, algorithm: Algorithm, name: str, part: slice) -> Tensor:
+    def _images(self, algorithm: Algorithm, name: str, positions: np.ndarray) -> Tensor:
         if name == "train":
-            return algorithm.train_set.images(torch.from_numpy(self.train_index[part]).to(self.device), augment=False)
-        return self.dataset.preprocess(self.stores[name][part])
+            index = torch.from_numpy(self.train_index[positions]).to(self.device)
+            return algorithm.train_set.images(index, augment=False)
+        return self.dataset.preprocess(self.stores[name][torch.from_numpy(positions)])
 
-    def _outputs(self, algorithm: Algorithm, name: str) -> list[tuple[Tensor, Tensor | None]]:
-        """For each batch, the model's logits and its biased head's."""
+    def _outputs(self, algorithm: Algorithm, name: str, positions: np.ndarray) -> list[tuple[Tensor, Tensor | None]]:
+        """For each batch of these examples, the model's logits and its biased head's."""
 
         def both(part: slice) -> tuple[Tensor, Tensor | None]:
-            x = self._images(algorithm, name, part)
+            x = self._images(algorithm, name, positions[part])
             return algorithm.predict(x), algorithm.biased_logits(x) if name in ("train", "test") else None
 
-        def expect_training(part: slice) -> None:
-            algorithm.train_set.expect(torch.from_numpy(self.train_index[part]))
+        def expect(part: slice) -> None:
+            if name == "train":
+                algorithm.train_set.expect(torch.from_numpy(self.train_index[positions[part]]))
+            else:
+                self.stores[name].expect(torch.from_numpy(positions[part]))
 
-        expect = expect_training if name == "train" else self.stores[name].expect
-        return in_batches(both, len(self.splits[name]), inference_batch_size(algorithm.train_set.shape), expect)
+        size = algorithm.adapts_to_batches_of or inference_batch_size(algorithm.train_set.shape)
+        return in_batches(both, len(positions), size, expect)
 
     def __call__(self, algorithm: Algorithm) -> dict[str, dict[str, Any]]:
         # Its own random state, so that how often a run is evaluated never changes what it learns.
@@ -75,11 +79,15 @@ class Evaluator:
             return {name: self._score(algorithm, name) for name in self.splits}
 
     def _score(self, algorithm: Algorithm, name: str) -> dict[str, Any]:
-        split, pairs = self.splits[name], self._outputs(algorithm, name)
+        split = self.splits[name]
+        groups = _shuffled_by_context(split) if algorithm.adapts_to_batches_of else [np.arange(len(split))]
+        pairs = [pair for positions in groups for pair in self._outputs(algorithm, name, positions)]
         outputs, biased_outputs = [own for own, _ in pairs], [biased for _, biased in pairs if biased is not None]
         logits = torch.cat(outputs)
         if logits.shape != (len(split), algorithm.n_classes):
             raise RuntimeError(f"predict must give one logit a class, not the shape {tuple(outputs[0].shape)}")
+        as_stored = torch.from_numpy(np.concatenate(groups).argsort()).to(logits.device)
+        logits = logits[as_stored]
         if not logits.isfinite().all():
             raise Diverged("the model's predictions are not finite")
         if name in ("train", "train_val"):
@@ -89,9 +97,8 @@ class Evaluator:
             # First, where a quick reading of the records still finds it.
             scores = {BLIND_SCORE: self._blind_score(algorithm, logits), **scores}
         if biased_outputs:
-            scores["biased_head_acc"] = float(
-                (torch.cat(biased_outputs).argmax(1).cpu().numpy() == split.labels).mean()
-            )
+            guesses = torch.cat(biased_outputs)[as_stored].argmax(1).cpu().numpy()
+            scores["biased_head_acc"] = float((guesses == split.labels).mean())
         return scores
 
     def _blind_score(self, algorithm: Algorithm, logits: Tensor) -> float:
@@ -100,3 +107,10 @@ class Evaluator:
             train, held_out = (blind.descriptions(self.batches(algorithm, name)) for name in ("train", "train_val"))
             self._blind_weights = blind.example_weights(train, self.splits["train"].labels, held_out, labels)
         return round(float(self._blind_weights @ (logits.argmax(1).cpu().numpy() == labels)), DECIMALS)
+
+
+def _shuffled_by_context(split: Split) -> list[np.ndarray]:
+    """Files are often sorted by class, so that in their own order a batch would give its label away."""
+    order = np.random.RandomState(0).permutation(len(split))
+    contexts = split.contexts
+    return [order] if contexts is None else [order[contexts[order] == context] for context in np.unique(contexts)]

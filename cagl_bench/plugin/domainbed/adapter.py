@@ -32,7 +32,9 @@ def _has_domains(dataset: Dataset) -> bool:
 class Adapter(Algorithm):
     """Each context of the training set is one of the class's domains."""
 
+    version = 2
     needs = frozenset({"context"})
+    adapts_to_batches_of = 64  # as in DomainBed's loop, on which ARM relies
     original: ClassVar[type]
     registry: ClassVar[RegistryValues]
     names_cuda: ClassVar[bool]
@@ -145,4 +147,5 @@ class Adapter(Algorithm):
             picks = (torch.multinomial(weight, size, replacement=True, generator=generator) for weight in weights)
             return torch.cat([group[pick] for group, pick in zip(groups, picks, strict=True)]).to(train_set.device)
 
+        sample.foresee = lambda: sample  # type: ignore[attr-defined]
         return sample
