@@ -72,13 +72,13 @@ def test_the_built_ins_are_sealed():
 
 
 def test_the_identities_of_release_0_1_0_stay():
-    expected = json.loads((ROOT / "tests" / "released" / "identities.json").read_text())
+    expected = json.loads((ROOT / "tests" / "stored" / "identities.json").read_text())
     found = {spec.algorithm: spec.identity for spec in planned(*expected).specs.values()}
     assert found == expected
 
 
 def test_a_built_in_that_came_after_the_release_gives_way_to_a_plugin():
-    reserved = json.loads((ROOT / "tests" / "released" / "registered.json").read_text())
+    reserved = json.loads((ROOT / "tests" / "stored" / "registered.json").read_text())
     for kind, registry in REGISTRIES.items():
         newer = {name: entry for name, entry in registry.all().items() if name not in reserved.get(kind, [name])}
         assert [

@@ -211,7 +211,7 @@ def test_arrays_of_other_shapes(tmp_path, shape):
 
 
 def test_a_model_of_the_release_predicts(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("released") / "stored.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format1.zip", tmp_path)
     picture = write_picture(tmp_path / "new.png")
     expected = load_model(tmp_path / "single").probabilities(picture)
     assert np.allclose(by_class(predict_pictures(tmp_path / "single", picture)), expected)

@@ -19,7 +19,7 @@ from cagl_bench.training.run import Runner
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """Unpacked into the working folder; gives each folder's flags and tables."""
-    shutil.unpack_archive(Path(__file__).with_name("released") / "stored.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format1.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())
 
