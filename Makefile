@@ -3,7 +3,7 @@ BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.
 PARALLEL ?= -n 2 --dist loadfile
 
-.PHONY: demo docs gpu-check test test-fast test-floors lint seal tables
+.PHONY: demo docs gpu-check test test-fast test-floors lint tables
 
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
@@ -33,9 +33,6 @@ docs: .venv/installed
 	$(BIN)/python -m pip install --quiet -e ".[docs]"
 	$(BIN)/python docs/site/generate.py
 	$(BIN)/python docs/site/build.py build/site
-
-seal: .venv/installed
-	$(BIN)/python -m cagl_bench.plugin.released
 
 tables: .venv/installed
 	$(BIN)/python results/refresh.py

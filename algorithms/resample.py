@@ -12,7 +12,6 @@ from torch import Tensor
 
 from cagl_bench import Algorithm, Batch, Dataset, Stage, derive_seed, register_algorithm
 
-from ._balance import STEPS_PER_DRAW as STEPS_PER_DRAW
 from ._balance import BalancedSampler, class_and_context
 
 

@@ -24,8 +24,8 @@ from torch import nn
 
 from cagl_bench import get_algorithm_class, load_model, register_network, run_sweep, testing
 from cagl_bench.errors import describe
+from cagl_bench.loading.plugin_files import load_plugin_files
 from cagl_bench.plugin.dataset import expand_dataset
-from cagl_bench.plugin.loading import load_plugin_files
 from cagl_bench.plugin.registry import ALGORITHMS
 from cagl_bench.plugin.resolution import default_hparams
 from cagl_bench.training.process import tune_for_speed

@@ -36,7 +36,7 @@ def their_step(args: argparse.Namespace) -> Callable[[], object]:
     from domainbed.lib.fast_data_loader import InfiniteDataLoader
 
     from cagl_bench import Network, Recipe
-    from cagl_bench.plugin.loading import load_installed_plugins
+    from cagl_bench.code.installed import load_installed_plugins
 
     load_installed_plugins()
     torch.set_num_threads(args.threads)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from simulated_sweep import write_sweep
 
 METHODS, DATASETS, TRIALS, DRAWS, CHECKPOINTS = 30, 6, 3, 20, 10

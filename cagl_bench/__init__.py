@@ -3,23 +3,18 @@
 Names resolve on first use, so that importing the package loads no torch.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import aliases
-
 __version__ = "0.2.0"
-
-sys.meta_path.insert(0, aliases.Finder())
 
 if TYPE_CHECKING:
     from .auditing.run import audit_pictures as audit_pictures
     from .errors import UserError as UserError
+    from .features.extraction import picture_features as picture_features
     from .hashing import derive_seed as derive_seed
+    from .inputs.picture_dataset import PictureDataset as PictureDataset
     from .launch.api import run_sweep as run_sweep
-    from .pictures.dataset import PictureDataset as PictureDataset
-    from .pictures.extraction import picture_features as picture_features
     from .plugin.algorithm import Algorithm as Algorithm
     from .plugin.algorithm import Sharing as Sharing
     from .plugin.algorithm import Stage as Stage
@@ -54,9 +49,9 @@ if TYPE_CHECKING:
     from .predictor import load_model as load_model
     from .predictor.onnx_file import export_onnx as export_onnx
     from .predictor.table import predict_pictures as predict_pictures
-    from .protocol.catalogue import register_metric as register_metric
+    from .protocol.metric_catalogue import register_metric as register_metric
     from .protocol.selection import register_selection as register_selection
-    from .results.charts.api import load_charts as load_charts
+    from .report.charts.api import load_charts as load_charts
     from .results.frame import load_results as load_results
     from .sources.download import Source as Source
     from .sources.pictures import ImageFormat as ImageFormat
@@ -64,10 +59,10 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "auditing.run": ["audit_pictures"],
     "errors": ["UserError"],
+    "features.extraction": ["picture_features"],
     "hashing": ["derive_seed"],
+    "inputs.picture_dataset": ["PictureDataset"],
     "launch.api": ["run_sweep"],
-    "pictures.dataset": ["PictureDataset"],
-    "pictures.extraction": ["picture_features"],
     "plugin.algorithm": ["Algorithm", "Sharing", "Stage", "get_algorithm_class", "register_algorithm"],
     "plugin.composition": ["Composition", "Objects"],
     "plugin.data": ["Data", "Split"],
@@ -83,9 +78,9 @@ _EXPORTS = {
     "predictor": ["load_model"],
     "predictor.onnx_file": ["export_onnx"],
     "predictor.table": ["predict_pictures"],
-    "protocol.catalogue": ["register_metric"],
+    "protocol.metric_catalogue": ["register_metric"],
     "protocol.selection": ["register_selection"],
-    "results.charts.api": ["load_charts"],
+    "report.charts.api": ["load_charts"],
     "results.frame": ["load_results"],
     "sources.download": ["Source"],
     "sources.pictures": ["ImageFormat"],
@@ -96,5 +91,5 @@ __all__ = sorted(_MODULE_OF)
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
-        return aliases.moved_name(__name__, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from .errors import UserError
+from .loading.plugin_files import load_plugin_files
 from .plugin import fields
 from .plugin.algorithm import get_algorithm_class, misfit
 from .plugin.composition import Composition, Objects
 from .plugin.data import Data, Split
 from .plugin.dataset import Dataset
-from .plugin.loading import load_plugin_files
 from .plugin.recipe import Recipe
 from .plugin.resolution import default_hparams, draw_values, hparam_schemas, search_space, with_overrides
 from .protocol.splits import holdout_for

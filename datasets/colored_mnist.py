@@ -7,9 +7,9 @@ import numpy as np
 
 from cagl_bench import Data, hparam, register_dataset
 
+from .biased.authors_files import ReleasedOptions, load_released, released_ratios
 from .biased.digits import CLASSES, Digits, bundled_digits
 from .biased.painted_digits import DIGITS_RECIPE, PaintedDigits
-from .biased.released import ReleasedOptions, load_released, released_ratios
 
 COLOURS = {
     "orange": (0.983682, 0.312519, 0.168575),

@@ -12,9 +12,9 @@ from cagl_bench import Data, Dataset, Recipe, Split, hparam, register_dataset
 from cagl_bench.sources.cache import array_digest, cached
 from cagl_bench.vision.geometry import random_flip
 
+from .biased.authors_files import ReleasedOptions, load_released, released_ratios
 from .biased.cifar import CLASSES, cifar10, frost_photos
 from .biased.contexts import DEV_NOTE, assign_contexts, generator, withheld_for_development
-from .biased.released import ReleasedOptions, load_released, released_ratios
 
 # In class order.
 CORRUPTIONS = (

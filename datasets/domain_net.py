@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from cagl_bench import Data, UserError, register_dataset
-from cagl_bench.pictures.listing import Example
-from cagl_bench.pictures.locating import listed_name
-from cagl_bench.pictures.manifest_file import read_entries
+from cagl_bench.examples.listing import Example
+from cagl_bench.examples.locating import listed_name
+from cagl_bench.examples.manifest_file import read_entries
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
 from cagl_bench.sources.files import SourceFile, list_files
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cagl_bench import Data, DomainDataset, UserError, hparam, register_dataset
-from cagl_bench.pictures.class_folders import AS_CLASSES, share_no_class
-from cagl_bench.pictures.class_folders import LAYOUTS as LAYOUTS
-from cagl_bench.pictures.collection import Layout, read_folder
-from cagl_bench.pictures.collection_dataset import CollectionDataset
-from cagl_bench.pictures.listing import Example
+from cagl_bench.examples.class_folders import AS_CLASSES, share_no_class
+from cagl_bench.examples.collection import Layout, read_folder
+from cagl_bench.examples.listing import Example
+from cagl_bench.inputs.collection_dataset import CollectionDataset
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cagl_bench import Data, UserError, hparam, register_dataset
-from cagl_bench.pictures.collection import read_manifest_source
-from cagl_bench.pictures.collection_dataset import CollectionDataset
+from cagl_bench.examples.collection import read_manifest_source
+from cagl_bench.inputs.collection_dataset import CollectionDataset
 
 
 @register_dataset("Manifest")

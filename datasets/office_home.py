@@ -1,7 +1,7 @@
 """Office-Home (Venkateswara et al., CVPR 2017): 65 everyday objects in four styles."""
 
 from cagl_bench import Source, register_dataset
-from cagl_bench.pictures.listing import Example
+from cagl_bench.examples.listing import Example
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
 from cagl_bench.sources.files import list_files
 

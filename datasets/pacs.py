@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from cagl_bench import Data, DomainDataset, Recipe, Source, UserError, hparam, register_dataset
-from cagl_bench.pictures.listing import Example
+from cagl_bench.examples.listing import Example
 from cagl_bench.sources.files import SourceFile, list_files
 from cagl_bench.sources.pictures import is_picture, open_picture
 
 from .domains import recipes
-from .domains.pictures import IMAGE_SIZES as IMAGE_SIZES
 from .domains.pictures import DomainPictures
 
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")

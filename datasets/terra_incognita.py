@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cagl_bench import Source, UserError, register_dataset
 from cagl_bench.errors import describe
-from cagl_bench.pictures.listing import Example
+from cagl_bench.examples.listing import Example
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
 from cagl_bench.sources.files import SourceFile, list_files
 

@@ -1,7 +1,7 @@
 """VLCS (Fang, Xu and Rockmore, ICCV 2013): five classes of photographs from four collections."""
 
 from cagl_bench import UserError, register_dataset
-from cagl_bench.pictures.listing import Example
+from cagl_bench.examples.listing import Example
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
 from cagl_bench.sources.files import list_files
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import pandas as pd
 
 from cagl_bench import collect_results
-from cagl_bench.results.formats import as_markdown
+from cagl_bench.report.formats import as_markdown
+from cagl_bench.report.sheets import Entry, score_sheet
 from cagl_bench.results.loading import load_folders
 from cagl_bench.results.scores import Score, View
-from cagl_bench.results.sheets import Entry, score_sheet
 from cagl_bench.results.tables import build_tables
 
 ROOT = Path(__file__).resolve().parents[1]

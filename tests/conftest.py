@@ -23,15 +23,17 @@ def isolated_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_plugins(monkeypatch):
     """What a test registers or loads ends with it."""
-    from cagl_bench.plugin import loading, registry
+    from cagl_bench.code.installed import load_installed_plugins
+    from cagl_bench.loading import plugin_files
+    from cagl_bench.plugin import registry
     from cagl_bench.protocol.selection import RULES
 
-    loading.load_installed_plugins()
+    load_installed_plugins()
     rules = dict(RULES)
     for entries in registry.REGISTRIES.values():
         monkeypatch.setattr(entries, "_entries", dict(entries._entries))
         monkeypatch.setattr(entries, "_families", dict(entries._families))
-    monkeypatch.setattr(loading, "_user_sources", dict(loading._user_sources))
+    monkeypatch.setattr(plugin_files, "_plugin_files", dict(plugin_files._plugin_files))
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for name in RULES.keys() - rules:

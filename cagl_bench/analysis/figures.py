@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from torch import Tensor
 
 from ..messages import say
-from ..results.formats import as_csv
+from ..report.formats import as_csv
 from .outputs import write_outputs
 
 

@@ -12,18 +12,18 @@ from matplotlib.figure import Figure
 
 from ..errors import UserError
 from ..hashing import digest
+from ..loading.plugin_files import load_plugin_files
 from ..messages import say
 from ..plugin.dataset import Dataset
-from ..plugin.loading import load_plugin_files
 from ..plugin.registry import ALGORITHMS, DATASETS
-from ..protocol.catalogue import USUAL
+from ..protocol.metric_catalogue import USUAL
 from ..protocol.selection import RULES, check_rule
-from ..results.formats import as_plain_text
+from ..report.formats import as_plain_text
+from ..report.page.build import ANALYSIS_FOLDER
+from ..report.sheets import Entry, Sheet
 from ..results.loading import load_folders
 from ..results.narrowing import narrowed_to
-from ..results.page.build import ANALYSIS_FOLDER
 from ..results.scores import View, read_states, score_cell
-from ..results.sheets import Entry, Sheet
 from ..training.loop import Trainer
 from ..training.process import available_devices
 from ..training.randomness import own_randomness

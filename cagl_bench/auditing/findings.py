@@ -8,7 +8,7 @@ import numpy as np
 from ..messages import say
 from .contexts import AGAINST, Placement
 from .evidence import FEWEST_PICTURES, Search, search
-from .given import Given, given_contexts
+from .given_contexts import Given, given_contexts
 from .groups import Groups, class_groups, completed, crossed, given_groups, inferred_groups
 from .heads import Head, train_head
 from .pictures import Pictures

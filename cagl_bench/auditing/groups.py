@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..pictures.listing import some
+from ..examples.listing import some
 from .contexts import AGAINST, Placement
-from .given import Given
+from .given_contexts import Given
 from .pictures import Pictures
 
 

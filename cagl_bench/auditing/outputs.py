@@ -11,7 +11,7 @@ from pathlib import Path
 from ..analysis.outputs import check_writable
 from ..atomic import file_lock, is_replaceable, write_json
 from ..errors import UserError
-from ..pictures.linear_model import FILE_NAME
+from ..features.linear_model import FILE_NAME
 
 REPORT, TABLE, MODEL = "report.html", "pictures.csv", "model"
 FILES = (REPORT, TABLE, f"{MODEL}/{FILE_NAME}")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import UserError
-from ..pictures.inputs import content_of
-from ..pictures.listing import Example, ordered, plain_name, some
-from ..pictures.locating import Among, OnDisk, listed_name
-from ..pictures.manifest_file import HEADERS
-from ..pictures.table_file import read_table
+from ..examples.listing import Example, ordered, plain_name, some
+from ..examples.locating import Among, OnDisk, listed_name
+from ..examples.manifest_file import HEADERS
+from ..examples.table_file import read_table
+from ..features.backbone_inputs import content_of
 from ..sources.files import SourceFile
 
 COLUMNS = {

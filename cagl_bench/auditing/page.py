@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..protocol.sizes import FEWEST_TO_MEASURE
-from ..results.page.shell import render_page
+from ..report.page.shell import render_page
 from .contexts import AGAINST
 from .findings import Findings, Verdict
 from .galleries import class_galleries, copy_lists, mistakes

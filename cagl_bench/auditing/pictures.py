@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
+from ..examples.collection import Layout, read_collection
+from ..examples.leaks import joined_units
+from ..examples.listing import Example, check_spellings, ordered, some
+from ..features.backbone_inputs import FileInputs
+from ..features.extraction import extract
 from ..messages import say
-from ..pictures.collection import Layout, read_collection
-from ..pictures.extraction import extract
-from ..pictures.inputs import FileInputs
-from ..pictures.leaks import joined_units
-from ..pictures.listing import Example, check_spellings, ordered, some
 from ..plugin.frozen import Framing
 from ..protocol.stratified import make_split, strata
 from ..sources.depth import grey_bits

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from ..errors import UserError
-from ..pictures.collection import Layout
-from ..pictures.linear_model import save_linear_model
-from ..plugin.loading import load_plugin_files
+from ..examples.collection import Layout
+from ..features.linear_model import save_linear_model
+from ..loading.plugin_files import load_plugin_files
 from ..predictor.finding import Location
 from ..vision.frozen import Backbone, canonical_name
 from . import outputs

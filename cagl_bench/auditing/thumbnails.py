@@ -10,9 +10,9 @@ from joblib import cpu_count
 from PIL import Image
 from tqdm import tqdm
 
-from ..pictures.entries import Entries
-from ..pictures.extraction import MAX_THREADS
-from ..pictures.inputs import content_keys
+from ..features.backbone_inputs import content_keys
+from ..features.extraction import MAX_THREADS
+from ..features.keyed_cache import Entries
 from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
 from ..sources.pictures import ImageFormat, open_picture

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..protocol.catalogue import USUAL
+from ..protocol.metric_catalogue import USUAL
 from .cli import Parser, add_data_flags, exit_code, user_path
 from .flags import METRIC_NAMES, RULE_NAMES
 from .narrowing import add_narrowing_flags

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..errors import UserError, describe, suggestion
+from ..loading.domainbed.checkout import checkout_root
 from ..messages import say
-from ..plugin.domainbed.checkout import checkout_root
 
 
 class _HelpShown(SystemExit):

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import UserError
+from ..loading.plugin_files import load_plugin_files
 from ..messages import say
-from ..plugin.loading import load_plugin_files
-from ..protocol.catalogue import USUAL
-from ..results.additions import Additions
-from ..results.best_hparams import best_hparams
-from ..results.charts import FILE_FORMATS, KINDS
+from ..protocol.metric_catalogue import USUAL
+from ..report.additions import Additions
+from ..report.best_hparams import best_hparams
+from ..report.charts import FILE_FORMATS, KINDS
+from ..report.printing import FORMATS, paper_report, report
 from ..results.loading import export, load_folders
-from ..results.report import FORMATS, paper_report, report
 from ..results.scores import ERRORS, View
 from .cli import Parser, add_plugin_flag, exit_code, user_path
 from .flags import METRIC_NAMES, RULE_NAMES, add_unsupported
@@ -74,7 +74,7 @@ def _collect(argv: Sequence[str] | None) -> int:
     else:
         sys.stdout.write(report(results, view, args.format, additions))
     if args.charts:
-        from ..results.charts.api import Charts
+        from ..report.charts.api import Charts
 
         formats, kinds = args.chart_format or "svg", args.chart_kinds or KINDS
         files = Charts(results, view).save(args.charts, formats, kinds, args.rows, args.columns)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..plugin.loading import load_plugin_files
+from ..loading.plugin_files import load_plugin_files
 from .cli import Parser, add_data_flags, exit_code, user_path
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from ..errors import UserError
-from ..protocol.catalogue import BUILT_IN
+from ..protocol.metric_catalogue import BUILT_IN
 from ..protocol.selection import RULES
 from ..training.settings import DEVICES, check_device
 from .cli import add_data_flags

@@ -7,8 +7,8 @@ from typing import Any
 from ..launch.launcher import launch_sweep
 from ..launch.order import FLAGS, Order, make_order
 from ..messages import say
-from ..results.additions import Additions
-from ..results.report import report
+from ..report.additions import Additions
+from ..report.printing import report
 from ..results.scores import View
 
 

@@ -7,12 +7,12 @@ from tabulate import tabulate
 
 from ..errors import unknown_name
 from ..launch.request import builtin_sweeps, read_sweep
+from ..loading.plugin_files import load_plugin_files
 from ..plugin import fields
 from ..plugin.frozen import FeatureOptions
-from ..plugin.loading import load_plugin_files
 from ..plugin.recipe import Recipe
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS
-from ..protocol.catalogue import BUILT_IN, registered_metrics
+from ..protocol.metric_catalogue import BUILT_IN, registered_metrics
 from ..protocol.selection import RULES
 from .cli import Parser, add_plugin_flag, exit_code
 

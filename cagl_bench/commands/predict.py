@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from ..messages import say
-from ..protocol.catalogue import USUAL
+from ..protocol.metric_catalogue import USUAL
 from .cli import Parser, add_plugin_flag, exit_code, user_path
 from .flags import METRIC_NAMES, RULE_NAMES
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..launch.slurm.options import SlurmOptions
+from ..launch.executors.slurm.options import SlurmOptions
 from ..plugin import fields
 
 

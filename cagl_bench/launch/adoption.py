@@ -12,9 +12,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..code.built_ins import is_ours
+from ..code.installed import load_installed_plugins
+from ..code.reader import lives_in_memory
+from ..hashing import digest
+from ..loading.plugin_files import plugin_file_of
+from ..loading.run_plugins import Plugin, PluginReader
 from ..messages import say
-from ..plugin.code import CodeReader, Plugin, lives_in_memory
-from ..plugin.loading import source_hashes
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS, REGISTRIES, normal_name
 from ..store.plan import FILE_NAME, Cell, StoredPlan
 from ..store.spec import RunSpec
@@ -36,7 +40,7 @@ class RunCode(NamedTuple):
 class Sources:
     """Each plugin's part of the `sources` of the runs in the folder `root`."""
 
-    def __init__(self, reader: CodeReader, root: Path | None) -> None:
+    def __init__(self, reader: PluginReader, root: Path | None) -> None:
         self.reader, self.root = reader, root
         self.adopted = StoredPlan.read(root).adopted if root and (root / FILE_NAME).exists() else {}
         self._runs: dict[tuple[Any, ...], RunCode] = {}
@@ -89,6 +93,17 @@ class Sources:
                 if (description := json.loads(path.read_bytes()))["format_version"] == 1:
                     specs.append(RunSpec(**description["spec"]))
         return specs
+
+
+def source_hashes(entry: Any) -> list[str]:
+    """Format 1's hashes of the user's files that define this class, with its bases, or this function."""
+    modules = {part.__module__ for part in getattr(entry, "__mro__", [entry]) if not is_ours(part.__module__)}
+    files = filter(None, map(plugin_file_of, modules))
+    hashes = {digest(plugin.source) for plugin in files if plugin.file.name in modules}
+    for package in load_installed_plugins():
+        if modules & {module.__name__ for module in package}:
+            hashes.add(digest([Path(module.__file__).read_bytes().hex() for module in package if module.__file__]))
+    return sorted(hashes)
 
 
 def _role(plugin: Plugin, main_network: str) -> str:

@@ -6,15 +6,15 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..code.reader import lives_in_memory
 from ..errors import UserError
 from ..plugin.algorithm import Algorithm, register_algorithm
-from ..plugin.code import lives_in_memory
 from ..plugin.dataset import Dataset, register_dataset
 from ..plugin.registry import ALGORITHMS, DATASETS
-from ..protocol.catalogue import USUAL
-from ..results.additions import Additions, sections
-from ..results.formats import as_html
-from ..results.report import report
+from ..protocol.metric_catalogue import USUAL
+from ..report.additions import Additions, sections
+from ..report.formats import as_html
+from ..report.printing import report
 from ..results.scores import View
 from ..results.tables import build_views
 from .launcher import Launched, launch_sweep
@@ -24,7 +24,7 @@ from .request import Request
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..results.charts.api import Charts
+    from ..report.charts.api import Charts
 
 
 class SweepResults:
@@ -43,7 +43,7 @@ class SweepResults:
 
     def charts(self) -> "Charts":
         """As `load_charts`, under the sweep's own selection rule."""
-        from ..results.charts.api import Charts
+        from ..report.charts.api import Charts
 
         return Charts(self._results, self._view)
 

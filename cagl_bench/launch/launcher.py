@@ -10,10 +10,11 @@ from pathlib import Path
 
 from joblib import cpu_count
 
+from ..code.reader import LIVE, REASSIGNED
 from ..errors import UserError, describe
+from ..loading.carrying import Carried
+from ..loading.run_plugins import PluginReader, edited_since_import
 from ..messages import say
-from ..plugin.carrying import Carried
-from ..plugin.code import LIVE, REASSIGNED, CodeReader, edited_since_import
 from ..protocol.selection import RULES
 from ..results.loading import Results, Run, load_folders
 from ..store.exports import is_export
@@ -22,16 +23,16 @@ from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
 from ..training.process import available_devices
 from .adoption import Sources
-from .inline import Inline
+from .executors.inline import Inline
+from .executors.local import Pool
+from .executors.slurm import arrays, scheduler, waiting
+from .executors.slurm.remarks import remarks
 from .order import Execution, Order
 from .plan import Plan, make_plan
-from .pool import Pool
 from .request import Request
 from .scoring import check_names, settle_scoring
 from .search import Search
 from .single import check_folder, into_own_folder
-from .slurm import arrays, scheduler, waiting
-from .slurm.remarks import remarks
 from .status import Standing, summary, survey
 from .stopping import StopFlag, stop_on
 from .submissions import local_submission
@@ -85,7 +86,7 @@ def launch_sweep(order: Order) -> Launched:
         raise UserError(
             f"{root} holds an export, which keeps no run folders to go on from; choose another --output_dir"
         )
-    sources = Sources(CodeReader(for_workers=launcher != "inline"), root)
+    sources = Sources(PluginReader(for_workers=launcher != "inline"), root)
     plan, order = _planned(order, sources)
     for item in plan.manifest.skipped:
         say(f"skipping {item.row} on {item.table}: {item.reason}")

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import UserError, unknown_name
+from ..loading.domainbed.checkout import checkout_root, is_checkout
+from ..loading.plugin_files import load_plugin_files
 from ..plugin import fields
 from ..plugin.algorithm import get_algorithm_class
 from ..plugin.dataset import parse_dataset
-from ..plugin.domainbed.checkout import checkout_root, is_checkout
 from ..plugin.hparams import hparam
-from ..plugin.loading import load_plugin_files
 from ..sources.dataset_text import format_dataset, split_dataset
 from ..sources.folders import default_data_dir
 from ..store.spec import file_name
 from ..training import tensorboard
 from ..training.settings import WorkerSettings, check_device
 from ..training.speed import onednn
+from .executors.slurm.options import SlurmOptions
 from .request import Request, read_sweep, with_values
-from .slurm.options import SlurmOptions
 
 
 @dataclass(frozen=True)

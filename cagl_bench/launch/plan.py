@@ -12,9 +12,9 @@ import torch
 
 from ..errors import UserError, describe
 from ..hashing import digest
+from ..loading.run_plugins import Plugin, PluginReader
 from ..plugin import fields
 from ..plugin.algorithm import caveat_of, misfit
-from ..plugin.code import CodeReader, Plugin
 from ..plugin.dataset import Dataset, expand_dataset
 from ..plugin.fields import instantiate
 from ..plugin.optimizers import OPTIMIZERS
@@ -57,7 +57,7 @@ def make_plan(
     rows = plan_rows(request, flag_hparams)
     if request.n_hparams_from >= request.n_hparams:
         raise UserError("--n_hparams_from must be below --n_hparams, which is where the draws end")
-    sources, trials = sources or Sources(CodeReader(), None), list(trials or ())
+    sources, trials = sources or Sources(PluginReader(), None), list(trials or ())
     wanted: dict[str, tuple[Dataset, dict[int, RowPlan]]] = {}
     for texts, members in _grouped(request, rows).items():
         for dataset in (dataset for text in texts for dataset in expand_dataset(text, data_dir)):

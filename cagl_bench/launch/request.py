@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import UserError, unknown_name
 from ..plugin import fields, hparams
 from ..plugin.hparams import Distribution, hparam
-from ..results.shifted_bias import check_biases
+from ..report.shifted_bias import check_biases
 
 
 @dataclass(frozen=True)

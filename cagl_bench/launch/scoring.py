@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from ..code.installed import load_installed_plugins
 from ..errors import UserError
-from ..plugin.code import CodeReader
-from ..plugin.loading import load_installed_plugins
-from ..protocol.catalogue import find_metric, registered_metrics
-from ..protocol.scoring import Scoring
+from ..loading.run_plugins import PluginReader
+from ..protocol.metric_catalogue import find_metric, registered_metrics
 from ..protocol.selection import check_rule, find_rule
-from ..results.recorded import stored_metrics
+from ..results.recorded_metrics import stored_metrics
 from ..store.plan import StoredPlan
+from ..training.scoring import Scoring
 from .request import Request
 
 
@@ -23,7 +23,7 @@ def check_names(request: Request, root: Path) -> None:
         find_metric(name, stored_metrics(_stored(root).cells))
 
 
-def settle_scoring(request: Request, manifest: StoredPlan, root: Path, reader: CodeReader) -> Scoring:
+def settle_scoring(request: Request, manifest: StoredPlan, root: Path, reader: PluginReader) -> Scoring:
     """Writes it into the manifest too."""
     load_installed_plugins()
     metrics, stored = registered_metrics(reader), _stored(root)

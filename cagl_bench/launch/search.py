@@ -12,7 +12,7 @@ from pathlib import Path
 from ..hashing import derive_seed
 from ..protocol import halving
 from ..protocol.selection import RULES, best_of
-from ..results.recorded import stored_metrics
+from ..results.recorded_metrics import stored_metrics
 from ..results.runs import Run
 from ..results.scores import View, finished_draws, read_states, score_cell, settle
 from ..store.plan import Cell, PlannedRun, StoredPlan

@@ -17,7 +17,7 @@ from ..sources.dataset_text import split_dataset
 from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
 from . import pace
-from .slurm import scheduler
+from .executors.slurm import scheduler
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
 
 STATES = (

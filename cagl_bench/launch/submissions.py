@@ -12,7 +12,7 @@ from typing import Literal
 from ..atomic import file_lock, write_json
 from ..errors import UserError
 from ..store.run_folder import RunFolder, is_locked
-from .slurm import scheduler
+from .executors.slurm import scheduler
 
 FOLDER = "submissions"
 LOG_FOLDER = "slurm"

@@ -9,18 +9,17 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..code.module_files import note_definition
 from ..errors import UserError
 from .dataset import Dataset
 from .fields import attribute_name, field_metadata, instantiate
 from .hparams import Distribution, Preset
-from .loading import note_definition
 from .networks import Network
 from .optimizers import build_optimizer
 from .recipe import Recipe, Schedule, recipe_of
 from .registry import ALGORITHMS, T, class_decorator
 from .training_set import Batch, TrainingSet
 
-CONSTANT = Schedule()
 NO_BACKBONE = "it shapes the layers below the head, and this network has none; give it the hyper-parameter network=mlp"
 FROM_SCRATCH = (
     "It is a way of fine-tuning, and this recipe names no pretrained weights, so the score says little of it."

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
+from ..code.installed import load_installed_plugins
+from ..code.module_files import note_definition
 from ..errors import UserError
 from ..sources.dataset_text import split_dataset
 from ..sources.decode import Decoded, decode_pictures
@@ -21,7 +23,6 @@ from .data import Data
 from .fields import instantiate
 from .frozen import FEATURE_RECIPE, FeatureOptions, Framing
 from .hparams import Distribution
-from .loading import load_installed_plugins, note_definition
 from .recipe import Recipe
 from .registry import DATASETS, T, class_decorator, normal_name
 

@@ -4,11 +4,13 @@ import dataclasses
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from ..code.built_ins import is_ours
+from ..code.installed import load_installed_plugins
+from ..code.module_files import note_definition
 from ..errors import UserError, unknown_name
 from . import fields
-from .loading import Loadable, is_ours, load_installed_plugins, note_definition
 
 T = TypeVar("T")
 
@@ -19,6 +21,15 @@ def normal_name(name: str) -> str:
 
 REGISTRIES: dict[str, "Registry"] = {}
 """By kind."""
+
+
+class Loadable(Protocol):
+    """Code as it was at launch, which registers its plugins in any process."""
+
+    @property
+    def path(self) -> str: ...
+
+    def load(self) -> None: ...
 
 
 class Member(NamedTuple):

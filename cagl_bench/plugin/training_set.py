@@ -15,9 +15,7 @@ from .composition import Composition, Objects
 from .data import Split
 from .dataset import Dataset
 from .images import ImageStore, ViewStore
-from .inference import PIXELS_PER_INFERENCE_BATCH as PIXELS_PER_INFERENCE_BATCH
-from .inference import in_batches, parts_from
-from .inference import inference_batch_size as inference_batch_size
+from .inference import in_batches, inference_batch_size, parts_from
 from .recipe import Recipe
 from .sampling import PerGroupSampler, ShuffledSampler
 

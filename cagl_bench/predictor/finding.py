@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import UserError
+from ..examples.listing import some
+from ..examples.locating import OnDisk
+from ..examples.manifest_file import HEADERS, LIST_SUFFIXES, PATH_AND_LABEL
+from ..examples.table_file import JSON_SUFFIXES, read_table, read_text
 from ..messages import say
-from ..pictures.listing import some
-from ..pictures.locating import OnDisk
-from ..pictures.manifest_file import HEADERS, LIST_SUFFIXES, PATH_AND_LABEL
-from ..pictures.table_file import JSON_SUFFIXES, read_table, read_text
 from ..sources.files import SourceFile, is_archive, list_files
 from ..sources.pictures import is_picture
 

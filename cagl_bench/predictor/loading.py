@@ -12,16 +12,16 @@ import torch
 from torch import nn
 
 from ..errors import UserError, describe
-from ..pictures import linear_model
+from ..features import linear_model
+from ..loading.plugin_files import load_plugin_files
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
 from ..plugin.fields import instantiate
-from ..plugin.loading import load_plugin_files
 from ..plugin.networks import Network
 from ..plugin.recipe import Recipe, recipe_of
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS
 from ..plugin.training_set import TrainingSet
-from ..protocol.catalogue import USUAL
+from ..protocol.metric_catalogue import USUAL
 from ..protocol.selection import find_rule
 from ..results.checkpoints import chosen_step
 from ..store.run_folder import RunFolder

@@ -14,8 +14,8 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..pictures.feature_model import FeatureModel
-from ..pictures.inputs import resized
+from ..features.backbone_inputs import resized
+from ..features.feature_model import FeatureModel
 from ..plugin.dataset import Dataset
 from ..plugin.inference import in_batches
 from ..plugin.training_set import inference_batch_size

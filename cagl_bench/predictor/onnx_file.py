@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from .. import __version__
 from ..errors import UserError, describe
+from ..features.backbone_inputs import framed_side, to_backbone_size
 from ..messages import say
-from ..pictures.inputs import framed_side, to_backbone_size
-from ..protocol.catalogue import USUAL
+from ..protocol.metric_catalogue import USUAL
 from ..sources.pictures import ImageFormat
 from .finding import Location
 from .loading import load_model

@@ -12,8 +12,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import UserError
-from ..pictures.extraction import MAX_THREADS, extract
-from ..pictures.inputs import ArrayInputs, FileInputs, Inputs
+from ..features.backbone_inputs import ArrayInputs, FileInputs, Inputs
+from ..features.extraction import MAX_THREADS, extract
 from ..sources.decode import MAX_PICTURE_BYTES, read_picture
 from ..sources.files import SourceFile
 from ..training.randomness import own_randomness

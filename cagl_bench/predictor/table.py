@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import torch
 
 from ..messages import say
-from ..protocol.catalogue import USUAL
+from ..protocol.metric_catalogue import USUAL
 from ..sources.cells import as_text_cell
 from ..sources.depth import depth_doubt, sampled_peak
 from ..sources.files import SourceFile

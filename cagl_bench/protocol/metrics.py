@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import UserError, describe
 from ..plugin.data import Data, Split
-from .catalogue import BY_CLASS_WITHOUT_CONTEXTS, FUNCTIONS, Metric
+from .metric_catalogue import BY_CLASS_WITHOUT_CONTEXTS, FUNCTIONS, Metric
 
 CALIBRATION_BINS = 15
 DECIMALS = 8  # short numbers keep the records quick to read

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..code.installed import load_installed_plugins
 from ..errors import UserError, describe, unknown_name
-from ..plugin.loading import load_installed_plugins
 from ..plugin.registry import Registry
 from ..store.run_folder import Record
-from .catalogue import BUILT_IN, F, add_function, check_plugin_name, find_metric
-from .catalogue import FUNCTIONS as METRIC_FUNCTIONS
+from .metric_catalogue import BUILT_IN, F, add_function, check_plugin_name, find_metric
+from .metric_catalogue import FUNCTIONS as METRIC_FUNCTIONS
 
 METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicting_acc")
 """Those that every release records. `catalogue` has them all."""

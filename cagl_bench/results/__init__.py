@@ -1,1 +1,1 @@
-"""From run folders to tables. Nothing here loads torch."""
+"""From run folders to tables, as plain data. Nothing here loads torch."""

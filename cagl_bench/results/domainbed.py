@@ -14,7 +14,6 @@ from ..plugin.fields import as_assignments
 from ..sources.domainbed import DIGIT_DATASETS, FOLDER_DATASETS
 from ..store.plan import Cell, PlannedRun
 from ..store.run_folder import Record, RunState
-from .domainbed_log import USUAL_ARGS as USUAL_ARGS
 from .domainbed_log import Attempt, Line, read_attempts
 
 VARIANT = "DomainBed"

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from ..protocol.catalogue import BUILT_IN, USUAL, Metric, find_metric
+from ..protocol.metric_catalogue import BUILT_IN, USUAL, Metric, find_metric
 from ..protocol.selection import check_rule
 from ..store.plan import Cell
 from ..store.run_folder import RunState
 from .loading import Results, Run, load_folders
 from .provenance import provenance_columns
-from .recorded import stored_metrics, why_unrecorded
+from .recorded_metrics import stored_metrics, why_unrecorded
 from .scores import Score, View, read_states
 from .tables import build_views
 

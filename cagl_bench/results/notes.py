@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from ..plugin.fields import as_assignments, as_text
 from ..protocol.selection import RULES
 from ..store.plan import Cell
-from .given import draws_by_trial as draws_by_trial
-from .given import selection_metrics_with_contexts
+from .supervision import draws_by_trial, selection_metrics_with_contexts
 
 if TYPE_CHECKING:
     from .tables import Row, Table

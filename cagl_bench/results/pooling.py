@@ -11,7 +11,7 @@ from ..store.exports import same_numbers
 from ..store.plan import Cell
 from ..store.run_folder import RunState
 from . import domainbed
-from .recorded import OR
+from .recorded_metrics import OR
 from .runs import Results, Run
 
 STATES_BY_PROGRESS = ("done", "stopped", "paused", "failed", "damaged", "unreadable", "unfinished", "not launched")

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..protocol.catalogue import USUAL, Metric, Usual, find_metric
+from ..protocol.metric_catalogue import USUAL, Metric, Usual, find_metric
 from ..protocol.selection import RULES, Choice, Draw, find_rule, select
 from ..store.plan import Cell, trial_of
 from ..store.run_folder import Record, RunState
 from .cost import Cost, cost_of, total
 from .domainbed import NOT_LAUNCHED
-from .recorded import Reading, named_or_usual, stored_metrics, why_unrecorded, why_unscored
+from .recorded_metrics import Reading, named_or_usual, stored_metrics, why_unrecorded, why_unscored
 from .runs import Run
 
 ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation", "sem": "standard error"}

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import UserError
-from ..protocol.catalogue import BUILT_IN, Metric
+from ..protocol.metric_catalogue import BUILT_IN, Metric
 from ..protocol.selection import RULES, check_rule
 from ..store.plan import Cell
 from ..store.run_folder import RunState
-from .given import Given, given_to, selection_metrics_with_contexts
 from .notes import MARKS, describe, draws_by_trial, searched_recipe
 from .provenance import Origin, origin_of
-from .recorded import Reading, stored_metrics
+from .recorded_metrics import Reading, stored_metrics
 from .runs import Results, Run
 from .scores import ERRORS, Score, View, average, read_states, score_views, settle
+from .supervision import Given, given_to, selection_metrics_with_contexts
 from .warnings import RUN_KINDS, TableWarning, find_warnings, texts, why_no_score
 
 AVERAGE = "average"

@@ -5,7 +5,7 @@ import sys
 import types
 from typing import Any
 
-from ..live_code import Inspection
+from ..code.live import Inspection
 from .pictures import FULL_BITS, ImageFormat
 
 

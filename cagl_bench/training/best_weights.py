@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..protocol.catalogue import find_metric
-from ..protocol.scoring import Scoring
+from ..protocol.metric_catalogue import find_metric
 from ..protocol.selection import FUNCTIONS, RULES, Draw, best_of, plugin_rule
 from ..store.run_folder import Record
+from .scoring import Scoring
 
 SPLIT_OF_RULE = {name: rule.splits[0] for name, rule in RULES.items() if rule.scores_checkpoints_alone}
 

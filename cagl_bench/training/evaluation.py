@@ -13,9 +13,8 @@ from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
 from ..plugin.inference import in_batches, inference_batch_size
 from ..plugin.training_set import evaluating
-from ..protocol.catalogue import Metric
+from ..protocol.metric_catalogue import Metric
 from ..protocol.metrics import DECIMALS, Scorer
-from ..protocol.metrics import metrics as metrics
 from ..protocol.selection import BLIND_SCORE
 from . import blind
 from .randomness import own_randomness

@@ -14,18 +14,17 @@ from ..plugin.algorithm import Algorithm, Stage, get_algorithm_class
 from ..plugin.dataset import Dataset
 from ..plugin.recipe import recipe_of
 from ..plugin.training_set import TrainingSet, needs_validation
-from ..protocol.scoring import Scoring
 from ..protocol.splits import halve_validation, split_for_trial
 from ..store.spec import RunSpec
 from . import rates, state
 from .batch_norm import allow_single_values
-from .best_weights import SPLIT_OF_RULE as SPLIT_OF_RULE
 from .best_weights import BestWeights
 from .evaluation import Evaluator
 from .feedback import feedback
 from .log_book import LogBook
 from .probe import probe
 from .randomness import random_state, seed_all, set_random_state
+from .scoring import Scoring
 from .speed.lookahead import Lookahead
 from .speed.replay import Recorder, Replayer
 

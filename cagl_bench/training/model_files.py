@@ -1,6 +1,6 @@
 """Writing the models that a finished run keeps."""
 
-from ..pictures.feature_dataset import FeatureDataset
+from ..features.feature_dataset import FeatureDataset
 from ..plugin.algorithm import Algorithm
 from ..sources.pictures import ImageFormat
 from ..store.run_folder import FORMAT_VERSION, RunFolder

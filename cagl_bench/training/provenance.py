@@ -13,17 +13,18 @@ from typing import Any
 import torch
 
 from .. import __version__
+from ..code.module_files import ModuleFile, as_loaded
+from ..code.reader import LIVE
 from ..errors import UserError
 from ..hashing import digest
-from ..plugin.code import LIVE, CodeReader
-from ..plugin.module_files import ModuleFile, as_loaded
+from ..loading.run_plugins import PluginReader
 from ..store.spec import RunSpec
 
 ENGINE_FOLDERS = ("plugin", "protocol", "training")
 LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", "pillow")
 
 
-def code_hashes(spec: RunSpec, reader: CodeReader) -> dict[str, str]:
+def code_hashes(spec: RunSpec, reader: PluginReader) -> dict[str, str]:
     """One for each plugin, and one for the engine. Fails if the run was planned with other code."""
     hashes = {}
     for plugin in reader.plugins(spec.algorithm, spec.dataset, spec.hparams, spec.options):

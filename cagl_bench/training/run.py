@@ -13,8 +13,8 @@ import filelock
 import torch
 
 from ..errors import UserError, describe
+from ..loading.run_plugins import PluginReader
 from ..messages import say
-from ..plugin.code import CodeReader
 from ..plugin.dataset import Dataset, get_dataset_class
 from ..plugin.inference import is_out_of_memory
 from ..protocol.halving import up_to
@@ -49,7 +49,7 @@ class Runner:
         self.settings, self.should_stop, self.on_progress = settings, should_stop, on_progress
         self._dataset: tuple[Any, Dataset] | None = None
         self._trainer: Trainer | None = None
-        self._code = CodeReader()
+        self._code = PluginReader()
 
     def __call__(self, spec: RunSpec, path: Path) -> Outcome:
         folder = RunFolder(path)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..errors import UserError, unknown_name
-from ..plugin.carrying import Carried
-from ..plugin.loading import Loadable
-from ..protocol.scoring import Scoring
+from ..loading.carrying import Carried
+from ..plugin.registry import Loadable
 from ..sources import folders
+from .scoring import Scoring
 
 DEVICES = ("auto", "cpu", "cuda")
 

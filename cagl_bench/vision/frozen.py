@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from ..atomic import file_lock, write_json
+from ..code.reader import CodeReader
 from ..errors import UserError, describe, unknown_name
 from ..hashing import digest
-from ..plugin.code import CodeReader, Plugin
 from ..plugin.networks import Normalize, channel_statistics, find_backbone, has_pretrained_weights
 from ..plugin.registry import NETWORKS
 from ..plugin.weights import WEIGHT_SUFFIXES, weights_hash, weights_in
@@ -125,7 +125,7 @@ class Backbone:
         """Hashes of what else decides what the same weights compute: a network's own code, or a folder's arguments."""
         family, _, model = self._source()[0].partition("/")
         if family != "timm":
-            return CodeReader().code(Plugin(NETWORKS.kind, family)).own
+            return CodeReader().read(NETWORKS.get(family)).own
         is_local = model.startswith(LOCAL_FOLDER)
         arguments = is_local and folder_config(Path(model.removeprefix(LOCAL_FOLDER))).get("model_args")
         return [digest(arguments)] if arguments else []

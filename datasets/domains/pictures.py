@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cagl_bench import Data, Framing, ImageFormat, PictureDataset, Recipe, UserError, hparam
-from cagl_bench.pictures.listing import SPLIT_NAMES, Example
+from cagl_bench.examples.listing import SPLIT_NAMES, Example
 from cagl_bench.sources.files import SourceFile
 from cagl_bench.sources.pictures import is_picture
 from cagl_bench.vision.colour import domain_augmentation

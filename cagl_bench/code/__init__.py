@@ -1,0 +1,1 @@
+"""What a plugin's code says and reads, as hashes."""

@@ -1,0 +1,110 @@
+"""The code behind a plugin: the files that define it, and their hashes."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from ..hashing import digest
+from . import module_files
+from .built_ins import is_built_in, is_ours, recorded_hashes
+from .installed import is_installed_plugin
+from .live import Inspection, is_live, live_hash
+from .module_files import ModuleFile
+
+LIVE = "live:"
+REASSIGNED = "reassigned:"
+
+
+class Code(NamedTuple):
+    """Of one plugin: the files that define it, and the user's and the built-in modules that those import."""
+
+    own: list[str]
+    """What a run's identity holds: the hashes of all that is not as released, and the versions of the rest."""
+    released: list[str]
+    files: list[ModuleFile]
+    texts: frozenset[str]
+    """The strings in the user's part, which may name further plugins."""
+    departs_from_release: bool
+    """Whether a built-in's file was edited, or its version is above 1."""
+
+
+class CodeReader:
+    """Reads the files as this process has loaded them or, `for_workers`, as a new process would."""
+
+    def __init__(self, *, for_workers: bool = False) -> None:
+        self.for_workers = for_workers
+        self._files: dict[str, ModuleFile | None] = {}
+
+    def read(self, entry: Any) -> Code:
+        parts = getattr(entry, "__mro__", [entry])
+        inspections = [Inspection(part) for part in parts if lives_in_memory(part)]
+        roots = {part.__module__ for part in parts if not lives_in_memory(part)}
+        roots.update(_patching_modules(parts))
+        roots.update(module for inspection in inspections for module in inspection.modules)
+        # The package that defines a plugin counts as the user's own, even where it is installed.
+        home = entry.__module__.partition(".")[0]
+        files = module_files.closure(roots, lambda name: self._file(name, home), parents=lambda name: not is_ours(name))
+        own = [file for file in files if file.syntax.hash != recorded_hashes().get(file.name)]
+        versions = [
+            f"{part.__name__} version {vars(part)['version']}"
+            for part in parts
+            if is_built_in(part.__module__) and vars(part).get("version", 1) != 1
+        ]
+        texts = [*(i.texts for i in inspections), *(f.syntax.texts for f in own if not recorded_hashes().get(f.name))]
+        reassigned = [REASSIGNED + text for file in own if not is_ours(file.name) for text in _reassigned(file)]
+        return Code(
+            own=sorted(
+                {*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions, *reassigned}
+            ),
+            released=[file.syntax.hash for file in files if file not in own],
+            files=files,
+            texts=frozenset().union(*texts),
+            departs_from_release=bool(versions) or any(recorded_hashes().get(file.name) for file in own),
+        )
+
+    def _file(self, name: str, home: str) -> ModuleFile | None:
+        if name == "__main__" or (is_ours(name) and not is_built_in(name)):
+            return None
+        loaded = module_files.as_loaded(name)
+        path = loaded.path if loaded else module_files.locate(name)
+        is_plugins = is_installed_plugin(name) or is_built_in(name) or travels(name) or name.partition(".")[0] == home
+        if path is None or (module_files.is_library(path) and not is_plugins):
+            return None
+        if name not in self._files:
+            is_current = loaded and (travels(name) or not self.for_workers)
+            self._files[name] = loaded if is_current else ModuleFile.read(name, path)
+        return self._files[name]
+
+
+def _patching_modules(classes: Iterable[Any]) -> set[str]:
+    """The plugin files that have put a method of their own onto one of these classes."""
+    members = (member for cls in classes if isinstance(cls, type) for member in vars(cls).values())
+    return {module for module in {m.__module__ for m in members if isinstance(m, FunctionType)} if travels(module)}
+
+
+def _reassigned(file: ModuleFile) -> Iterator[str]:
+    """The file's constants that now hold something else, as after `config.ALPHA = 2` in a notebook."""
+    module = sys.modules.get(file.name)
+    if module is None or module_files.as_loaded(file.name) != file:
+        return
+    for name, written in file.syntax.constants.items():
+        value: Any = module
+        for part in name.split("."):
+            value = getattr(value, part, written)
+        # A list, a dictionary or None may be there to be filled, and registering sets a class's name.
+        is_setting = isinstance(written, int | float | str | tuple) and not name.endswith(".name")
+        if is_setting and isinstance(value, int | float | str | tuple) and repr(value) != repr(written):
+            yield digest(name, live_hash(value))
+
+
+def lives_in_memory(definition: Any) -> bool:
+    """Whether no import gives this class or function, so that it is hashed, and sent to workers, as it stands."""
+    module = definition.__module__
+    is_loaded_everywhere = is_ours(module) or is_installed_plugin(module) or travels(module)
+    return not is_loaded_everywhere and is_live(definition)
+
+
+def travels(module: str) -> bool:
+    """Whether its text travels to the workers with a plugin file."""
+    return module_files.as_loaded(module) in module_files.TRAVELLING

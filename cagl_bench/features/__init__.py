@@ -1,0 +1,1 @@
+"""Frozen encoders, and the cache of what they compute."""

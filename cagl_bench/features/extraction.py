@@ -1,0 +1,206 @@
+"""Passing each picture once through a frozen backbone, and keeping the result."""
+
+import contextlib
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from ..atomic import file_lock
+from ..errors import UserError
+from ..hashing import digest
+from ..plugin.frozen import Framing
+from ..plugin.inference import in_batches
+from ..sources.files import SourceFile
+from ..sources.folders import cache_dir
+from ..vision.fast_inference import for_inference
+from ..vision.frozen import Backbone
+from .backbone_inputs import GENERATOR, FileInputs, Inputs
+from .keyed_cache import Entries, key_of
+
+BLOCK = 64
+"""Pictures that one thread claims, computes and writes together. A kill loses at most this many a thread."""
+BATCH = {"cpu": 4, "cuda": 32}
+MAX_THREADS = 8
+PIXEL_HASH_BYTES = 8
+
+
+class Features(NamedTuple):
+    pooled: np.ndarray
+    """N×D: for a transformer, usually the class token. A corrupt picture's row is zero."""
+    patch_mean: np.ndarray | None
+    """N×D, if it was asked for and the backbone is a transformer. It shows more of the context."""
+    content: np.ndarray
+    """A hash of the pixels that the backbone saw, to find copies."""
+    corrupt: dict[int, str]
+    """The cause, by row."""
+    fingerprint: str
+    """Of the pictures, the weights and the preprocessing, so that it is the same on every device."""
+
+
+def picture_features(
+    files: Sequence[SourceFile | str | os.PathLike[str]],
+    features: str | Path = "dinov2",
+    *,
+    image_size: int | None = None,
+    framing: Framing | None = None,
+) -> Features:
+    """The raw features of any picture files, through the cache that data sets use."""
+    backbone = Backbone(features, image_size)
+    sources = [f if isinstance(f, SourceFile) else SourceFile(os.fspath(f), os.path.abspath(f)) for f in files]
+    return extract(backbone, FileInputs(sources, backbone.traits, framing or Framing()), patch_mean=True)
+
+
+def extract(
+    backbone: Backbone, inputs: Inputs, *, patch_mean: bool = False, device: torch.device | None = None
+) -> Features:
+    job = _Extraction(backbone, inputs, patch_mean)
+    job.read(list(job.rows_of))
+    if job.missing:
+        job.compute_missing(device or torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    width = backbone.traits.width
+    return Features(
+        pooled=job.vectors[:, :width],
+        patch_mean=job.vectors[:, width:] if job.vectors.shape[1] > width else None,
+        content=job.content,
+        corrupt=dict(sorted(job.corrupt.items())),
+        fingerprint=digest(job.key, key_of(b"".join(inputs.keys)).hex()),
+    )
+
+
+class _Extraction:
+    def __init__(self, backbone: Backbone, inputs: Inputs, patch_mean: bool) -> None:
+        self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
+        # The backbone's own crop counts only where the preparation holds it.
+        self.key = digest({**asdict(traits), "centre": None}, inputs.preparation, *backbone.code)
+        value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
+        self.entries = Entries(cache_dir() / "features" / self.key, value_bytes)
+        self.rows_of: dict[bytes, list[int]] = defaultdict(list)
+        for row, key in enumerate(inputs.keys):
+            self.rows_of[key].append(row)
+        self.missing = set(self.rows_of)
+        self.vectors = np.zeros((len(inputs.keys), traits.width + patch_mean * traits.patch_width), np.float32)
+        self.content = np.zeros(len(inputs.keys), np.uint64)
+        self.corrupt: dict[int, str] = {}
+        self._network: nn.Module | None = None
+        self._stop = threading.Event()
+
+    def read(self, keys: list[bytes]) -> None:
+        for key, value in self.entries.read(keys):
+            self._take(key, value)
+
+    def _take(self, key: bytes, value: bytes) -> None:
+        vector = np.frombuffer(value, "<f4", self.vectors.shape[1], PIXEL_HASH_BYTES)
+        for row in self.rows_of[key]:
+            self.vectors[row], self.content[row] = vector, int.from_bytes(value[:PIXEL_HASH_BYTES])
+        self.missing.discard(key)
+
+    def compute_missing(self, device: torch.device) -> None:
+        """Whole blocks on separate threads beat one pass on all cores, and decoding overlaps with the network."""
+        from joblib import cpu_count
+
+        self.device = device
+        # Cut from all the keys, not the missing ones, so that a process that starts later claims the same blocks.
+        keys = list(self.rows_of)
+        blocks = [keys[start : start + BLOCK] for start in range(0, len(keys), BLOCK)]
+        blocks = [block for block in blocks if not self.missing.isdisjoint(block)]
+        workers = min(cpu_count(), MAX_THREADS, len(blocks))
+        with (
+            _torch_threads(cpu_count() // workers),
+            tqdm(
+                total=len(self.missing), desc="features", unit=" pictures", leave=False, delay=1, mininterval=1
+            ) as self._bar,
+            ThreadPoolExecutor(workers) as pool,
+        ):
+            try:
+                filled = list(pool.map(self._fill, blocks))
+                # Now wait for the blocks that others had claimed, and take over from any process that died.
+                claimed = [block for block, done in zip(blocks, filled, strict=True) if not done]
+                list(pool.map(lambda block: self._fill(block, wait=True), claimed))
+            finally:
+                self._stop.set()
+        self._network = None
+        torch.cuda.empty_cache()
+
+    def _fill(self, block: list[bytes], wait: bool = False) -> bool:
+        path = self.entries.folder / "locks" / f"{block[0][:1].hex()}.lock"
+        lock = file_lock(path)
+        while not self._stop.is_set():
+            with self.entries.writing(path), contextlib.suppress(filelock.Timeout):
+                lock.acquire(timeout=0.5 if wait else 0)
+            if lock.is_locked:
+                try:
+                    self._fill_claimed([key for key in block if key in self.missing])
+                    return True
+                except BaseException:
+                    self._stop.set()
+                    raise
+                finally:
+                    lock.release()
+            if not wait:
+                break
+        return False
+
+    def _fill_claimed(self, keys: list[bytes]) -> None:
+        self.read(keys)
+        pending, size, values = (
+            [key for key in keys if key in self.missing],
+            BATCH.get(self.device.type, BATCH["cpu"]),
+            {},
+        )
+        self._bar.update(len(keys) - len(pending))
+        try:
+            for start in range(0, len(pending), size):
+                if self._stop.is_set():
+                    break
+                values.update(self._computed(pending[start : start + size]))
+                self._bar.update(len(pending[start : start + size]))
+        finally:
+            self.entries.write(values)
+        for key, value in values.items():
+            self._take(key, value)
+
+    @torch.no_grad()
+    def _computed(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        images: dict[bytes, Tensor] = {}
+        for key in keys:
+            try:
+                images[key] = self.inputs.image(self.rows_of[key][0])
+            except ValueError as error:
+                self.corrupt.update(dict.fromkeys(self.rows_of[key], str(error)))
+        if not images:
+            return {}
+        if self._network is None:
+            with GENERATOR:  # building draws from it too, and would change another thread's random crop
+                if self._network is None:
+                    self._network = for_inference(self.backbone.build(), self.device)
+        network, x = self._network, torch.stack(list(images.values()))
+        vectors = torch.cat(in_batches(lambda part: network(x[part].to(self.device)).float().cpu(), len(x), len(x)))
+        values = {}
+        for (key, image), vector in zip(images.items(), vectors.numpy(), strict=True):
+            if not np.isfinite(vector).all():
+                name = self.inputs.name(self.rows_of[key][0])
+                raise UserError(f"{self.backbone} gives values that are not finite for {name}; check its weights")
+            pixels = (image * 255).round_().byte().numpy().tobytes()
+            values[key] = key_of(pixels)[:PIXEL_HASH_BYTES] + vector.astype("<f4").tobytes()
+        return values
+
+
+@contextlib.contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,72 @@
+"""The frozen half of a model that was trained on features."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..plugin.frozen import Framing
+from ..vision.frozen import Backbone, Encoder, Traits
+from ..vision.geometry import center_crop
+from .backbone_inputs import squared
+
+
+class FeatureModel(nn.Module):
+    """From images to the features that the head was trained on. `about` is `FeatureDataset.for_predictor()`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, about: Mapping[str, Any], weights: Path | None) -> None:
+        super().__init__()
+        self.traits = Traits(**about["traits"])
+        self.framing = about["framing"] and Framing(**about["framing"])
+        name, file = about["name"], weights or (Path(about["weights"]) if about["weights"] else None)
+        if Path(name).is_absolute() and weights and not Path(name).exists():
+            name = self.traits.architecture
+        advice = f"give its weights ({self.traits.weights_hash[:8]}) with --weights, or load_model(..., weights=FILE)"
+        try:
+            backbone = Backbone(name, self.traits.size, file)
+            self.encoder = Encoder(backbone.build().network, self.traits.mean, self.traits.std)
+        except UserError as error:
+            raise UserError(
+                f"this model needs the frozen backbone {self.traits.architecture} ({error}); {advice}, or the file "
+                "that registers it with --plugin, or plugins=[FILE]"
+            ) from None
+        if backbone.traits.weights_hash != self.traits.weights_hash:
+            raise UserError(f"{backbone} is not the backbone that this model was trained on; {advice}")
+        if (saved := about.get("probe")) is not None and not _close(backbone.probe, saved):
+            raise UserError(f"the network {backbone} no longer computes what it did; use the code that was trained on")
+        self._backbone = backbone
+        self.register_buffer("mean", about["mean"])
+        self.register_buffer("std", about["std"])
+
+    def framed(self, picture: Image.Image) -> Tensor:
+        return center_crop(squared(picture, self.traits, self.framing), self.traits.size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.standardized(self.encoder.parts(x)[0])
+
+    def standardized(self, pooled: Tensor) -> Tensor:
+        return ((pooled - self.mean) / self.std)[:, :, None, None]
+
+    def for_extraction(self) -> Backbone:
+        """The backbone with the traits that were trained on, which one rebuilt from moved weights may lack."""
+        return _Loaded(self._backbone, self.traits, self.encoder)
+
+
+class _Loaded(Backbone):
+    def __init__(self, source: Backbone, traits: Traits, encoder: Encoder) -> None:
+        super().__init__(source.name, source.size, source.weights)
+        self.traits, self.code, self._encoder = traits, source.code, encoder
+
+    def build(self) -> Encoder:
+        return copy.deepcopy(self._encoder)
+
+
+def _close(found: Any, saved: Tensor) -> bool:
+    return found.shape == saved.shape and bool((found - saved).abs().max() <= 1e-3 * saved.abs().max())

@@ -1,0 +1,126 @@
+"""What data sets of picture files share: a recipe, augmentation, and the way from examples to arrays."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import UserError
+from ..examples.leaks import leaks
+from ..examples.listing import Example, check_spellings, ordered, some
+from ..plugin.data import Data, Split
+from ..plugin.dataset import Dataset
+from ..plugin.frozen import Framing
+from ..plugin.hparams import hparam
+from ..plugin.recipe import Recipe
+from ..sources.pictures import ImageFormat
+from ..vision.colour import domain_augmentation
+from ..vision.geometry import random_resized_crop
+
+
+class Pictures(NamedTuple):
+    data: Data
+    kept: list[Example]
+    """The examples that can be read."""
+    rows: np.ndarray
+    content: np.ndarray
+    """For each of them, its row of the images and a hash of its pixels."""
+
+
+class PictureDataset(Dataset):
+    @dataclass(frozen=True)
+    class Options:
+        image_size: int = hparam(64, within=(8, 1024), help="the side of the square that pictures become")
+        fit: Literal["squash", "crop"] = hparam("squash", help="keep the whole picture, or its central square")
+        # A flip or a change of colour can change a label, so the user must ask for them.
+        augment: Literal["crop", "flip", "domainbed", "none"] = hparam("crop", help="flip and domainbed crop too")
+        skip_corrupt: bool = hparam(False, help="leave out pictures that cannot be read")
+
+    recipe = Recipe(network="cnn", normalize="imagenet", weight_decay=5e-5, batch_size=32, epochs=20, cosine=True)
+
+    def image_format(self) -> ImageFormat:
+        return ImageFormat(self.options.image_size, self.options.fit)
+
+    def framing(self) -> Framing:
+        fit = self.image_format().fit
+        return Framing(fit, 1.0 if fit == "squash" else None, self.options.augment)
+
+    def augment(self, x: Tensor) -> Tensor:
+        kind, size = self.options.augment, self.options.image_size
+        if kind == "domainbed":
+            return domain_augmentation(x, size)
+        return x if kind == "none" else random_resized_crop(x, 0.7, size, flip=kind == "flip")
+
+    def decoded(
+        self,
+        examples: Sequence[Example],
+        held_out: Collection[str],
+        contexts: Sequence[str],
+        classes: Sequence[str] = (),
+    ) -> Data:
+        """All readable examples as one split, both `train` and `test`. `held_out` names the parts not trained on."""
+        return self.pictures_of(examples, list(held_out), contexts, classes).data
+
+    def pictures_of(
+        self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str], classes: Sequence[str] = ()
+    ) -> Pictures:
+        notes = check_spellings("classes", ((example.label, example.part) for example in examples))
+        files = [example.file for example in examples]
+        decoded = self.read_pictures(files, skip_corrupt=self.options.skip_corrupt)
+        kept = [examples[row] for row in decoded.readable]
+        if lost := {example.part for example in examples} - {example.part for example in kept}:
+            raise UserError(f"no picture of {', '.join(sorted(lost)) or self.name} can be read; replace them")
+        if len(kept) < len(files):
+            skipped = [files[row].name for row in np.delete(np.arange(len(files)), decoded.readable)]
+            notes.append(f"Corrupt pictures skipped: {len(skipped)} of {len(files):,} ({some(skipped)}).")
+        # From every part, corrupt pictures included, so that nothing missing ever shifts a label.
+        classes = classes or ordered(example.label for example in examples)
+        trained = {example.label for example in kept if example.part not in held_out}
+        if held_out and trained.isdisjoint(example.label for example in kept if example.part in held_out):
+            raise UserError(
+                f"no class of {' or '.join(held_out)} is among those trained on ({some(ordered(trained))}); name "
+                "the classes alike everywhere"
+            )
+        if untrained := ordered(set(classes) - trained):
+            notes.append(f"Classes with no training picture: {some(untrained)}.")
+        content = decoded.content[decoded.readable]
+        notes += leaks(kept, content, held_out)
+        labels = _numbers([example.label for example in kept], classes)
+        numbered = _numbers([example.context for example in kept], contexts) if contexts else None
+        everything = Split(decoded.images, labels, numbered, rows=decoded.readable)
+        return Pictures(Data(everything, everything, classes, contexts, notes=notes), kept, decoded.readable, content)
+
+    def load_splits(self, examples: Sequence[Example]) -> Data:
+        """For examples whose parts are train, test and perhaps val."""
+        return self.given_splits(examples).data
+
+    def given_splits(self, examples: Sequence[Example]) -> Pictures:
+        parts = np.array([example.part for example in examples])
+        if absent := [name for name in ("train", "test") if name not in parts]:
+            hint = (
+                "; to test on the validation pictures, call them test" if absent == ["test"] and "val" in parts else ""
+            )
+            raise UserError(f"{self.name} found no {' or '.join(absent)} pictures; add some{hint}")
+        contexts, notes = context_names(examples)
+        pictures = self.pictures_of(examples, ("val", "test"), contexts)
+        data = pictures.data
+        splits = {name: data.train.subset(parts[data.train.rows] == name) for name in map(str, np.unique(parts))}
+        for name in splits.keys() - {example.part for example in examples if example.context}:
+            splits[name].contexts = None
+        return pictures._replace(data=data.replace(**splits, notes=[*data.notes, *notes]))
+
+
+def context_names(examples: Sequence[Example]) -> tuple[list[str], list[str]]:
+    """In order, and notes on their spelling."""
+    labelled = {example.part for example in examples if example.context}
+    if bare := [example.file.name for example in examples if example.part in labelled and not example.context]:
+        raise UserError(f"no context is given for {some(bare)}; give one to every picture of a split, or to none")
+    uses = {(example.context, example.part) for example in examples if example.context}
+    return ordered(context for context, _ in uses), check_spellings("contexts", uses)
+
+
+def _numbers(values: Sequence[str], names: Sequence[str]) -> list[int]:
+    number_of = {"": 0, **{name: number for number, name in enumerate(names)}}  # a blank context is dropped later
+    return [number_of[value] for value in values]

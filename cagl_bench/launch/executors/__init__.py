@@ -1,0 +1,1 @@
+"""The places where runs train: this process, local workers, or Slurm."""

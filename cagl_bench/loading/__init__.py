@@ -1,0 +1,1 @@
+"""Loading plugin files and DomainBed's classes, here and in workers."""

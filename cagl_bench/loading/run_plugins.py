@@ -1,0 +1,74 @@
+"""Which plugins a run uses."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..code.built_ins import is_ours
+from ..code.module_files import ModuleFile
+from ..code.reader import Code, CodeReader, travels
+from ..plugin.registry import ALGORITHMS, DATASETS, REGISTRIES, Loadable, Registry, normal_name
+from .plugin_files import plugin_file_of
+
+
+class Plugin(NamedTuple):
+    kind: str
+    name: str
+
+    @property
+    def entry(self) -> Any:
+        return REGISTRIES[self.kind].get(self.name)
+
+    @property
+    def source(self) -> Loadable | None:
+        """The plugin file or the like that a worker must load for it."""
+        family = REGISTRIES[self.kind].family_of(self.name)
+        return family.source if family else plugin_file_of(self.entry.__module__)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class PluginReader(CodeReader):
+    def __init__(self, *, for_workers: bool = False) -> None:
+        super().__init__(for_workers=for_workers)
+        self._codes: dict[Plugin, Code] = {}
+        self._named: dict[tuple[Any, ...], list[Plugin]] = {}
+
+    def plugins(self, algorithm: str, dataset: str, *values: Mapping[str, Any]) -> list[Plugin]:
+        """These two, and the networks and the like that their hyper-parameters, options or code name."""
+        lists = (value if isinstance(value, list | tuple) else (value,) for group in values for value in group.values())
+        texts = frozenset(item for items in lists for item in items if isinstance(item, str))
+        if (key := (algorithm, dataset, texts)) not in self._named:
+            found = [Plugin(ALGORITHMS.kind, algorithm), Plugin(DATASETS.kind, dataset), *_named_by(texts, ALGORITHMS)]
+            for plugin in found:  # it grows meanwhile
+                found += [other for other in _named_by(self.code(plugin).texts) if other not in found]
+            self._named[key] = list(dict.fromkeys(found))
+        return self._named[key]
+
+    def code(self, plugin: Plugin) -> Code:
+        if plugin not in self._codes:
+            member = REGISTRIES[plugin.kind].member(plugin.name)
+            self._codes[plugin] = (
+                Code(sorted(member.code()), [], [], frozenset(), False) if member else self.read(plugin.entry)
+            )
+        return self._codes[plugin]
+
+
+def edited_since_import(plugins: Iterable[Plugin]) -> list[str]:
+    """The files of these plugins that no longer say what this process runs."""
+    reader = PluginReader()
+    files = {file for plugin in plugins for file in reader.code(plugin).files if not travels(file.name)}
+    return sorted(file.path for file in files if ModuleFile.read(file.name, file.path).syntax.hash != file.syntax.hash)
+
+
+def _named_by(texts: frozenset[str], *others: Registry) -> list[Plugin]:
+    """Not data sets, which an algorithm's presets name without using them, nor anything in the `others`."""
+    names = {normal_name(text.partition("/")[0]) for text in texts}
+    registries = [r for r in REGISTRIES.values() if names and r.in_identity and r not in (DATASETS, *others)]
+    return [
+        Plugin(registry.kind, name)
+        for registry in registries
+        for name, entry in registry.all().items()
+        # A built-in algorithm that is really used is a base class or an import.
+        if normal_name(name) in names and not (registry is ALGORITHMS and is_ours(entry.__module__))
+    ]

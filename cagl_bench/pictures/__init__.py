@@ -1,1 +1,0 @@
-"""Folders and manifests of pictures as data sets."""

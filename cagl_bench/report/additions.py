@@ -1,0 +1,91 @@
+"""What flags add to a table: more sheets when printed, more columns in CSV."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..results.scores import View
+from ..results.tables import Row, Table
+from . import cost_sheet, published, selection_effect, shifted_bias
+from .sheets import Sheet, score_sheet
+from .targets import Targets
+
+
+@dataclass(frozen=True)
+class Additions:
+    published: bool = False
+    compare: str | None = None
+    selection_effect: bool = False
+    test_bias: Sequence[float] = ()
+    cost: bool = False
+    ties: bool = False
+
+    def __post_init__(self) -> None:
+        shifted_bias.check_biases(self.test_bias)
+
+    def views(self, view: View) -> list[View]:
+        """The views that must be built to show `view` with these additions."""
+        rules = selection_effect.NEEDED_RULES if self.selection_effect else ()
+        return [view, *(dataclasses.replace(view, selection=rule) for rule in rules)]
+
+    def csv_columns(self) -> list[str]:
+        columns = [*published.COLUMNS] if self.published else []
+        if self.compare is not None:
+            from .comparison import COLUMNS
+
+            columns += COLUMNS
+        columns += selection_effect.COLUMNS if self.selection_effect else ()
+        columns += dict.fromkeys(map(shifted_bias.column_name, self.test_bias))
+        columns += cost_sheet.COLUMNS if self.cost else ()
+        if self.ties:
+            from . import leads
+
+            columns += leads.COLUMNS
+        return columns
+
+
+class Section:
+    """The table at one position of a view, with its additions."""
+
+    def __init__(self, views: Mapping[View, list[Table]], view: View, position: int, additions: Additions) -> None:
+        table = self.table = views[view][position]
+        self._annotations: list[Any] = [published.Published(table)] if additions.published else []
+        if additions.ties:
+            from .leads import Ties
+
+            self._annotations.append(Ties(table))
+        self.targets = Targets(table)
+        self._annotations.append(self.targets)
+        self._parts: list[Any] = []
+        if additions.compare is not None:
+            from .comparison import Comparison, find_baseline  # scipy takes a second to import
+
+            self._parts.append(Comparison(table, find_baseline(additions.compare, views[view])))
+        if additions.selection_effect:
+            by_rule = {other.selection: views[other][position] for other in additions.views(view)}
+            self._parts.append(selection_effect.SelectionEffect(by_rule))
+        if additions.test_bias:
+            self._parts.append(shifted_bias.ShiftedBias(table, additions.test_bias))
+        if additions.cost:
+            self._parts.append(cost_sheet.Costs(table))
+
+    def scores(self) -> Sheet:
+        sheet = score_sheet(self.table)
+        for annotation in self._annotations:
+            annotation.annotate(sheet)
+        return sheet
+
+    def added_sheets(self) -> list[Sheet]:
+        return [part.sheet() for part in self._parts]
+
+    def sheets(self) -> list[Sheet]:
+        return [self.scores(), *self.added_sheets()]
+
+    def columns(self, row: Row, column: str) -> dict[str, Any]:
+        parts = [*self._annotations, *self._parts]
+        return {name: value for part in parts for name, value in part.columns(row, column).items()}
+
+
+def sections(views: Mapping[View, list[Table]], view: View, additions: Additions) -> list[Section]:
+    return [Section(views, view, position, additions) for position in range(len(views[view]))]

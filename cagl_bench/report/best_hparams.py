@@ -1,0 +1,71 @@
+"""Each trial's winning settings, as a sweep file that repeats those runs."""
+
+import json
+from typing import Any
+
+import tomli_w
+
+from ..errors import UserError
+from ..protocol.selection import RULES
+from ..results.loading import Results
+from ..results.scores import View
+from ..results.tables import build_tables
+from ..sources.dataset_text import format_dataset
+from ..store.spec import RunSpec
+
+PROTOCOL = ("steps", "checkpoint_freq", "seed")
+
+
+def best_hparams(results: Results, view: View) -> str:
+    blocks, protocols, plugins = [], [], []
+    tables = build_tables(results, view)
+    for table in tables:
+        for row in table.rows:
+            for setting, cell in row.cells.items():
+                score = row.scores[setting]
+                if len(score.chosen) < score.n_expected or score.problems:
+                    blocks.append(_comment(f"Runs are missing for {cell}, so it may lack a trial or its best draw."))
+                for run, choice in score.winners.values():
+                    if run.stored:
+                        raise UserError(
+                            f"--best_hparams needs the run folders that `launch` wrote, and {run.root} holds "
+                            "DomainBed's runs or an export; give the original --output_dir"
+                        )
+                    spec = run.folder.spec()
+                    plugins += run.folder.description()["plugins"]
+                    protocols.append({name: getattr(spec, name) for name in PROTOCOL if getattr(spec, name)})
+                    if "holdout_fraction" in cell.overrides:
+                        protocols[-1]["holdout_fraction"] = spec.holdout_fraction
+                    heading = _comment(f"Draw {choice.draw} won, at step {choice.record['step']}: {run.folder.path}")
+                    blocks.append(heading + _variant(spec, row.label))
+    if not protocols:
+        raise UserError("no run has finished, so there is no winner yet; see `sweep status`")
+    if other := next((protocol for protocol in protocols if protocol != protocols[0]), None):
+        raise UserError(
+            f"one sweep file cannot hold runs launched with both {protocols[0]} and {other}; launch each protocol "
+            "into its own --output_dir, and collect them one by one"
+        )
+    head: dict[str, Any] = {"name": f"{results.name}-best", "selection": view.selection, **protocols[0]}
+    names = {key: sorted({getattr(table.view, key) for table in tables}) for key in ("metric", "select_by")}
+    for key, found in names.items():
+        if len(found) == 1 and (found != ["acc"] or any(getattr(cell, key) for cell, _ in results.cells)):
+            head[key] = found[0]
+    if RULES[view.selection].needs_partners:
+        head["leave_one_out"] = True
+    if plugins:
+        head["plugins"] = list(dict.fromkeys(plugins))
+    by = f" by {' and '.join(names['select_by'])}" if RULES[view.selection].metrics else ""
+    title = _comment(f"The settings that {view.selection} chose{by} in each trial.")
+    return "\n".join([title + tomli_w.dumps(head), *blocks])
+
+
+def _variant(spec: RunSpec, label: str) -> str:
+    options = {name: value for name, value in spec.options.items() if value is not None}
+    keys = {"algorithm": spec.algorithm, "name": label, "trials": [spec.trial]}
+    keys["datasets"] = [format_dataset(spec.dataset, options)]
+    hparams = {name: value for name, value in spec.hparams.items() if value is not None}  # TOML has no null
+    return f"[[variants]]\n{tomli_w.dumps(keys)}[variants.hparams]\n{tomli_w.dumps(hparams)}"
+
+
+def _comment(text: str) -> str:
+    return f"# {json.dumps(text, ensure_ascii=False)[1:-1]}\n"  # a line break in a name must not end the comment

@@ -1,0 +1,140 @@
+"""`--compare`: every row of a table against a baseline."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import unknown_name
+from ..plugin.registry import normal_name
+from ..results.supervision import Given
+from ..results.tables import Row, Table
+from .sheets import Entry, Sheet, grid
+from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_differences
+
+COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
+
+
+def find_baseline(name: str, tables: Sequence[Table]) -> str:
+    rows = [row for table in tables for row in table.rows]
+    labels = {row.label: row.label for row in rows} | {row.stored_label: row.label for row in rows}
+    matches = [name] if name in labels else [label for label in labels if normal_name(label) == normal_name(name)]
+    if not matches:
+        raise unknown_name("baseline row", name, labels)
+    return labels[matches[0]]
+
+
+class Comparison:
+    def __init__(self, table: Table, baseline: str) -> None:
+        self.table, self.label = table, baseline
+        self.baseline = next((row for row in table.rows if row.label == baseline), None)
+        pairs = [
+            (row, self.baseline, column)
+            for row in table.rows
+            for column in row.scores
+            if self.baseline and row is not self.baseline and column in self.baseline.scores and column in table.columns
+        ]
+        self.differences = dict(zip(((row.label, column) for row, _, column in pairs), differences(pairs), strict=True))
+        for difference in self.differences.values():
+            difference.higher_is_better = table.metric.higher_is_better
+        correct_family(list(self.differences.values()))
+        self.ranks, self.ranked_settings = _ranks(table, among_equals=True)
+        self._overall_ranks, _ = _ranks(table, among_equals=False)
+
+    def columns(self, row: Row, column: str) -> dict[str, Any]:
+        values: dict[str, Any] = {"baseline": self.baseline and self.label}
+        values.update(mean_rank=self._overall_ranks.get(row.label), rank_among_equals=self.ranks.get(row.label))
+        if d := self.differences.get((row.label, column)):
+            values.update(n_pairs=d.n, difference=d.mean, ci_low=d.low, ci_high=d.high, verdict=d.verdict)
+            values.update(p=d.p, p_holm=d.p_holm)
+        return values
+
+    def sheet(self) -> Sheet:
+        table, title = self.table, f"{self.table.title} against {self.label}"
+        if self.baseline is None:
+            return Sheet(title, f"This table has no row {self.label} to compare with.", [], [])
+        measure = table.metric.heading(table.view.metric).replace(" in percent", " in points")
+        caption = (
+            f"Difference in test {measure}, paired by trial, with its {1 - LEVEL:.0%} confidence "
+            f"interval and the Holm-corrected p of a paired t-test. Selection: {table.view.selection}."
+        )
+        sheet = grid(table, title, caption, self._entry)
+        if self.ranks:
+            sheet.header.append("mean rank")
+            for row, entries in zip(table.rows, sheet.rows, strict=True):
+                rank = self.ranks.get(row.label)
+                entries.append(Entry("" if rank is None else f"{rank:.2f}", value=rank))
+        sheet.notes = self._notes()
+        return sheet
+
+    def _entry(self, row: Row, column: str) -> Entry:
+        if (difference := self.differences.get((row.label, column))) is None:
+            return Entry("baseline" if row is self.baseline else "")
+        if difference.mean is None:
+            return Entry(difference.verdict)
+        details, digits = [f"({difference.verdict})"], self.table.metric.digits
+        if (p := difference.p_holm) is not None:
+            shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+            details = [f"[{difference.low:.{digits}f}, {difference.high:.{digits}f}]", shown, *details]
+        if any(side.scores[column].is_incomplete for side in (row, self.baseline or row)):
+            details.append("(incomplete)")
+        return Entry(f"{difference.mean:+.{digits}f}", value=difference.mean, details=details)
+
+    def _notes(self) -> list[str]:
+        notes, verdicts = [], [difference.verdict for difference in self.differences.values()]
+        if n_tests := sum(difference.p is not None for difference in self.differences.values()):
+            notes.append(f"Tests in Holm's correction: {n_tests}. The intervals are not corrected.")
+        if "undecided" in verdicts:
+            notes.append(f"Undecided: p > {LEVEL}. These trials are too few to tell; it does not mean equal.")
+        if "too few trials" in verdicts:
+            notes.append(f"Too few trials to decide: a test needs {MIN_TRIALS} that both rows have; raise --n_trials.")
+        if self.ranks:
+            settings = ", ".join(filter(None, self.ranked_settings)) or "the one setting"
+            notes.append(
+                f"Mean rank (1 is best, among rows with the same supervision, pretraining and draws) over: {settings}."
+            )
+        if unranked := [row.label for row in self.table.rows if _is_incomplete(row)]:
+            notes.append(f"Not ranked, as runs are missing: {'; '.join(unranked)}.")
+        return notes + self.table.mark_notes()
+
+
+def differences(pairs: Sequence[tuple[Row, Row, str]]) -> list[Difference]:
+    """For each row, baseline and column."""
+    tests = paired_differences(
+        (row.scores[column].by_trial, other.scores[column].by_trial) for row, other, column in pairs
+    )
+    return [
+        test if _have_the_same_data(*pair) else Difference(0, untested_because="different data")
+        for pair, test in zip(pairs, tests, strict=True)
+    ]
+
+
+def _have_the_same_data(row: Row, baseline: Row, column: str) -> bool:
+    settings = {column} if column in row.cells else row.cells.keys() & baseline.cells.keys()
+    return all(row.cells[setting].fingerprint == baseline.cells[setting].fingerprint for setting in settings)
+
+
+def _is_incomplete(row: Row) -> bool:
+    return any(row.scores[setting].is_incomplete for setting in row.cells)
+
+
+def _ranks(table: Table, *, among_equals: bool) -> tuple[dict[str, float], list[str]]:
+    """Over the settings in which every ranked row has a score, so that none gains by missing a hard one."""
+    means = {
+        row.label: {
+            setting: table.metric.sign * mean for setting in row.cells if (mean := row.scores[setting].mean) is not None
+        }
+        for row in table.rows
+        if not row.about.caveat and not _is_incomplete(row)
+    }
+    means = {label: scores for label, scores in means.items() if scores}
+    settings = [column for column in table.columns if all(column in scores for scores in means.values())]
+    if len(means) < 2 or not settings:
+        return {}, []
+    rivals: dict[frozenset[Given], dict[str, list[float]]] = defaultdict(dict)
+    for row in table.rows:
+        if row.label in means:
+            rivals[table.given(row, settings if among_equals else ())][row.label] = [
+                means[row.label][setting] for setting in settings
+            ]
+    contests = (mean_ranks(contest) for contest in rivals.values() if len(contest) > 1)
+    return {label: rank for ranks in contests for label, rank in ranks.items()}, settings

@@ -1,0 +1,74 @@
+"""`--cost`: what each row was given, and what its runs cost."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..results.cost import Cost, total
+from ..results.supervision import in_words
+from ..results.tables import Row, Table
+from .sheets import Entry, Sheet
+
+COLUMNS = ("steps", "cpu_seconds", "wall_seconds")
+UNRECORDED = "not recorded"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def steps_text(cost: Cost) -> str:
+    return f"≥ {cost.last_stage_steps:,}" if cost.steps is None else f"{cost.steps:,}"
+
+
+def draws_text(table: Table, row: Row, settings: Iterable[str]) -> str:
+    counts = sorted({given.draws for given in table.given(row, settings)})
+    return f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
+
+
+class Costs:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def columns(self, row: Row, column: str) -> dict[str, Any]:
+        return {name: getattr(row.scores[column].cost, name) for name in COLUMNS}
+
+    def sheet(self) -> Sheet:
+        table = self.table
+        costs = [total(row.scores[setting].cost for setting in row.cells) for row in table.rows]
+        over = "draws, trials and settings" if any(len(row.cells) > 1 for row in table.rows) else "draws and trials"
+        caption = (
+            f"Draws are those of one trial. Steps and times are sums over all {over}, of the finished runs that "
+            f"{table.view.selection} looks at."
+        )
+        header = ["Algorithm", "Given", "Draws", "Runs", "Steps", "CPU time", "Wall time"]
+        rows = [self._entries(row, cost) for row, cost in zip(table.rows, costs, strict=True)]
+        notes = []
+        if any(cost.steps is None for cost in costs):
+            notes.append("≥ counts the steps of the last stage alone, as these runs did not record the others.")
+        if all(cost.cpu_seconds is None for cost in costs):
+            notes.append("These runs did not record their CPU time.")
+            del header[-2]
+            for entries in rows:
+                del entries[-2]
+        return Sheet(f"{table.title}: given and spent", caption, header, rows, notes + table.mark_notes())
+
+    def _entries(self, row: Row, cost: Cost) -> list[Entry]:
+        given, scores = self.table.given(row, row.cells), [row.scores[setting] for setting in row.cells]
+        done, planned = sum(score.n_runs for score in scores), sum(score.n_runs_expected for score in scores)
+        stopped = f" ({count} stopped)" if (count := sum(len(score.stopped) for score in scores)) else ""
+        entries = [
+            Entry(row.marked_label),
+            Entry(in_words(given)),
+            Entry(draws_text(self.table, row, row.cells), value=max(one.draws for one in given)),
+            Entry((str(done) if done == planned else f"{done} of {planned}") + stopped, value=done),
+        ]
+        if not done:
+            return [*entries, Entry(""), Entry(""), Entry("")]
+        times = (cost.cpu_seconds, cost.wall_seconds)
+        return [
+            *entries,
+            Entry(steps_text(cost), value=cost.steps or cost.last_stage_steps),
+            *(Entry(UNRECORDED if seconds is None else duration(seconds), value=seconds) for seconds in times),
+        ]

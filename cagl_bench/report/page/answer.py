@@ -1,0 +1,252 @@
+"""What the page opens on: who is best where, whether that is more than noise, and how far the sweep has come."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...results.runs import Run
+from ...results.supervision import in_words
+from ...results.tables import Row, Table
+from ...results.warnings import texts
+from ...store.plan import Cell
+from ...store.run_folder import RunState
+from ..charts.figures import MILD_WARNINGS, setting_name, settings_of
+from ..cost_sheet import draws_text, duration, steps_text
+from ..leads import Lead, find_leads
+from ..significance import MIN_TRIALS
+
+MAX_NAMES = 4
+Contests = list[tuple[Table, Lead]]
+
+
+class Line(NamedTuple):
+    """One contest."""
+
+    method: str
+    score: str
+    tone: str
+    noise: str
+    given: str = ""
+    cost: str = ""
+
+
+class Card(NamedTuple):
+    title: str
+    measure: str
+    lines: dict[str, list[Line]]
+    """By the column's name."""
+    warnings: list[str]
+
+
+class Answer(NamedTuple):
+    tone: str
+    headline: str
+    evidence: list[str]
+    cards: list[Card]
+
+
+def answer(tables: Sequence[Table]) -> Answer:
+    cards, main = [], []
+    for table in tables:
+        leads, lines = find_leads(table), {}
+        for column in [table.average] if table.average and table.ranked(table.average) else settings_of(table):
+            contests = sorted((lead for lead in leads if lead.column == column), key=_precedence)
+            own = [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
+            lines[setting_name(table, column)] = own
+            main += [(table, lead, len(contests) > 1) for lead in contests[:1]]
+        warnings = sorted(table.warnings, key=lambda warning: warning.kind in MILD_WARNINGS)
+        cards.append(Card(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
+    return Answer(*_banner(tables, main), cards)
+
+
+def _precedence(lead: Lead) -> tuple[bool, bool, int]:
+    """First comes the largest contest among rows that were given no further labels."""
+    return (
+        len(lead.rows) == 1,
+        any(given.supervision or given.balanced_by_context for given in lead.given),
+        -len(lead.rows),
+    )
+
+
+def _names(rows: Iterable[Row]) -> str:
+    return _listed(row.label for row in rows)
+
+
+def _listed(texts: Iterable[str]) -> str:
+    names = list(dict.fromkeys(texts))
+    if len(names) > MAX_NAMES:
+        names[MAX_NAMES - 1 :] = [f"{len(names) - MAX_NAMES + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _noise(lead: Lead) -> tuple[str, str]:
+    if len(lead.rows) == 1:
+        return "", "No other finished algorithm was given the same."
+    second, score = lead.rows[1], lead.leader.scores[lead.column]
+    gap = f"{abs((score.mean or 0) - (second.scores[lead.column].mean or 0)):.{score.digits}f}"
+    start = f"Best of {len(lead.rows)} algorithms, and {gap} ahead of {second.label}"
+    if lead.is_clear:
+        return "good", f"{start}. The lead is larger than the noise."
+    if lead.tied:
+        return "caution", f"{start}. Its lead over {_names(lead.tied)} is within the noise."
+    hint = f" (a test needs {MIN_TRIALS})" * ("too few" in lead.why_untested)
+    return "caution", f"{start}. Its lead over {_names(lead.untested)} is not tested: {lead.why_untested}{hint}."
+
+
+def _line(table: Table, lead: Lead) -> Line:
+    row, score = lead.leader, lead.leader.scores[lead.column]
+    draws = draws_text(table, row, [lead.column] if lead.column in row.cells else row.cells)
+    spent = [f"{draws} draw{'s' * (draws != '1')} each", f"{steps_text(score.cost).replace('≥', 'at least')} steps"]
+    if score.cost.cpu_seconds is not None:
+        spent.append(f"{duration(score.cost.cpu_seconds)} of CPU time")
+    elif score.cost.wall_seconds:
+        spent.append(f"{duration(score.cost.wall_seconds)} of wall time")
+    given, cost = f"Given: {in_words(lead.given)}.", f"Cost of all trials: {', '.join(spent)}."
+    return Line(row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
+
+
+def _outside_the_contests(table: Table, column: str, contests: list[Lead]) -> list[Line]:
+    """The best mean of all, if no contest has it."""
+    ranked = table.ranked(column)
+    if not ranked:
+        return [Line("No score", "", "", "")]
+    if any(lead.leader is ranked[0] for lead in contests):
+        return []
+    score = ranked[0].scores[column]
+    why = "some of its runs are missing" if score.is_incomplete else "it has a caveat"
+    text = f"The best mean{' so far' * score.is_incomplete}, but it is not ranked, as {why}."
+    return [Line(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
+
+
+def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tuple[str, str, list[str]]:
+    scores = [score for table in tables for row in table.rows for score in row.scores.values()]
+    if not any(score.values for score in scores):
+        if any(score.n_runs for score in scores):
+            return "bad", "These runs give no score under this rule and metric.", ["The warnings below say why."]
+        return "bad", "No run has finished, so there is no score.", []
+    evidence = []
+    if any(score.problems for score in scores):
+        evidence.append("Rows with missing or failed runs are not ranked, so this may still change.")
+    contests = [(table, lead) for table, lead, _ in main if len(lead.rows) > 1]
+    if not contests:
+        if len(scores) == 1 and main:
+            table, lead, _ = main[0]
+            score = lead.leader.scores[lead.column].text(table.view.error)
+            headline = f"{lead.leader.label} scores {score} on {_place(table, lead.column)}."
+            return "", headline, ["There is no other algorithm to compare it with."]
+        if len(labels := {row.label for table in tables for row in table.rows}) == 1:
+            return "caution" if evidence else "", f"There is no ranking, as {labels.pop()} is the only algorithm.", []
+        if evidence:
+            return "caution", "There is no ranking yet, as too few algorithms have finished all their runs.", []
+        return "caution", "There is no ranking: no two algorithms were given the same.", []
+    evidence[:0] = _ahead_with_a_caveat(contests)
+    if any(has_others for *_, has_others in main):
+        evidence.insert(0, _apart(contests))
+    tone = "good" if all(lead.is_clear for _, lead in contests) and not any(s.problems for s in scores) else "caution"
+    if len(contests) == 1:
+        table, lead = contests[0]
+        among = f" among {len(lead.rows)} comparable algorithms" * (len(lead.rows) < len(table.rows))
+        noise = "and its lead is larger than the noise" if lead.is_clear else "but its lead is within the noise"
+        noise = noise if lead.is_clear or lead.tied else "but its lead cannot be tested"
+        return tone, f"{lead.leader.label} is best on {_place(table, lead.column)}{among}, {noise}.", evidence
+    headline, by_data_set = _most_wins(contests, len(tables), any(has_others for *_, has_others in main))
+    return tone, headline, [*by_data_set, _noise_of_all([lead for _, lead in contests]), *evidence]
+
+
+def _most_wins(contests: Contests, n_tables: int, has_others: bool) -> tuple[str, list[str]]:
+    """A data set counts once, however many settings it has, and goes to the algorithm that is best on most of them."""
+    by_title: dict[str, list[str | None]] = defaultdict(list)
+    for table, lead in contests:
+        by_title[table.title].append(lead.leader.label)
+    places: dict[str | None, list[str]] = defaultdict(list)
+    if len(by_title) == 1:
+        ((title, votes),) = by_title.items()
+        where = f"settings of {title}"
+    else:
+        votes = [_commonest(labels) for labels in by_title.values()]
+        where = "data sets" if len(votes) == n_tables else "data sets that have a ranking"
+        for vote, (title, labels) in zip(votes, by_title.items(), strict=True):
+            share = f" ({_share(labels.count(vote), len(labels))} settings)" * (len(set(labels)) > 1 and bool(vote))
+            places[vote].append(title + share)
+    details = " ".join(f"{vote or 'No one algorithm'} is best on {_listed(titles)}." for vote, titles in places.items())
+    if (top := _commonest(votes)) is None:
+        headline = f"No one algorithm is best on most of the {len(votes)} {where}."
+    else:
+        among = " among comparable algorithms" * has_others
+        headline = f"{top} is best{among} on {_share(votes.count(top), len(votes))} {where}."
+    return headline, [details] * bool(details)
+
+
+def _commonest(labels: Sequence[str | None]) -> str | None:
+    """None if there is a tie."""
+    (label, count), *rest = Counter(labels).most_common(2)
+    return None if rest and rest[0][1] == count else label
+
+
+def _share(count: int, n: int) -> str:
+    return f"{count} of {n}" if count < n else "both" if n == 2 else f"all {n}"
+
+
+def _noise_of_all(leads: list[Lead]) -> str:
+    words = ("larger than the noise", "within the noise", "not testable")
+    kinds = Counter(words[0 if lead.is_clear else 1 if lead.tied else 2] for lead in leads)
+    if len(kinds) == 1:
+        return f"{_share(len(leads), len(leads)).capitalize()} leads are {next(iter(kinds))}."
+    parts = (f"{kinds[kind]} {'are' if kinds[kind] > 1 else 'is'} {kind}" for kind in words if kind in kinds)
+    return f"Of the {len(leads)} leads, {_listed(parts)}."
+
+
+def _ahead(contests: Contests, has_caveat: bool) -> list[str]:
+    """The complete rows that have a better mean than a leader."""
+    labels = (
+        row.label
+        for table, lead in contests
+        for row in table.ranked(lead.column)[: table.ranked(lead.column).index(lead.leader)]
+        if not row.scores[lead.column].is_incomplete and bool(row.about.caveat) == has_caveat
+    )
+    return list(dict.fromkeys(labels))
+
+
+def _scores_better(labels: list[str], contests: Contests) -> str:
+    return f"{_listed(labels)} score{'s' * (len(labels) == 1)} better{' in at least one case' * (len(contests) > 1)}"
+
+
+def _apart(contests: Contests) -> str:
+    text = "An algorithm is ranked only against those that were given the same labels, weights and number of draws."
+    if not (labels := _ahead(contests, has_caveat=False)):
+        return text
+    return f"{text} {_scores_better(labels, contests)}, but {'were' if labels[1:] else 'was'} given something else."
+
+
+def _ahead_with_a_caveat(contests: Contests) -> list[str]:
+    if not (labels := _ahead(contests, has_caveat=True)):
+        return []
+    return [f"{_scores_better(labels, contests)}, but a row with a caveat (§) is not ranked."]
+
+
+def _place(table: Table, column: str) -> str:
+    return f"{table.title} ({setting_name(table, column)})" if column else table.title
+
+
+@dataclass
+class Progress:
+    """Of every planned run, whichever rule looks at it."""
+
+    states: dict[tuple[object, str], str] = field(default_factory=dict)
+    missing: dict[tuple[str, str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The runs' paths, by cell, state and cause."""
+
+    def add(self, cell: Cell, states: list[tuple[Run, RunState]]) -> None:
+        for run, state in states:
+            self.states[run.root, run.plan.path] = state.name
+            if state.name not in ("done", "stopped"):
+                self.missing[str(cell), state.name, state.cause].append(run.plan.path)
+
+    def summary(self) -> str:
+        counts = Counter(self.states.values())
+        done, n = counts.pop("done", 0), len(self.states)
+        if not counts:
+            return "Its one run has finished." if n == 1 else f"All {n:,} runs have finished."
+        rest = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        return f"{done:,} of {n:,} run{'s' * (n > 1)} finished; {rest}."

@@ -1,0 +1,195 @@
+"""`--format html`: one page that holds every view, its charts' numbers and the figures of `analyze`.
+
+The collector's own code makes every table, sentence and export here. The page's script only chooses which to show.
+"""
+
+import base64
+import dataclasses
+import gzip
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...protocol.metric_catalogue import BUILT_IN, Usual, find_metric
+from ...protocol.selection import RULES, find_rule
+from ...results.loading import Results
+from ...results.recorded_metrics import stored_metrics
+from ...results.scores import View
+from ...results.tables import Table, build_views, check_scores, without_garbage_collection
+from ...store.spec import file_name
+from ..additions import Additions, Section
+from ..charts import drawings
+from ..charts.figures import ABSENT, CAPTIONS, Figure, Gatherer, file_stem, leaders, settings_of
+from ..printing import csv_of, printed
+from ..sheets import Sheet
+from .answer import Progress, answer
+from .shell import render_page
+
+ANALYSIS_FOLDER = "analysis"
+MAX_FIGURE_BYTES = 5_000_000  # a third more once encoded
+Views = Mapping[View, list[Table]]
+
+
+class Shown(NamedTuple):
+    """A sheet on the page."""
+
+    key: str
+    sheet: Sheet
+    flags: str
+    """Those with which `collect_results` prints it."""
+    exports: dict[str, str]
+
+
+@without_garbage_collection()
+def build_page(results: Results, view: View, additions: Additions) -> str:
+    find_rule(view.selection)
+    view = dataclasses.replace(view, metric=_first_metric(results, view))
+    stored = stored_metrics(cell for cell, _ in results.cells)
+    names = dict.fromkeys([*BUILT_IN, *stored, view.metric])
+    wanted = [dataclasses.replace(view, selection=rule, metric=metric) for rule in RULES for metric in names]
+    gatherer, progress = Gatherer(), Progress()
+
+    def on_cell(cell: Any, states: Any, *scores: Any) -> None:
+        gatherer.add(cell, states, *scores)
+        progress.add(cell, states)
+
+    views = build_views(results, wanted, on_cell=on_cell)
+    check_scores(views[view], view)
+    scored = [other for other in wanted if other == view or not all(table.is_empty for table in views[other])]
+    rules, metrics = (list(dict.fromkeys(getattr(v, name) for v in scored)) for name in ("selection", "metric"))
+    offered = [other for other in wanted if other.selection in rules and other.metric in metrics]
+    answers = {_key(other): _fragment("answer.html", answer=answer(views[other])) for other in offered}
+    used: set[str] = set()
+    contents = [_content(views, offered, k, additions, gatherer, used) for k in range(len(views[view]))]
+    figures, left_out = _figures(results)
+    return render_page(
+        "page.html",
+        __package__,
+        name=_name(results),
+        shown=view,
+        rules={rule: RULES[rule].description for rule in rules},
+        metrics={m: "each data set's own" if m == "usual" else find_metric(m, stored).description for m in metrics},
+        tables=views[view],
+        progress=progress,
+        answer=answers[_key(view)],
+        sheets=contents[0]["views"][_key(view)]["html"] if contents else "",
+        captions=CAPTIONS,
+        absent=ABSENT,
+        figures=figures,
+        left_out=left_out,
+        about={
+            "tables": [_about(table) for table in views[view]],
+            "drawings": {name: drawings.template(name) for name in sorted(used)},
+            "themes": drawings.THEMES,
+        },
+        packed={"answers": _packed(answers)} | {str(k): _packed(content) for k, content in enumerate(contents)},
+    )
+
+
+def _name(results: Results) -> str:
+    """A sweep that was launched with flags alone has no name of its own, but its folder has."""
+    names, folders = results.name.split(" + "), [root.resolve().name for root in _roots(results)]
+    return " + ".join(folders) if "sweep" in names and len(folders) == len(names) else results.name
+
+
+def _roots(results: Results) -> list[Path]:
+    return list(dict.fromkeys(run.root for _, runs in results.cells for run in runs))
+
+
+def _first_metric(results: Results, view: View) -> str:
+    """If the tables have different metrics of their own, the switch gets an entry that stands for those."""
+    cells = [cell for cell, _ in results.cells]
+    titles = {cell.title for cell in cells}
+    names = {view.of([cell for cell in cells if cell.title == title]).metric for title in titles} or {"acc"}
+    return names.pop() if len(names) == 1 else Usual("usual")
+
+
+def _key(view: View) -> str:
+    return f"{view.selection} {view.metric}"
+
+
+def _fragment(template: str, **values: Any) -> str:
+    return render_page(template, __package__, **values)
+
+
+def _about(table: Table) -> dict[str, Any]:
+    return {"title": table.title, "settings": settings_of(table), "methods": [row.label for row in table.rows]}
+
+
+def _content(
+    views: Views, offered: list[View], position: int, additions: Additions, gatherer: Gatherer, drawn: set[str]
+) -> dict[str, Any]:
+    """All that the page can show of one data set. It adds the names of the drawings that it needs to `drawn`."""
+    pool, content = _Pool(), {}
+    for view in offered:
+        table = views[view][position]
+        sheets, figures = list(_sheets(views, view, position, additions)), gatherer.figures(table)
+        drawn.update(figure.drawing for figure in figures)
+        content[_key(view)] = {
+            "html": _fragment("sheets.html", sheets=sheets, position=position),
+            "stem": f"{file_name(table.title)}-{view.selection}-{table.view.metric}",
+            "exports": {shown.key: shown.exports for shown in sheets},
+            "leaders": [leaders(table, setting) for setting in settings_of(table)],
+            "figures": [pool.figure(figure, table) for figure in figures],
+        }
+    return {"views": content, "pool": list(pool)}
+
+
+def _sheets(views: Views, view: View, position: int, additions: Additions) -> Iterator[Shown]:
+    """Each with its flag alone, so that its CSV is what `collect_results` prints with that flag."""
+    table = views[view][position]
+    common = ["--selection", view.selection, "--metric", table.view.metric]
+    common += ["--select_by", view.select_by] * (not isinstance(view.select_by, Usual))
+    common += ["--error", view.error] * (view.error != "std")
+    asked: dict[str, tuple[Additions, list[Any]]] = {
+        "scores": (Additions(published=additions.published), ["--published"] * additions.published),
+        "cost": (Additions(cost=True), ["--cost"]),
+        "compare": (Additions(compare=additions.compare), ["--compare", additions.compare]),
+        "bias": (Additions(test_bias=additions.test_bias), ["--test_bias", *(f"{b:g}" for b in additions.test_bias)]),
+        "selection": (Additions(selection_effect=True), ["--selection_effect"]),
+    }
+    for key, (one, flags) in asked.items():
+        section = Section(views, view, position, one)
+        for sheet in [section.scores()] if key == "scores" else section.added_sheets():
+            exports = {name: printed([sheet], name) for name in ("latex", "markdown")}
+            yield Shown(key, sheet, shlex.join([*common, *flags]), exports | {"csv": csv_of([section], one)})
+
+
+class _Pool(dict[Any, int]):
+    """Most columns and words recur in many views, so the page holds each once, and figures hold their numbers."""
+
+    def __missing__(self, value: Any) -> int:
+        self[value] = len(self)
+        return self[value]
+
+    def _numbers(self, values: Mapping[str, Any]) -> dict[str, int]:
+        return {name: self[value] for name, value in values.items()}
+
+    def figure(self, figure: Figure, table: Table) -> dict[str, Any]:
+        series = [[label, [self._numbers(columns) for columns in parts]] for label, parts in figure.series.items()]
+        return vars(figure) | {
+            "words": self._numbers(figure.words),
+            "series": series,
+            "stem": file_stem(figure, table.view),
+        }
+
+
+def _packed(value: Any) -> str:
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), 4, mtime=0)).decode()
+
+
+def _figures(results: Results) -> tuple[list[dict[str, Any]], list[str]]:
+    """The pictures that fit into the page, and the names of the rest."""
+    roots, figures, left_out, room = _roots(results), [], [], MAX_FIGURE_BYTES
+    for root in roots:
+        for path in sorted((root / ANALYSIS_FOLDER).rglob("*.png")):
+            name = path.relative_to(root.parent if len(roots) > 1 else root).as_posix()
+            if (size := path.stat().st_size) > room:
+                left_out.append(name)
+            else:
+                room -= size
+                figures.append({"name": name, "data": base64.b64encode(path.read_bytes()).decode()})
+    return figures, left_out

@@ -1,0 +1,150 @@
+"""`--paper`: one table of chosen rows and columns, from any data sets, in a chosen order and under display names."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from ..errors import UserError, unknown_name
+from ..plugin.registry import normal_name
+from ..results.tables import ALL_MARKS, Row, Table
+from .sheets import Entry, Sheet
+
+T = TypeVar("T")
+
+
+class Column(NamedTuple):
+    title: str
+    """Of its table."""
+    setting: str
+    heading: str = ""
+
+
+class Layout:
+    """Each of `rows` and `columns` is a name, or `NAME=DISPLAY NAME`. With none, all are shown."""
+
+    def __init__(self, tables: Sequence[Table], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
+        self.columns = _chosen_columns(tables, columns)
+        self._has_all_rows = not rows
+        titles = {column.title for column in self.columns}
+        labels = {row.label: [row.label] for table in tables if table.title in titles for row in table.rows}
+        pairs = [_parse("row", text, labels) for text in rows] or [([label], "") for label in labels]
+        _refuse_repeats("row", [label for (label,), _ in pairs], "name it once")
+        self.names = {label: shown or label for (label,), shown in pairs}
+        """Each row's display name, by its label."""
+        _refuse_repeats("display name", self.names.values(), "give each row its own")
+
+    def arranged(self, tables: Sequence[Table]) -> list[Table]:
+        """Those with a chosen column. Their bold type, notes and warnings are then about what is shown."""
+        by_title = {table.title: table for table in tables}
+        return [self._arranged(by_title[title]) for title in dict.fromkeys(column.title for column in self.columns)]
+
+    def _arranged(self, table: Table) -> Table:
+        columns = [column.setting for column in self.columns if column.title == table.title]
+        average = table.average if table.average in columns else None
+        by_label, rows = {row.label: row for row in table.rows}, []
+        for row in (by_label[label] for label in self.names if label in by_label):
+            name = self.names[row.label]
+            cells = {
+                setting: dataclasses.replace(cell, row=name)
+                for setting, cell in row.cells.items()
+                if setting in columns or (average and table.is_averaged(cell))
+            }
+            scores = {setting: score for setting, score in row.scores.items() if setting in (*cells, average)}
+            origins = {setting: row.origins[setting] for setting in cells}
+            rows += [Row(name, cells, scores, origins, row.stored_label)] * bool(cells)
+        if not rows:
+            raise UserError(f"none of these --rows has a result in {table.title}; leave it out with --columns")
+        skipped = (
+            table.skipped
+            if self._has_all_rows
+            else [(self.names[r], why) for r, why in table.skipped if r in self.names]
+        )
+        return dataclasses.replace(table, columns=columns, rows=rows, skipped=skipped, average=average)
+
+    def heading(self, column: Column) -> str:
+        if column.heading:
+            return column.heading
+        if column.setting and all(other.title == column.title for other in self.columns):
+            return column.setting
+        return f"{column.title} {column.setting}".strip()
+
+    def joined(self, tables: Sequence[Table], sheets: Sequence[Sheet]) -> Sheet:
+        """From the arranged tables and their sheets of scores."""
+        entries, marks, columns = {}, dict.fromkeys(self.names.values(), ""), list(self.columns)
+        for table, sheet in zip(tables, sheets, strict=True):
+            domains = sheet.header[1 + len(table.columns) :]  # those that were held out together
+            columns += [Column(table.title, domain) for domain in domains]
+            for row, line in zip(table.rows, sheet.rows, strict=True):
+                marks[row.label] += row.marks
+                for setting, entry in zip([*table.columns, *domains], line[1:], strict=True):
+                    entries[row.label, table.title, setting] = entry
+        rows = [
+            [
+                Entry(f"{name} {''.join(mark for mark in ALL_MARKS if mark in own)}".strip()),
+                *(entries.get((name, column.title, column.setting), Entry("not run")) for column in columns),
+            ]
+            for name, own in marks.items()
+        ]
+        return Sheet(
+            "; ".join(sheet.title for sheet in sheets),
+            " ".join(_attributed(sheets, lambda sheet: [sheet.caption])),
+            ["Algorithm", *map(self.heading, columns)],
+            rows,
+            _attributed(sheets, lambda sheet: sheet.notes),
+            spans=[
+                "",
+                *(column.title * (self.heading(column) == f"{column.title} {column.setting}") for column in columns),
+            ],
+        )
+
+
+def _attributed(sheets: Sequence[Sheet], texts: Callable[[Sheet], list[str]]) -> list[str]:
+    """Each text once, after the data sets that it is true of, unless that is all of them."""
+    owners: dict[str, dict[str, None]] = {}
+    for sheet in sheets:
+        for text in texts(sheet):
+            owners.setdefault(text, {})[sheet.title] = None
+    return [text if len(titles) == len(sheets) else f"{'; '.join(titles)}: {text}" for text, titles in owners.items()]
+
+
+def _chosen_columns(tables: Sequence[Table], texts: Sequence[str]) -> list[Column]:
+    known: dict[str, list[Column]] = {}
+    everything = [Column(table.title, setting) for table in tables for setting in table.columns]
+    for column in everything:
+        names = [column.title, f"{column.title}/{column.setting}", column.setting] if column.setting else [column.title]
+        for name in dict.fromkeys(names):
+            known.setdefault(name, []).append(column)
+    chosen = []
+    for text in texts:
+        columns, heading = _parse("column", text, known)
+        if heading and len(columns) > 1:
+            example = f"{columns[0].title}/{columns[0].setting}={heading}"
+            raise UserError(f"'{text}' names {len(columns)} columns; give each its own heading, as in '{example}'")
+        chosen += [column._replace(heading=heading) for column in columns]
+    _refuse_repeats(
+        "column", (f"{column.title}/{column.setting}".removesuffix("/") for column in chosen), "name it once"
+    )
+    return chosen or everything
+
+
+def _parse(kind: str, text: str, known: Mapping[str, T]) -> tuple[T, str]:
+    """A name may hold `=` itself, so the longest one that fits is meant."""
+    ends = [len(text), *(k for k in reversed(range(len(text))) if text[k] == "=")]
+    for end in ends:
+        if names := matching(text[:end], known):
+            return known[names[0]], text[end + 1 :]
+    raise unknown_name(kind, text[: ends[-1]] or text, known)
+
+
+def matching(name: str, known: Iterable[str]) -> list[str]:
+    """The name itself, or else the only one that is spelt nearly so."""
+    known = list(known)
+    alike = [other for other in known if normal_name(other) == normal_name(name) and normal_name(name)]
+    return [name] if name in known else alike if len(alike) == 1 else []
+
+
+def _refuse_repeats(kind: str, names: Iterable[str], fix: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UserError(f"the {kind} '{name}' comes {count} times; {fix}")

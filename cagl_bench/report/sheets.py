@@ -1,0 +1,69 @@
+"""Tables as plain cells of text, which every format can print."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..results.scores import Score
+from ..results.tables import Row, Table
+
+
+@dataclass
+class Entry:
+    text: str
+    bold: bool = False
+    value: float | None = None
+    """What the entry sorts by."""
+    details: list[str] = field(default_factory=list)
+    """Printed after the text, or in smaller lines beneath it."""
+
+
+@dataclass
+class Sheet:
+    """With no rows, the caption says why."""
+
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[Entry]]
+    notes: list[str] = field(default_factory=list)
+    spans: list[str] = field(default_factory=list)
+    """For each heading, its first words if LaTeX may set them once above neighbouring columns."""
+
+    @property
+    def notes_with_bold(self) -> list[str]:
+        """For the formats that can show bold type."""
+        has_bold = any(entry.bold for row in self.rows for entry in row)
+        return [
+            "Bold: the best mean among complete cells with the same supervision, pretraining and number of draws."
+        ] * has_bold + self.notes
+
+
+def grid(table: Table, title: str, caption: str, entry: Callable[[Row, str], Entry]) -> Sheet:
+    """A sheet with the table's rows and columns."""
+    header = ["Algorithm", *(column or table.view.metric for column in table.columns)]
+    rows = [[Entry(row.marked_label), *(entry(row, column) for column in table.columns)] for row in table.rows]
+    return Sheet(title, caption, header, rows)
+
+
+def score_sheet(table: Table) -> Sheet:
+    best = {column: table.best(column) for column in table.columns}
+
+    def entry(row: Row, column: str) -> Entry:
+        score = row.scores.get(column)
+        if score is None or score.mean is None:
+            return Entry("" if column == table.average else _why_empty(score))
+        return Entry(score.counted_text(table.view.error), row.label in best[column], score.mean)
+
+    sheet = grid(table, table.title, table.protocol(), entry)
+    sheet.notes = table.notes()
+    return sheet
+
+
+def _why_empty(score: Score | None) -> str:
+    if score is None:
+        return "not run"
+    if failures := [problem for problem in score.problems if problem.state == "failed"]:
+        return "diverged" if all(problem.cause.startswith("diverged") for problem in failures) else "failed"
+    if score.problems:
+        return "not run" if all(problem.state == "not launched" for problem in score.problems) else "missing"
+    return "n/a"
