@@ -16,9 +16,9 @@ import pandas as pd
 
 from cagl_bench import collect_results
 from cagl_bench.report.formats import as_markdown
-from cagl_bench.report.sheets import Entry, score_sheet
+from cagl_bench.report.sheets import SheetEntry, score_sheet
 from cagl_bench.results.loading import load_folders
-from cagl_bench.results.scores import Score, View
+from cagl_bench.results.scores import Score, TableView
 from cagl_bench.results.tables import build_tables
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -34,7 +34,7 @@ def collected(flags: str) -> str:
 
 def scores_with_context_bias(folder: str | Path) -> str:
     """A folder's scores beside the K of its `context-bias.csv`, which `analyze context` wrote."""
-    (table,) = build_tables(load_folders([Path(folder)]), View())
+    (table,) = build_tables(load_folders([Path(folder)]), TableView())
     biases = pd.read_csv(Path(folder, "context-bias.csv")).query("contexts == 'fresh'")
     sheet = score_sheet(table)
     sheet.header += ["K", "Hinge risk"]
@@ -43,7 +43,7 @@ def scores_with_context_bias(folder: str | Path) -> str:
         trials = biases[biases.algorithm == row.label]
         if sorted(trials.trial) != sorted(score.values):
             raise SystemExit(f"{folder}/context-bias.csv and the records hold different trials of {row.label}")
-        entries += [Entry(mean_and_spread(values)) for values in (trials.K, trials.risk)]
+        entries += [SheetEntry(mean_and_spread(values)) for values in (trials.K, trials.risk)]
     return as_markdown(sheet) + "\n"
 
 
@@ -53,7 +53,7 @@ def mean_and_spread(values: pd.Series) -> str:
 
 def scores(folder: str, rule: str) -> dict[tuple[str, str], Score]:
     """By data set and row."""
-    tables = build_tables(load_folders([Path(folder)]), View(rule))
+    tables = build_tables(load_folders([Path(folder)]), TableView(rule))
     return {
         (f"{table.title} {setting}".strip(), row.label): row.scores[setting]
         for table in tables

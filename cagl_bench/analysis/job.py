@@ -20,10 +20,10 @@ from ..protocol.metric_catalogue import USUAL
 from ..protocol.selection import RULES, check_rule
 from ..report.formats import as_plain_text
 from ..report.page.build import ANALYSIS_FOLDER
-from ..report.sheets import Entry, Sheet
+from ..report.sheets import Sheet, SheetEntry
 from ..results.loading import load_folders
 from ..results.narrowing import narrowed_to
-from ..results.scores import View, read_states, score_cell
+from ..results.scores import TableView, read_states, score_cell
 from ..training.loop import Trainer
 from ..training.process import available_devices
 from ..training.randomness import own_randomness
@@ -70,7 +70,7 @@ class Job:
         """Each cell's selected runs: those of `--trials`, or else of its first finished trial, or of all."""
         rule = self.args.selection
         for cell, runs in self.cells:
-            view = View(rule, "acc", self.args.select_by).of([c for c, _ in self.cells if c.title == cell.title])
+            view = TableView(rule, "acc", self.args.select_by).of([c for c, _ in self.cells if c.title == cell.title])
             check_rule(rule, view.select_by)
             score = score_cell(cell, read_states(runs), view)
             found = [FinishedRun(cell, run, choice.record["step"]) for run, choice in score.chosen.values()]
@@ -137,7 +137,7 @@ class Job:
         if summary is None:
             return
         header = list(dict.fromkeys(name for row in summary for name in row))
-        rows = [[Entry(_text(row.get(name, ""))) for name in header] for row in summary]
+        rows = [[SheetEntry(_text(row.get(name, ""))) for name in header] for row in summary]
         print(as_plain_text(Sheet(self.args.what, f"Selection: {self.args.selection}.", header, rows)))
 
 

@@ -12,7 +12,7 @@ from ..report.best_hparams import best_hparams
 from ..report.charts import FILE_FORMATS, KINDS
 from ..report.printing import FORMATS, paper_report, report
 from ..results.loading import export, load_folders
-from ..results.scores import ERRORS, View
+from ..results.scores import ERRORS, TableView
 from .cli import Parser, add_plugin_flag, exit_code, user_path
 from .flags import METRIC_NAMES, RULE_NAMES, add_unsupported
 from .narrowing import add_narrowing_flags, narrowed
@@ -65,7 +65,7 @@ def _collect(argv: Sequence[str] | None) -> int:
         raise UserError("--chart_format and --chart_kinds need a folder to write to; add --charts DIR")
     load_plugin_files(args.plugin)
     results = narrowed(load_folders(args.input_dir, args.unfinished), args)
-    view = View(args.selection, args.metric, args.select_by, args.error)
+    view = TableView(args.selection, args.metric, args.select_by, args.error)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias, args.cost)
     if args.best_hparams:
         sys.stdout.write(best_hparams(results, view))

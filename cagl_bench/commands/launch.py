@@ -9,7 +9,7 @@ from ..launch.order import FLAGS, Order, make_order
 from ..messages import say
 from ..report.additions import Additions
 from ..report.printing import report
-from ..results.scores import View
+from ..results.scores import TableView
 
 
 def launch(args: argparse.Namespace) -> int:
@@ -32,7 +32,7 @@ def carry_out(order: Order) -> int:
         return int("failed" in launched.states)
     request = order.request
     sys.stdout.write(
-        report(launched.results(), View(request.selection), additions=Additions(test_bias=request.test_bias))
+        report(launched.results(), TableView(request.selection), additions=Additions(test_bias=request.test_bias))
     )
     if "failed" in launched.states:
         say("some runs failed; `sweep status` shows their logs, and --retry_failed runs them again")

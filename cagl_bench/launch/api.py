@@ -15,7 +15,7 @@ from ..protocol.metric_catalogue import USUAL
 from ..report.additions import Additions, sections
 from ..report.formats import as_html
 from ..report.printing import report
-from ..results.scores import View
+from ..results.scores import TableView
 from ..results.tables import build_views
 from .launcher import Launched, launch_sweep
 from .order import listed, make_order
@@ -33,7 +33,7 @@ class SweepResults:
     def __init__(self, launched: Launched, request: Request) -> None:
         self.output_dir: Path = launched.root
         self._results, self._preview = launched.results(), launched.preview
-        self._view, self._additions = View(request.selection), Additions(test_bias=request.test_bias)
+        self._view, self._additions = TableView(request.selection), Additions(test_bias=request.test_bias)
 
     def frame(self, selection: str | None = "", select_by: str = USUAL) -> "pd.DataFrame":
         """As `load_results`, by default under the sweep's own selection rule."""

@@ -14,7 +14,7 @@ from ..protocol import halving
 from ..protocol.selection import RULES, best_of
 from ..results.recorded_metrics import stored_metrics
 from ..results.runs import Run
-from ..results.scores import View, finished_draws, read_states, score_cell, settle
+from ..results.scores import TableView, finished_draws, read_states, score_cell, settle
 from ..store.plan import Cell, PlannedRun, StoredPlan
 from ..store.run_folder import RunFolder, RunState
 from ..store.spec import RunSpec
@@ -44,9 +44,9 @@ class Search:
             }
         yield self._reseeded()
 
-    def _view(self, cell: Cell) -> tuple[View, int]:
+    def _view(self, cell: Cell) -> tuple[TableView, int]:
         table = [other for other in self.plan.manifest.cells if other.title == cell.title]
-        view, reading = settle(View(self.request.selection), table, stored_metrics(table))
+        view, reading = settle(TableView(self.request.selection), table, stored_metrics(table))
         return view, reading.select_by.sign
 
     def _halved(self) -> Wanted:
@@ -71,7 +71,9 @@ class Search:
     def _state(self, run: PlannedRun) -> RunState:
         return RunFolder(self.root / run.path).state(groups=False, models=True)
 
-    def _advance(self, cell: Cell, states: dict[PlannedRun, RunState], view: View, sign: int) -> tuple[set[int], float]:
+    def _advance(
+        self, cell: Cell, states: dict[PlannedRun, RunState], view: TableView, sign: int
+    ) -> tuple[set[int], float]:
         """Make the cuts that can be made. Returns the draws that are left, and how far they must get next."""
         alive = {run.draw for run in states}
         for fraction, kept in halving.rungs(len(alive)) if self.request.halving else ():

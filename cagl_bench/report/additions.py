@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..results.scores import View
-from ..results.tables import Row, Table
+from ..results.scores import TableView
+from ..results.tables import ScoreRow, ScoreTable
 from . import cost_sheet, published, selection_effect, shifted_bias
 from .sheets import Sheet, score_sheet
-from .targets import Targets
+from .targets import HeldOutDomains
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Additions:
     def __post_init__(self) -> None:
         shifted_bias.check_biases(self.test_bias)
 
-    def views(self, view: View) -> list[View]:
+    def views(self, view: TableView) -> list[TableView]:
         """The views that must be built to show `view` with these additions."""
         rules = selection_effect.NEEDED_RULES if self.selection_effect else ()
         return [view, *(dataclasses.replace(view, selection=rule) for rule in rules)]
@@ -45,17 +45,19 @@ class Additions:
         return columns
 
 
-class Section:
+class TableSection:
     """The table at one position of a view, with its additions."""
 
-    def __init__(self, views: Mapping[View, list[Table]], view: View, position: int, additions: Additions) -> None:
+    def __init__(
+        self, views: Mapping[TableView, list[ScoreTable]], view: TableView, position: int, additions: Additions
+    ) -> None:
         table = self.table = views[view][position]
         self._annotations: list[Any] = [published.Published(table)] if additions.published else []
         if additions.ties:
-            from .leads import Ties
+            from .leads import TieMarks
 
-            self._annotations.append(Ties(table))
-        self.targets = Targets(table)
+            self._annotations.append(TieMarks(table))
+        self.targets = HeldOutDomains(table)
         self._annotations.append(self.targets)
         self._parts: list[Any] = []
         if additions.compare is not None:
@@ -82,10 +84,10 @@ class Section:
     def sheets(self) -> list[Sheet]:
         return [self.scores(), *self.added_sheets()]
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         parts = [*self._annotations, *self._parts]
         return {name: value for part in parts for name, value in part.columns(row, column).items()}
 
 
-def sections(views: Mapping[View, list[Table]], view: View, additions: Additions) -> list[Section]:
-    return [Section(views, view, position, additions) for position in range(len(views[view]))]
+def sections(views: Mapping[TableView, list[ScoreTable]], view: TableView, additions: Additions) -> list[TableSection]:
+    return [TableSection(views, view, position, additions) for position in range(len(views[view]))]

@@ -8,7 +8,7 @@ import tomli_w
 from ..errors import UserError
 from ..protocol.selection import RULES
 from ..results.loading import Results
-from ..results.scores import View
+from ..results.scores import TableView
 from ..results.tables import build_tables
 from ..sources.dataset_text import format_dataset
 from ..store.spec import RunSpec
@@ -16,7 +16,7 @@ from ..store.spec import RunSpec
 PROTOCOL = ("steps", "checkpoint_freq", "seed")
 
 
-def best_hparams(results: Results, view: View) -> str:
+def best_hparams(results: Results, view: TableView) -> str:
     blocks, protocols, plugins = [], [], []
     tables = build_tables(results, view)
     for table in tables:

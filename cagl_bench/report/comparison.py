@@ -6,15 +6,15 @@ from typing import Any
 
 from ..errors import unknown_name
 from ..plugin.registry import normal_name
-from ..results.supervision import Given
-from ..results.tables import Row, Table
-from .sheets import Entry, Sheet, grid
+from ..results.supervision import Supervision
+from ..results.tables import ScoreRow, ScoreTable
+from .sheets import Sheet, SheetEntry, grid
 from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_differences
 
 COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
 
 
-def find_baseline(name: str, tables: Sequence[Table]) -> str:
+def find_baseline(name: str, tables: Sequence[ScoreTable]) -> str:
     rows = [row for table in tables for row in table.rows]
     labels = {row.label: row.label for row in rows} | {row.stored_label: row.label for row in rows}
     matches = [name] if name in labels else [label for label in labels if normal_name(label) == normal_name(name)]
@@ -24,7 +24,7 @@ def find_baseline(name: str, tables: Sequence[Table]) -> str:
 
 
 class Comparison:
-    def __init__(self, table: Table, baseline: str) -> None:
+    def __init__(self, table: ScoreTable, baseline: str) -> None:
         self.table, self.label = table, baseline
         self.baseline = next((row for row in table.rows if row.label == baseline), None)
         pairs = [
@@ -40,7 +40,7 @@ class Comparison:
         self.ranks, self.ranked_settings = _ranks(table, among_equals=True)
         self._overall_ranks, _ = _ranks(table, among_equals=False)
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         values: dict[str, Any] = {"baseline": self.baseline and self.label}
         values.update(mean_rank=self._overall_ranks.get(row.label), rank_among_equals=self.ranks.get(row.label))
         if d := self.differences.get((row.label, column)):
@@ -62,22 +62,22 @@ class Comparison:
             sheet.header.append("mean rank")
             for row, entries in zip(table.rows, sheet.rows, strict=True):
                 rank = self.ranks.get(row.label)
-                entries.append(Entry("" if rank is None else f"{rank:.2f}", value=rank))
+                entries.append(SheetEntry("" if rank is None else f"{rank:.2f}", value=rank))
         sheet.notes = self._notes()
         return sheet
 
-    def _entry(self, row: Row, column: str) -> Entry:
+    def _entry(self, row: ScoreRow, column: str) -> SheetEntry:
         if (difference := self.differences.get((row.label, column))) is None:
-            return Entry("baseline" if row is self.baseline else "")
+            return SheetEntry("baseline" if row is self.baseline else "")
         if difference.mean is None:
-            return Entry(difference.verdict)
+            return SheetEntry(difference.verdict)
         details, digits = [f"({difference.verdict})"], self.table.metric.digits
         if (p := difference.p_holm) is not None:
             shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
             details = [f"[{difference.low:.{digits}f}, {difference.high:.{digits}f}]", shown, *details]
         if any(side.scores[column].is_incomplete for side in (row, self.baseline or row)):
             details.append("(incomplete)")
-        return Entry(f"{difference.mean:+.{digits}f}", value=difference.mean, details=details)
+        return SheetEntry(f"{difference.mean:+.{digits}f}", value=difference.mean, details=details)
 
     def _notes(self) -> list[str]:
         notes, verdicts = [], [difference.verdict for difference in self.differences.values()]
@@ -97,7 +97,7 @@ class Comparison:
         return notes + self.table.mark_notes()
 
 
-def differences(pairs: Sequence[tuple[Row, Row, str]]) -> list[Difference]:
+def differences(pairs: Sequence[tuple[ScoreRow, ScoreRow, str]]) -> list[Difference]:
     """For each row, baseline and column."""
     tests = paired_differences(
         (row.scores[column].by_trial, other.scores[column].by_trial) for row, other, column in pairs
@@ -108,16 +108,16 @@ def differences(pairs: Sequence[tuple[Row, Row, str]]) -> list[Difference]:
     ]
 
 
-def _have_the_same_data(row: Row, baseline: Row, column: str) -> bool:
+def _have_the_same_data(row: ScoreRow, baseline: ScoreRow, column: str) -> bool:
     settings = {column} if column in row.cells else row.cells.keys() & baseline.cells.keys()
     return all(row.cells[setting].fingerprint == baseline.cells[setting].fingerprint for setting in settings)
 
 
-def _is_incomplete(row: Row) -> bool:
+def _is_incomplete(row: ScoreRow) -> bool:
     return any(row.scores[setting].is_incomplete for setting in row.cells)
 
 
-def _ranks(table: Table, *, among_equals: bool) -> tuple[dict[str, float], list[str]]:
+def _ranks(table: ScoreTable, *, among_equals: bool) -> tuple[dict[str, float], list[str]]:
     """Over the settings in which every ranked row has a score, so that none gains by missing a hard one."""
     means = {
         row.label: {
@@ -130,7 +130,7 @@ def _ranks(table: Table, *, among_equals: bool) -> tuple[dict[str, float], list[
     settings = [column for column in table.columns if all(column in scores for scores in means.values())]
     if len(means) < 2 or not settings:
         return {}, []
-    rivals: dict[frozenset[Given], dict[str, list[float]]] = defaultdict(dict)
+    rivals: dict[frozenset[Supervision], dict[str, list[float]]] = defaultdict(dict)
     for row in table.rows:
         if row.label in means:
             rivals[table.given(row, settings if among_equals else ())][row.label] = [

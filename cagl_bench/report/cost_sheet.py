@@ -5,8 +5,8 @@ from typing import Any
 
 from ..results.cost import Cost, total
 from ..results.supervision import in_words
-from ..results.tables import Row, Table
-from .sheets import Entry, Sheet
+from ..results.tables import ScoreRow, ScoreTable
+from .sheets import Sheet, SheetEntry
 
 COLUMNS = ("steps", "cpu_seconds", "wall_seconds")
 UNRECORDED = "not recorded"
@@ -22,16 +22,16 @@ def steps_text(cost: Cost) -> str:
     return f"≥ {cost.last_stage_steps:,}" if cost.steps is None else f"{cost.steps:,}"
 
 
-def draws_text(table: Table, row: Row, settings: Iterable[str]) -> str:
+def draws_text(table: ScoreTable, row: ScoreRow, settings: Iterable[str]) -> str:
     counts = sorted({given.draws for given in table.given(row, settings)})
     return f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
 
 
-class Costs:
-    def __init__(self, table: Table) -> None:
+class CostSheet:
+    def __init__(self, table: ScoreTable) -> None:
         self.table = table
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         return {name: getattr(row.scores[column].cost, name) for name in COLUMNS}
 
     def sheet(self) -> Sheet:
@@ -54,21 +54,21 @@ class Costs:
                 del entries[-2]
         return Sheet(f"{table.title}: given and spent", caption, header, rows, notes + table.mark_notes())
 
-    def _entries(self, row: Row, cost: Cost) -> list[Entry]:
+    def _entries(self, row: ScoreRow, cost: Cost) -> list[SheetEntry]:
         given, scores = self.table.given(row, row.cells), [row.scores[setting] for setting in row.cells]
         done, planned = sum(score.n_runs for score in scores), sum(score.n_runs_expected for score in scores)
         stopped = f" ({count} stopped)" if (count := sum(len(score.stopped) for score in scores)) else ""
         entries = [
-            Entry(row.marked_label),
-            Entry(in_words(given)),
-            Entry(draws_text(self.table, row, row.cells), value=max(one.draws for one in given)),
-            Entry((str(done) if done == planned else f"{done} of {planned}") + stopped, value=done),
+            SheetEntry(row.marked_label),
+            SheetEntry(in_words(given)),
+            SheetEntry(draws_text(self.table, row, row.cells), value=max(one.draws for one in given)),
+            SheetEntry((str(done) if done == planned else f"{done} of {planned}") + stopped, value=done),
         ]
         if not done:
-            return [*entries, Entry(""), Entry(""), Entry("")]
+            return [*entries, SheetEntry(""), SheetEntry(""), SheetEntry("")]
         times = (cost.cpu_seconds, cost.wall_seconds)
         return [
             *entries,
-            Entry(steps_text(cost), value=cost.steps or cost.last_stage_steps),
-            *(Entry(UNRECORDED if seconds is None else duration(seconds), value=seconds) for seconds in times),
+            SheetEntry(steps_text(cost), value=cost.steps or cost.last_stage_steps),
+            *(SheetEntry(UNRECORDED if seconds is None else duration(seconds), value=seconds) for seconds in times),
         ]

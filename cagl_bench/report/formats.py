@@ -13,7 +13,7 @@ from typing import Any
 from tabulate import tabulate
 
 from ..sources.cells import as_text_cell
-from .sheets import Entry, Sheet
+from .sheets import Sheet, SheetEntry
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -56,7 +56,7 @@ def one_line(text: str) -> str:
 
 
 def _grid(sheet: Sheet, style: str, escape: Callable[[str], str], bold: str) -> str:
-    def cell(entry: Entry) -> str:
+    def cell(entry: SheetEntry) -> str:
         return " ".join([(bold if entry.bold else "%s") % escape(entry.text), *map(escape, entry.details)])
 
     rows = [list(map(cell, row)) for row in sheet.rows]
@@ -95,7 +95,7 @@ def _latex_character(character: str) -> str:
     return rf"\ifdefined\Umathchar {character}\else(U+{ord(character):04X})\fi{{}}"
 
 
-def _latex_entry(entry: Entry) -> str:
+def _latex_entry(entry: SheetEntry) -> str:
     text = rf"\textbf{{{escape_latex(entry.text)}}}" if entry.bold else escape_latex(entry.text)
     if not entry.details:
         return text
@@ -139,7 +139,7 @@ def as_latex(sheet: Sheet) -> str:
     return "\n".join(lines)
 
 
-def _html_entry(entry: Entry) -> str:
+def _html_entry(entry: SheetEntry) -> str:
     text = f"<b>{html.escape(entry.text)}</b>" if entry.bold else html.escape(entry.text)
     return "<br>".join([text, *(f"<small>{html.escape(detail)}</small>" for detail in entry.details)])
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..results.supervision import Given
-from ..results.tables import Row, Table
+from ..results.supervision import Supervision
+from ..results.tables import ScoreRow, ScoreTable
 from .comparison import differences
 from .sheets import Sheet
 from .significance import LEVEL, MIN_TRIALS
@@ -18,15 +18,15 @@ class Lead:
     """The contest, in one column, of the complete rows that were given the same."""
 
     column: str
-    given: frozenset[Given]
-    rows: list[Row]
+    given: frozenset[Supervision]
+    rows: list[ScoreRow]
     """The best first."""
-    tied: list[Row]
-    untested: list[Row]
+    tied: list[ScoreRow]
+    untested: list[ScoreRow]
     why_untested: str
 
     @property
-    def leader(self) -> Row:
+    def leader(self) -> ScoreRow:
         return self.rows[0]
 
     @property
@@ -35,7 +35,7 @@ class Lead:
         return len(self.rows) > 1 and not self.tied and not self.untested
 
 
-def find_leads(table: Table) -> list[Lead]:
+def find_leads(table: ScoreTable) -> list[Lead]:
     contests = [(column, given, rows) for column in table.columns for given, rows in table.contests(column).items()]
     found = iter(differences([(row, rows[0], column) for column, _, rows in contests for row in rows[1:]]))
     leads = []
@@ -54,8 +54,8 @@ def find_leads(table: Table) -> list[Lead]:
     return leads
 
 
-class Ties:
-    def __init__(self, table: Table) -> None:
+class TieMarks:
+    def __init__(self, table: ScoreTable) -> None:
         self.table, self.leads = table, find_leads(table)
         self.best = {column: table.best(column) for column in table.columns}
         self.tied = {
@@ -65,7 +65,7 @@ class Ties:
             if row.label not in self.best[lead.column]
         }
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         """`tied` is empty where there was no test."""
         tested = [
             other.label

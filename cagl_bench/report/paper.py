@@ -7,23 +7,23 @@ from typing import NamedTuple, TypeVar
 
 from ..errors import UserError, unknown_name
 from ..plugin.registry import normal_name
-from ..results.tables import ALL_MARKS, Row, Table
-from .sheets import Entry, Sheet
+from ..results.tables import ALL_MARKS, ScoreRow, ScoreTable
+from .sheets import Sheet, SheetEntry
 
 T = TypeVar("T")
 
 
-class Column(NamedTuple):
+class PaperColumn(NamedTuple):
     title: str
     """Of its table."""
     setting: str
     heading: str = ""
 
 
-class Layout:
+class PaperLayout:
     """Each of `rows` and `columns` is a name, or `NAME=DISPLAY NAME`. With none, all are shown."""
 
-    def __init__(self, tables: Sequence[Table], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
+    def __init__(self, tables: Sequence[ScoreTable], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
         self.columns = _chosen_columns(tables, columns)
         self._has_all_rows = not rows
         titles = {column.title for column in self.columns}
@@ -34,12 +34,12 @@ class Layout:
         """Each row's display name, by its label."""
         _refuse_repeats("display name", self.names.values(), "give each row its own")
 
-    def arranged(self, tables: Sequence[Table]) -> list[Table]:
+    def arranged(self, tables: Sequence[ScoreTable]) -> list[ScoreTable]:
         """Those with a chosen column. Their bold type, notes and warnings are then about what is shown."""
         by_title = {table.title: table for table in tables}
         return [self._arranged(by_title[title]) for title in dict.fromkeys(column.title for column in self.columns)]
 
-    def _arranged(self, table: Table) -> Table:
+    def _arranged(self, table: ScoreTable) -> ScoreTable:
         columns = [column.setting for column in self.columns if column.title == table.title]
         average = table.average if table.average in columns else None
         by_label, rows = {row.label: row for row in table.rows}, []
@@ -52,7 +52,7 @@ class Layout:
             }
             scores = {setting: score for setting, score in row.scores.items() if setting in (*cells, average)}
             origins = {setting: row.origins[setting] for setting in cells}
-            rows += [Row(name, cells, scores, origins, row.stored_label)] * bool(cells)
+            rows += [ScoreRow(name, cells, scores, origins, row.stored_label)] * bool(cells)
         if not rows:
             raise UserError(f"none of these --rows has a result in {table.title}; leave it out with --columns")
         skipped = (
@@ -62,27 +62,27 @@ class Layout:
         )
         return dataclasses.replace(table, columns=columns, rows=rows, skipped=skipped, average=average)
 
-    def heading(self, column: Column) -> str:
+    def heading(self, column: PaperColumn) -> str:
         if column.heading:
             return column.heading
         if column.setting and all(other.title == column.title for other in self.columns):
             return column.setting
         return f"{column.title} {column.setting}".strip()
 
-    def joined(self, tables: Sequence[Table], sheets: Sequence[Sheet]) -> Sheet:
+    def joined(self, tables: Sequence[ScoreTable], sheets: Sequence[Sheet]) -> Sheet:
         """From the arranged tables and their sheets of scores."""
         entries, marks, columns = {}, dict.fromkeys(self.names.values(), ""), list(self.columns)
         for table, sheet in zip(tables, sheets, strict=True):
             domains = sheet.header[1 + len(table.columns) :]  # those that were held out together
-            columns += [Column(table.title, domain) for domain in domains]
+            columns += [PaperColumn(table.title, domain) for domain in domains]
             for row, line in zip(table.rows, sheet.rows, strict=True):
                 marks[row.label] += row.marks
                 for setting, entry in zip([*table.columns, *domains], line[1:], strict=True):
                     entries[row.label, table.title, setting] = entry
         rows = [
             [
-                Entry(f"{name} {''.join(mark for mark in ALL_MARKS if mark in own)}".strip()),
-                *(entries.get((name, column.title, column.setting), Entry("not run")) for column in columns),
+                SheetEntry(f"{name} {''.join(mark for mark in ALL_MARKS if mark in own)}".strip()),
+                *(entries.get((name, column.title, column.setting), SheetEntry("not run")) for column in columns),
             ]
             for name, own in marks.items()
         ]
@@ -108,9 +108,9 @@ def _attributed(sheets: Sequence[Sheet], texts: Callable[[Sheet], list[str]]) ->
     return [text if len(titles) == len(sheets) else f"{'; '.join(titles)}: {text}" for text, titles in owners.items()]
 
 
-def _chosen_columns(tables: Sequence[Table], texts: Sequence[str]) -> list[Column]:
-    known: dict[str, list[Column]] = {}
-    everything = [Column(table.title, setting) for table in tables for setting in table.columns]
+def _chosen_columns(tables: Sequence[ScoreTable], texts: Sequence[str]) -> list[PaperColumn]:
+    known: dict[str, list[PaperColumn]] = {}
+    everything = [PaperColumn(table.title, setting) for table in tables for setting in table.columns]
     for column in everything:
         names = [column.title, f"{column.title}/{column.setting}", column.setting] if column.setting else [column.title]
         for name in dict.fromkeys(names):

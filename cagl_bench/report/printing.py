@@ -8,12 +8,12 @@ from ..errors import UserError
 from ..plugin.fields import as_assignments
 from ..results import supervision
 from ..results.loading import Results
-from ..results.scores import View
+from ..results.scores import TableView
 from ..results.tables import build_views, check_scores
 from . import published
-from .additions import Additions, Section, sections
+from .additions import Additions, TableSection, sections
 from .formats import RENDERERS, as_csv
-from .paper import Layout
+from .paper import PaperLayout
 from .sheets import Sheet
 
 FORMATS = (*RENDERERS, "csv", "html")
@@ -41,7 +41,7 @@ LAST_CSV_COLUMNS = ["n_runs", "n_runs_expected", "warnings", *supervision.COLUMN
 NO_ADDITIONS = Additions()
 
 
-def report(results: Results, view: View, output_format: str = "text", additions: Additions = NO_ADDITIONS) -> str:
+def report(results: Results, view: TableView, output_format: str = "text", additions: Additions = NO_ADDITIONS) -> str:
     if output_format == "html":
         from .page.build import build_page
 
@@ -55,13 +55,18 @@ def report(results: Results, view: View, output_format: str = "text", additions:
 
 
 def paper_report(
-    results: Results, view: View, output_format: str, additions: Additions, rows: Sequence[str], columns: Sequence[str]
+    results: Results,
+    view: TableView,
+    output_format: str,
+    additions: Additions,
+    rows: Sequence[str],
+    columns: Sequence[str],
 ) -> str:
     """One table of these rows and columns, with its ties marked; then the sheets that `additions` ask for."""
     if output_format == "html":
         raise UserError("a table for a paper is no page; choose another --format, or narrow the page with --algorithms")
     views = build_views(results, additions.views(view), brief=not additions.test_bias)
-    layout = Layout(views[view], rows, columns)
+    layout = PaperLayout(views[view], rows, columns)
     views = {other: layout.arranged(tables) for other, tables in views.items()}
     check_scores(views[view], view)
     additions = dataclasses.replace(additions, ties=True)
@@ -83,11 +88,11 @@ def printed(sheets: Iterable[Sheet], output_format: str) -> str:
     return "\n\n".join(map(RENDERERS[output_format], sheets)) + "\n"
 
 
-def csv_of(parts: Sequence[Section], additions: Additions) -> str:
+def csv_of(parts: Sequence[TableSection], additions: Additions) -> str:
     return as_csv((row for part in parts for row in _csv_rows(part)), _csv_columns(parts, additions))
 
 
-def _csv_columns(parts: Sequence[Section], additions: Additions) -> list[str]:
+def _csv_columns(parts: Sequence[TableSection], additions: Additions) -> list[str]:
     columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
     columns += ["rank_among_equals"] if additions.compare is not None else ()
     columns += published.LAST_COLUMNS if additions.published else ()
@@ -95,7 +100,7 @@ def _csv_columns(parts: Sequence[Section], additions: Additions) -> list[str]:
     return columns
 
 
-def _csv_rows(section: Section) -> Iterator[dict[str, Any]]:
+def _csv_rows(section: TableSection) -> Iterator[dict[str, Any]]:
     table = section.table
     for row in table.rows:
         for setting in filter(row.scores.__contains__, table.columns):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..plugin.fields import as_assignments, as_text
 from ..plugin.registry import normal_name
 from ..results.supervision import frozen_backbone
-from ..results.tables import AVERAGE, Row, Table
+from ..results.tables import AVERAGE, ScoreRow, ScoreTable
 from ..store.plan import Cell
 from .sheets import Sheet
 
@@ -20,7 +20,7 @@ COLUMNS = ("published_source", "published_note", "published_differs")
 LAST_COLUMNS = ("published_metric", "published_backbone")
 
 
-class Figure(NamedTuple):
+class PublishedFigure(NamedTuple):
     mean: float
     std: float | None
     source: str
@@ -32,7 +32,7 @@ class Figure(NamedTuple):
 
 
 @functools.cache
-def _figures() -> dict[tuple[str, str, str], Figure]:
+def _figures() -> dict[tuple[str, str, str], PublishedFigure]:
     return _read("published.csv") | _read("published_photographs.csv")
 
 
@@ -42,10 +42,10 @@ def _other_papers_datasets() -> set[str]:
 
 
 @functools.cache
-def _read(file: str, features: str = "") -> dict[tuple[str, str, str], Figure]:
+def _read(file: str, features: str = "") -> dict[tuple[str, str, str], PublishedFigure]:
     lines = files(__package__).joinpath(file).read_text("utf-8").splitlines()
     return {
-        (line["dataset"], line["setting"], normal_name(name)): Figure(
+        (line["dataset"], line["setting"], normal_name(name)): PublishedFigure(
             float(line["mean"]), float(line["std"]) if line["std"] else None, line["source"], line["note"], features
         )
         for line in csv.DictReader(lines)
@@ -55,19 +55,19 @@ def _read(file: str, features: str = "") -> dict[tuple[str, str, str], Figure]:
 
 
 @functools.cache
-def _domainbed_figures() -> dict[tuple[str, str, str], list[Figure]]:
+def _domainbed_figures() -> dict[tuple[str, str, str], list[PublishedFigure]]:
     """By rule, data set and row: a figure for each domain, and one for their average."""
     lines = files(__package__).joinpath("published_domainbed.csv").read_text("utf-8").splitlines()
     return {
         (line["selection"], line["dataset"], normal_name(line["row"])): [
-            Figure(float(mean), float(error), f"domainbed-{line['selection']}", "")
+            PublishedFigure(float(mean), float(error), f"domainbed-{line['selection']}", "")
             for mean, error in zip(line["means"].split(), line["errors"].split(), strict=True)
         ]
         for line in csv.DictReader(lines)
     }
 
 
-def _domainbed_figure(cell: Cell, label: str, column: str, selection: str) -> Figure | None:
+def _domainbed_figure(cell: Cell, label: str, column: str, selection: str) -> PublishedFigure | None:
     """Under the table's own rule, if DomainBed has it."""
     name, columns = normal_name(label.removeprefix("domainbed:")), [*cell.contexts, AVERAGE]
     found = (_domainbed_figures().get((rule, cell.dataset, name)) for rule in (selection, "train_val"))
@@ -80,7 +80,7 @@ def _protocols() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))
 
 
-def find_figure(row: Row, column: str, selection: str = "train_val") -> Figure | None:
+def find_figure(row: ScoreRow, column: str, selection: str = "train_val") -> PublishedFigure | None:
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
     label = re.sub(r" \[.*\]$", "", row.stored_label)  # the folder's name, which tells pooled rows apart
     # PACS is in another paper too.
@@ -93,8 +93,8 @@ def find_figure(row: Row, column: str, selection: str = "train_val") -> Figure |
     return _figures().get(key)
 
 
-class Published:
-    def __init__(self, table: Table) -> None:
+class PublishedFigures:
+    def __init__(self, table: ScoreTable) -> None:
         self.table = table
         self.figures = {
             (row.label, column): figure
@@ -103,7 +103,7 @@ class Published:
             if (figure := find_figure(row, column, table.view.selection))
         }
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         if (figure := self.figures.get((row.label, column))) is None:
             return {}
         values = {"mean": figure.mean, "std": figure.std, "source": self._citation(figure), "note": figure.note}
@@ -137,10 +137,10 @@ class Published:
             *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
         ]
 
-    def _citation(self, figure: Figure) -> str:
+    def _citation(self, figure: PublishedFigure) -> str:
         return _protocols()["sources"][figure.source]["citation"]
 
-    def _differences(self, row: Row, column: str, figure: Figure) -> list[str]:
+    def _differences(self, row: ScoreRow, column: str, figure: PublishedFigure) -> list[str]:
         paper = _protocols()["datasets"][row.about.dataset] | _protocols()["sources"][figure.source]
         view = self.table.view
         found: list[str] = []
@@ -160,7 +160,7 @@ class Published:
         return list(dict.fromkeys(found))
 
 
-def _backbone_differences(cell: Cell, paper: dict[str, Any], figure: Figure) -> Iterator[str]:
+def _backbone_differences(cell: Cell, paper: dict[str, Any], figure: PublishedFigure) -> Iterator[str]:
     frozen, recipe = frozen_backbone(cell), cell.recipe | cell.overrides
     if frozen and frozen != figure.features:
         yield f"the backbone is frozen {frozen}, not {paper.get('backbone', 'a network that is trained on the pixels')}"

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..protocol.selection import RULES
 from ..results.scores import Score
-from ..results.tables import Row, Table
+from ..results.tables import ScoreRow, ScoreTable
 from ..results.warnings import texts
-from .sheets import Entry, Sheet, grid
+from .sheets import Sheet, SheetEntry, grid
 
 SELECTING_RULES = tuple(name for name, rule in RULES.items() if rule.scores_checkpoints_alone)
 NEEDED_RULES = ("last", *SELECTING_RULES)
@@ -16,12 +16,12 @@ COLUMNS = ("last_mean", *(f"{rule}_{what}" for rule in SELECTING_RULES for what 
 
 
 class SelectionEffect:
-    def __init__(self, by_rule: Mapping[str, Table]) -> None:
+    def __init__(self, by_rule: Mapping[str, ScoreTable]) -> None:
         self.table = by_rule["last"]
         self._selecting = [by_rule[rule] for rule in SELECTING_RULES if not by_rule[rule].is_empty]
         self.scores = {rule: {row.label: row.scores for row in by_rule[rule].rows} for rule in NEEDED_RULES}
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         scores = {rule: self.scores[rule][row.label][column] for rule in NEEDED_RULES}
         gains = {f"{rule}_gain": _gain(scores[rule], scores["last"]) for rule in SELECTING_RULES}
         return {**{f"{rule}_mean": score.mean for rule, score in scores.items()}, **gains}
@@ -37,10 +37,10 @@ class SelectionEffect:
         sheet.notes = list(dict.fromkeys([*self.table.mark_notes(), *warnings]))
         return sheet
 
-    def _entry(self, row: Row, column: str) -> Entry:
+    def _entry(self, row: ScoreRow, column: str) -> SheetEntry:
         values = self.columns(row, column) if column in row.scores else {}
         if values.get("last_mean") is None:
-            return Entry("")
+            return SheetEntry("")
         counts = {rule: self.scores[rule][row.label][column].count() for rule in NEEDED_RULES}
         digits = self.table.metric.digits
         details = [
@@ -48,7 +48,7 @@ class SelectionEffect:
             for rule in SELECTING_RULES
             if (gain := values[f"{rule}_gain"]) is not None
         ]
-        return Entry(
+        return SheetEntry(
             f"last {values['last_mean']:.{digits}f}{counts['last']}", value=values["last_mean"], details=details
         )
 

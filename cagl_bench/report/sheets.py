@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..results.scores import Score
-from ..results.tables import Row, Table
+from ..results.tables import ScoreRow, ScoreTable
 
 
 @dataclass
-class Entry:
+class SheetEntry:
     text: str
     bold: bool = False
     value: float | None = None
@@ -24,7 +24,7 @@ class Sheet:
     title: str
     caption: str
     header: list[str]
-    rows: list[list[Entry]]
+    rows: list[list[SheetEntry]]
     notes: list[str] = field(default_factory=list)
     spans: list[str] = field(default_factory=list)
     """For each heading, its first words if LaTeX may set them once above neighbouring columns."""
@@ -38,21 +38,21 @@ class Sheet:
         ] * has_bold + self.notes
 
 
-def grid(table: Table, title: str, caption: str, entry: Callable[[Row, str], Entry]) -> Sheet:
+def grid(table: ScoreTable, title: str, caption: str, entry: Callable[[ScoreRow, str], SheetEntry]) -> Sheet:
     """A sheet with the table's rows and columns."""
     header = ["Algorithm", *(column or table.view.metric for column in table.columns)]
-    rows = [[Entry(row.marked_label), *(entry(row, column) for column in table.columns)] for row in table.rows]
+    rows = [[SheetEntry(row.marked_label), *(entry(row, column) for column in table.columns)] for row in table.rows]
     return Sheet(title, caption, header, rows)
 
 
-def score_sheet(table: Table) -> Sheet:
+def score_sheet(table: ScoreTable) -> Sheet:
     best = {column: table.best(column) for column in table.columns}
 
-    def entry(row: Row, column: str) -> Entry:
+    def entry(row: ScoreRow, column: str) -> SheetEntry:
         score = row.scores.get(column)
         if score is None or score.mean is None:
-            return Entry("" if column == table.average else _why_empty(score))
-        return Entry(score.counted_text(table.view.error), row.label in best[column], score.mean)
+            return SheetEntry("" if column == table.average else _why_empty(score))
+        return SheetEntry(score.counted_text(table.view.error), row.label in best[column], score.mean)
 
     sheet = grid(table, table.title, table.protocol(), entry)
     sheet.notes = table.notes()

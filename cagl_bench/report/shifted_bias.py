@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import UserError
 from ..results.scores import Score
-from ..results.tables import Row, Table
-from .sheets import Entry, Sheet
+from ..results.tables import ScoreRow, ScoreTable
+from .sheets import Sheet, SheetEntry
 
 
 def check_biases(biases: Sequence[float]) -> None:
@@ -31,10 +31,10 @@ def score_at_bias(score: Score, bias: float) -> Score:
 
 
 class ShiftedBias:
-    def __init__(self, table: Table, biases: Sequence[float]) -> None:
+    def __init__(self, table: ScoreTable, biases: Sequence[float]) -> None:
         self.table, self.biases = table, biases
 
-    def columns(self, row: Row, column: str) -> dict[str, Any]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         return {column_name(bias): score_at_bias(row.scores[column], bias).mean for bias in self.biases}
 
     def sheet(self) -> Sheet:
@@ -43,8 +43,8 @@ class ShiftedBias:
             for setting in filter(row.cells.__contains__, table.columns):
                 scores = [score_at_bias(row.scores[setting], bias) for bias in self.biases]
                 if scores[0].values:
-                    entries = [Entry(score.counted_text(table.view.error), value=score.mean) for score in scores]
-                    rows.append([Entry(row.marked_label), Entry(setting), *entries])
+                    entries = [SheetEntry(score.counted_text(table.view.error), value=score.mean) for score in scores]
+                    rows.append([SheetEntry(row.marked_label), SheetEntry(setting), *entries])
         if not rows:
             return Sheet(title, "This needs finished runs whose test set has aligned and conflicting images.", [], [])
         caption = (

@@ -3,17 +3,17 @@
 import dataclasses
 
 from ..results.scores import Score
-from ..results.tables import Row, Table, holds_out_several
+from ..results.tables import ScoreRow, ScoreTable, holds_out_several
 from ..store.plan import Cell
-from .sheets import Entry, Sheet
+from .sheets import Sheet, SheetEntry
 
 
 def column_name(domain: str) -> str:
     return f"acc_on_{domain}"
 
 
-class Targets:
-    def __init__(self, table: Table) -> None:
+class HeldOutDomains:
+    def __init__(self, table: ScoreTable) -> None:
         self.table = table
         self.scores = {
             (row.label, setting): _by_domain(cell, row.scores[setting])
@@ -26,7 +26,7 @@ class Targets:
     def csv_columns(self) -> list[str]:
         return [column_name(domain) for _, domain in self.places]
 
-    def columns(self, row: Row, column: str) -> dict[str, float | None]:
+    def columns(self, row: ScoreRow, column: str) -> dict[str, float | None]:
         return {column_name(name): score.mean for name, score in self.scores.get((row.label, column), {}).items()}
 
     def annotate(self, sheet: Sheet) -> None:
@@ -35,7 +35,7 @@ class Targets:
             sheet.header.append(domain if len(self.table.columns) == 1 else f"{domain} of {setting}")
             for row, entries in zip(self.table.rows, sheet.rows, strict=True):
                 score = self.scores.get((row.label, setting), {}).get(domain, Score({}, 0))
-                entries.append(Entry(score.counted_text(self.table.view.error), value=score.mean))
+                entries.append(SheetEntry(score.counted_text(self.table.view.error), value=score.mean))
         if self.places:
             sheet.notes.append("Domains that are held out together share a checkpoint, and their column is their mean.")
 

@@ -7,14 +7,14 @@ from ..protocol.selection import check_rule, find_rule
 from ..store.plan import FILE_NAME, Cell, PlannedRun, StoredPlan
 from ..store.run_folder import RunFolder
 from .runs import Run
-from .scores import View, read_states, score_cell
+from .scores import TableView, read_states, score_cell
 from .warnings import why_no_score
 
 
 def chosen_step(folder: RunFolder, selection: str, select_by: str) -> tuple[int, str]:
     """The step, and the metric that chose it. The run competes with no other draw."""
     cell, table, runs = _in_its_sweep(folder.path.resolve()) or _alone(folder)
-    view = View(selection, "acc", select_by).of(table)
+    view = TableView(selection, "acc", select_by).of(table)
     check_rule(selection, view.select_by)
     if not find_rule(selection).chooses_checkpoint:
         return folder.state().records[-1]["step"], view.select_by

@@ -25,7 +25,7 @@ _NOT_AS_WRITTEN = (KeyError, IndexError, TypeError, ValueError)
 Stored = dict[str, tuple[RunState, dict[str, Any]]]
 
 
-class _Run(NamedTuple):
+class _DomainBedRun(NamedTuple):
     path: str
     dataset: str
     algorithm: str
@@ -53,7 +53,7 @@ def read_runs(
     With `unfinished`, a run counts with the records that it has, as in DomainBed's collector.
     """
     runs, blank, odd = _read_folders(root, folders, unfinished)
-    experiments: dict[tuple[str, str, str], list[_Run]] = {}
+    experiments: dict[tuple[str, str, str], list[_DomainBedRun]] = {}
     for run in runs:
         experiments.setdefault((run.dataset, run.algorithm, as_assignments(run.settings)), []).append(run)
     cells: list[Cell] = []
@@ -76,9 +76,9 @@ def read_runs(
     return cells, {run.path: (run.state, run.hparams) for run in runs}
 
 
-def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
+def _cells(row: str, runs: list[_DomainBedRun], copies: bool) -> Iterable[Cell]:
     first = runs[0]
-    slots: dict[tuple[Any, ...], _Run] = {}
+    slots: dict[tuple[Any, ...], _DomainBedRun] = {}
     for run in sorted(runs, key=lambda run: (not run.is_whole, run.state.name != "done")):
         slots.setdefault((run.trial, run.draw, *run.held_out), run)
     repeats = len(runs) - len(slots)
@@ -114,7 +114,7 @@ def _cells(row: str, runs: list[_Run], copies: bool) -> Iterable[Cell]:
 
 def _read_folders(
     root: Path, folders: Iterable[Path], unfinished: bool
-) -> tuple[list[_Run], list[str], list[tuple[str, str]]]:
+) -> tuple[list[_DomainBedRun], list[str], list[tuple[str, str]]]:
     """The runs, the folders with no record, and the folders that hold something else, with the reason."""
     runs, blank, odd = [], [], []
     for folder in folders:
@@ -130,7 +130,7 @@ def _read_folders(
     return _with_domain_names(runs), blank, odd
 
 
-def _run(path: str, attempt: Attempt, unfinished: bool) -> _Run:
+def _run(path: str, attempt: Attempt, unfinished: bool) -> _DomainBedRun:
     """Its domains are `env0` and so on, as far as it logs them; their names depend on the other runs."""
     args, remarks = attempt.args, []
     logged = sorted({int(match[1]) for key in attempt.lines[-1] if (match := _SCORE.fullmatch(key))})
@@ -152,7 +152,7 @@ def _run(path: str, attempt: Attempt, unfinished: bool) -> _Run:
         remarks.append("Runs that were started more than once, of which only the furthest attempt is read")
     seeds, hparams = (int(args["hparams_seed"]), int(args["trial_seed"])), attempt.lines[-1]["hparams"]
     names = (str(args["dataset"]), str(args["algorithm"]))
-    return _Run(path, *names, attempt.settings, envs, held_out, *seeds, state, hparams, is_whole, remarks)
+    return _DomainBedRun(path, *names, attempt.settings, envs, held_out, *seeds, state, hparams, is_whole, remarks)
 
 
 def _record(line: Line, envs: Sequence[str], held_out: list[str]) -> Record:
@@ -169,7 +169,7 @@ def _record(line: Line, envs: Sequence[str], held_out: list[str]) -> Record:
     return {"step": line["step"], "metrics": metrics, "losses": {}}
 
 
-def _with_domain_names(runs: list[_Run]) -> list[_Run]:
+def _with_domain_names(runs: list[_DomainBedRun]) -> list[_DomainBedRun]:
     numbers: dict[str, set[int]] = {}
     for run in runs:
         numbers.setdefault(run.dataset, set()).update(int(env.removeprefix("env")) for env in run.domains)
@@ -185,7 +185,7 @@ def _domain_names(dataset: str, logged: set[int]) -> dict[str, str]:
     return {f"env{number}": f"env{number}" for number in range(count)}
 
 
-def _named(run: _Run, names: dict[str, str]) -> _Run:
+def _named(run: _DomainBedRun, names: dict[str, str]) -> _DomainBedRun:
     for record in run.state.records:
         for scores in record["metrics"].values():
             scores["domain_acc"] = {names[env]: value for env, value in scores["domain_acc"].items()}

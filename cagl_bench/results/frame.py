@@ -14,7 +14,7 @@ from ..store.run_folder import RunState
 from .loading import Results, Run, load_folders
 from .provenance import provenance_columns
 from .recorded_metrics import stored_metrics, why_unrecorded
-from .scores import Score, View, read_states
+from .scores import Score, TableView, read_states
 from .tables import build_views
 
 KEYS = ["dataset", "options", "setting", "algorithm", "trial", "draw", "step", "split"]
@@ -46,7 +46,7 @@ def results_frame(results: Results, selection: str | None = "test_val", select_b
     stored = stored_metrics(cell for cell, _ in results.cells)
     find_metric(select_by, stored)
     plugins = {name: find_metric(name, stored) for name in stored}
-    view = View("test_val", "acc", "acc") if selection is None else View(selection, "acc", select_by)
+    view = TableView("test_val", "acc", "acc") if selection is None else TableView(selection, "acc", select_by)
     check_rule(view.selection, view.select_by)
     tables = {table.title: table for table in build_views(results, [view])[view]}
     scores = {(title, row.label): row.scores for title, table in tables.items() for row in table.rows}

@@ -10,7 +10,7 @@ from ..store.plan import Cell
 from .supervision import draws_by_trial, selection_metrics_with_contexts
 
 if TYPE_CHECKING:
-    from .tables import Row, Table
+    from .tables import ScoreRow, ScoreTable
 
 MARKS = {
     "context": ("†", "uses context labels"),
@@ -23,7 +23,7 @@ Place = tuple[str, str]
 """A row's label and a setting."""
 
 
-def _about_validation(table: "Table") -> str:
+def _about_validation(table: "ScoreTable") -> str:
     cell, source = table.cells[0], ""
     if not cell.given_validation:
         source = (
@@ -32,7 +32,7 @@ def _about_validation(table: "Table") -> str:
     return source + ", and is selected on the other half" * ("val" in RULES[table.view.selection].splits)
 
 
-def describe(table: "Table") -> list[str]:
+def describe(table: "ScoreTable") -> list[str]:
     notes = list(dict.fromkeys(_recipe_note(cell) for cell in table.cells if cell.recipe))
     needs = {need for cell in table.cells for need in cell.supervision}
     details = {"validation": _about_validation(table)}
@@ -59,7 +59,7 @@ def grouped(texts: Iterable[tuple[Place, str]]) -> dict[str, list[Place]]:
     return places
 
 
-def who(table: "Table", places: Iterable[Place]) -> str:
+def who(table: "ScoreTable", places: Iterable[Place]) -> str:
     """The cells' names, with a row's settings left out if it is all of them."""
     settings: dict[str, dict[str, None]] = defaultdict(dict)
     for label, setting in places:
@@ -70,7 +70,7 @@ def who(table: "Table", places: Iterable[Place]) -> str:
     return "; ".join(label if label in whole else f"{label} at {', '.join(at)}" for label, at in settings.items())
 
 
-def _given_notes(table: "Table") -> Iterator[str]:
+def _given_notes(table: "ScoreTable") -> Iterator[str]:
     if names := selection_metrics_with_contexts(table):
         yield f"Every row, marked or not, was selected with context labels, which {' and '.join(names)} needs."
     if any(given.balanced_by_context for given in table.givens.values()):
@@ -79,7 +79,7 @@ def _given_notes(table: "Table") -> Iterator[str]:
         yield f"{who(table, places)} {text}."
 
 
-def _search_notes(table: "Table") -> Iterator[str]:
+def _search_notes(table: "ScoreTable") -> Iterator[str]:
     scores = [((row.label, setting), row.scores[setting]) for row in table.rows for setting in row.cells]
     if halved := [(place, score) for place, score in scores if score.stopped]:
         n_stopped = sum(len(score.stopped) for _, score in halved)
@@ -117,7 +117,7 @@ def _recipe_note(cell: Cell) -> str:
     return f"Recipe: {', '.join(parts)}."
 
 
-def _unlike_the_plain_row(table: "Table") -> Iterator[tuple[Place, str]]:
+def _unlike_the_plain_row(table: "ScoreTable") -> Iterator[tuple[Place, str]]:
     """Release 0.1.0 did not list what a named variant sets, but its runs show it beside those of the plain method."""
     plain = {row.stored_label: row for row in table.rows}
     for row in table.rows:
@@ -127,7 +127,7 @@ def _unlike_the_plain_row(table: "Table") -> Iterator[tuple[Place, str]]:
                     yield (row.label, setting), f"has, unlike {other.label}: {values}"
 
 
-def _unlisted_differences(row: "Row", plain: "Row", setting: str) -> str:
+def _unlisted_differences(row: "ScoreRow", plain: "ScoreRow", setting: str) -> str:
     ours, theirs = (r.origins[setting].default_run if setting in r.origins else None for r in (row, plain))
     cell = row.cells[setting]
     if not (ours and theirs and cell.recipe):

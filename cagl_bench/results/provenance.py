@@ -9,7 +9,7 @@ from .runs import Run
 
 
 @dataclass
-class Origin:
+class CellProvenance:
     """Of a cell's finished runs, whatever the view."""
 
     code: set[tuple[str, str]] = field(default_factory=set)
@@ -20,8 +20,8 @@ class Origin:
     """The first of draw 0."""
 
 
-def origin_of(states: Iterable[tuple[Run, RunState]]) -> Origin:
-    origin = Origin()
+def origin_of(states: Iterable[tuple[Run, RunState]]) -> CellProvenance:
+    origin = CellProvenance()
     for run, state in states:
         if state.name != "done":
             continue

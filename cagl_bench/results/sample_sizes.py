@@ -9,13 +9,13 @@ from ..store.plan import Cell
 from .scores import Score
 
 if TYPE_CHECKING:
-    from .tables import Table
+    from .tables import ScoreTable
 
 BY_GROUP = ("group_mean_acc", "worst_group_acc", "weighted_acc", "balanced_acc", "worst_class_acc")
 SPLIT_WORDS = {"train": "training", "train_val": "held-out training", "val": "validation", "test": "test"}
 
 
-def size_warnings(table: "Table", cell: Cell, score: Score, least_progress: float) -> Iterator[tuple[str, str]]:
+def size_warnings(table: "ScoreTable", cell: Cell, score: Score, least_progress: float) -> Iterator[tuple[str, str]]:
     """A kind and a sentence for each. Plans of release 0.1.0 hold no sizes, and give none."""
     sample_of = {run.plan.trial: sample for sample, (run, _) in score.chosen.items() if sample in score.values}
     trials = {trial: cell.sizes[str(trial)] for trial in sorted(sample_of) if str(trial) in cell.sizes}

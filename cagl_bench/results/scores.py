@@ -21,7 +21,7 @@ ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation"
 
 
 @dataclass(frozen=True)
-class View:
+class TableView:
     """How to turn records into a table."""
 
     selection: str = "test_val"
@@ -29,7 +29,7 @@ class View:
     select_by: str = USUAL
     error: str = "std"
 
-    def of(self, cells: Sequence[Cell]) -> "View":
+    def of(self, cells: Sequence[Cell]) -> "TableView":
         """For the table of these cells, whose own metrics stand in for those that were not named."""
         rule, select_by = find_rule(self.selection), named_or_usual(self.select_by, "select_by", cells)
         if isinstance(self.select_by, Usual) and rule.refusal(self.selection, select_by):
@@ -45,7 +45,7 @@ class View:
         return Reading(find_metric(self.metric, stored), find_metric(self.select_by, stored))
 
 
-class Problem(NamedTuple):
+class MissingRun(NamedTuple):
     run: Run
     state: str
     cause: str
@@ -57,7 +57,7 @@ class Score:
 
     values: dict[int, float]
     n_expected: int
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[MissingRun] = field(default_factory=list)
     chosen: dict[int, tuple[Run, Choice]] = field(default_factory=dict)
     n_runs: int = 0
     n_runs_expected: int = 0
@@ -128,16 +128,16 @@ def read_states(runs: list[Run], *, groups: bool = False, only_acc: bool = False
     return [(run, run.state(groups=groups, only_acc=only_acc)) for run in runs]
 
 
-def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: View) -> Score:
+def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: TableView) -> Score:
     return score_views(cell, states, [view])[view]
 
 
 def score_views(
     cell: Cell,
     states: list[tuple[Run, RunState]],
-    views: Iterable[View],
-    settled: Mapping[View, tuple[View, Reading]] | None = None,
-) -> dict[View, Score]:
+    views: Iterable[TableView],
+    settled: Mapping[TableView, tuple[TableView, Reading]] | None = None,
+) -> dict[TableView, Score]:
     """Views that differ only in what they report share one selection. `settled` has them as the cell's table does."""
     selected: dict[tuple[str, str], Score] = {}
     scores, by_slot = {}, {run.plan.slot: state for run, state in states}
@@ -155,7 +155,7 @@ def score_views(
     return scores
 
 
-def settle(view: View, cells: Sequence[Cell], stored: Mapping[str, Metric]) -> tuple[View, Reading]:
+def settle(view: TableView, cells: Sequence[Cell], stored: Mapping[str, Metric]) -> tuple[TableView, Reading]:
     view = view.of(cells)
     return view, view.reading(stored)
 
@@ -192,7 +192,7 @@ def _choose(
     rule = RULES[selection]
     read = {select_by: metric} if rule.metrics else {}
     read |= {name: find_metric(name, stored_metrics([cell])) for name in (rule.sight.metrics if rule.sight else ())}
-    score.problems += [Problem(run, s.name, s.cause) for run, s in states if s.name not in ("done", "stopped")]
+    score.problems += [MissingRun(run, s.name, s.cause) for run, s in states if s.name not in ("done", "stopped")]
     score.stopped += [state.cause for _, state in states if state.name == "stopped"]
     score.n_runs_expected += len(states)
     score.n_runs = score.n_runs_expected - len(score.problems)

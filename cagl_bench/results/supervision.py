@@ -10,7 +10,7 @@ from ..store.plan import Cell
 from .recorded_metrics import stored_metrics
 
 if TYPE_CHECKING:
-    from .tables import Table
+    from .tables import ScoreTable
 
 COLUMNS = ("context_labels", "validation_pictures", "pretrained", "draws")
 NEEDS_IN_WORDS = {
@@ -22,7 +22,7 @@ NEEDS_IN_WORDS = {
 NOTHING_MORE = "class labels only"
 
 
-class Given(NamedTuple):
+class Supervision(NamedTuple):
     """In training. What selection was given is the same for all rows of a table."""
 
     supervision: tuple[str, ...]
@@ -32,16 +32,16 @@ class Given(NamedTuple):
     draws: int
 
 
-def given_to(cell: Cell, table: "Table") -> Given:
+def given_to(cell: Cell, table: "ScoreTable") -> Supervision:
     recipe = cell.recipe | cell.overrides
     is_balanced = recipe.get("batches") == "per_domain" and "context" not in cell.supervision
     pretrained = "frozen" if frozen_backbone(cell) else "fine-tuned" if recipe.get("pretrained") else ""
     draws = max(draws_by_trial(cell).values(), default=0) if RULES[table.view.selection].uses_every_draw else 1
     supervision = tuple(need for need in cell.supervision if need != "holdout")  # those are training pictures too
-    return Given(supervision, is_balanced, pretrained, draws)
+    return Supervision(supervision, is_balanced, pretrained, draws)
 
 
-def in_words(givens: Iterable[Given]) -> str:
+def in_words(givens: Iterable[Supervision]) -> str:
     """All but the draws, for a row or for one of its cells."""
     words = set()
     for given in givens:
@@ -62,7 +62,7 @@ def frozen_backbone(cell: Cell) -> str:
     return "" if name.lower() == "none" or "input_size" in cell.recipe else name
 
 
-def selection_metrics_with_contexts(table: "Table") -> list[str]:
+def selection_metrics_with_contexts(table: "ScoreTable") -> list[str]:
     """Those that the rule read and that need context labels."""
     if not (table.chosen_by and any(cell.contexts for cell in table.cells)):
         return []
@@ -71,7 +71,7 @@ def selection_metrics_with_contexts(table: "Table") -> list[str]:
     return names + [name for name in (sight.metrics if sight else ()) if find_metric(name, stored).needs_contexts]
 
 
-def columns(cell: Cell, table: "Table") -> dict[str, Any]:
+def columns(cell: Cell, table: "ScoreTable") -> dict[str, Any]:
     given, rule = table.givens[cell.row, cell.setting], RULES[table.view.selection]
     contexts = {
         "training": "context" in given.supervision,

@@ -13,26 +13,28 @@ from ..protocol.selection import RULES, check_rule
 from ..store.plan import Cell
 from ..store.run_folder import RunState
 from .notes import MARKS, describe, draws_by_trial, searched_recipe
-from .provenance import Origin, origin_of
+from .provenance import CellProvenance, origin_of
 from .recorded_metrics import Reading, stored_metrics
 from .runs import Results, Run
-from .scores import ERRORS, Score, View, average, read_states, score_views, settle
-from .supervision import Given, given_to, selection_metrics_with_contexts
+from .scores import ERRORS, Score, TableView, average, read_states, score_views, settle
+from .supervision import Supervision, given_to, selection_metrics_with_contexts
 from .warnings import RUN_KINDS, TableWarning, find_warnings, texts, why_no_score
 
 AVERAGE = "average"
 ALL_MARKS = (*(mark for mark, _ in MARKS.values()), "*", "§")
-OnCell = Callable[[Cell, list[tuple[Run, RunState]], dict[View, Score], dict[View, tuple[View, Reading]]], None]
+OnCell = Callable[
+    [Cell, list[tuple[Run, RunState]], dict[TableView, Score], dict[TableView, tuple[TableView, Reading]]], None
+]
 """Is given a cell, its runs' states, its score under each view, and each view as the cell's table settles it."""
 
 
 @dataclass
-class Row:
+class ScoreRow:
     label: str
     cells: dict[str, Cell] = field(default_factory=dict)
     scores: dict[str, Score] = field(default_factory=dict)
     """By setting, with the average over domains where there is one."""
-    origins: dict[str, Origin] = field(default_factory=dict)
+    origins: dict[str, CellProvenance] = field(default_factory=dict)
     stored_label: str = ""
     """The label in the results, which a table for a paper may replace with a display name."""
 
@@ -58,11 +60,11 @@ class Row:
 
 
 @dataclass
-class Table:
+class ScoreTable:
     title: str
-    view: View
+    view: TableView
     columns: list[str]
-    rows: list[Row]
+    rows: list[ScoreRow]
     skipped: list[tuple[str, str]]
     average: str | None = None
     """The column of the average over domains, if there is one."""
@@ -111,7 +113,7 @@ class Table:
         return f"Test {self.metric.heading(view.metric)}, {over}. Selection: {view.selection} ({how}{by})."
 
     @functools.cached_property
-    def givens(self) -> dict[tuple[str, str], Given]:
+    def givens(self) -> dict[tuple[str, str], Supervision]:
         """By each cell's row and setting."""
         return {(cell.row, cell.setting): given_to(cell, self) for cell in self.cells}
 
@@ -119,15 +121,15 @@ class Table:
     def selects_with_contexts(self) -> bool:
         return bool(selection_metrics_with_contexts(self))
 
-    def given(self, row: Row, settings: Iterable[str]) -> frozenset[Given]:
+    def given(self, row: ScoreRow, settings: Iterable[str]) -> frozenset[Supervision]:
         return frozenset(self.givens[row.label, setting] for setting in settings)
 
-    def ranked(self, column: str) -> list[Row]:
+    def ranked(self, column: str) -> list[ScoreRow]:
         """The rows that have a score in this column, the best first."""
         scored = [row for row in self.rows if column in row.scores and row.scores[column].values]
         return sorted(scored, key=lambda row: -self.metric.sign * (row.scores[column].mean or 0))
 
-    def contests(self, column: str) -> dict[frozenset[Given], list[Row]]:
+    def contests(self, column: str) -> dict[frozenset[Supervision], list[ScoreRow]]:
         """The complete rows of this column, by what they were given, the best first."""
         rivals = defaultdict(list)
         for row in self.ranked(column):
@@ -138,7 +140,7 @@ class Table:
     def best(self, column: str) -> set[str]:
         """The rows that lead this column among two or more complete ones that were given the same."""
 
-        def shown(row: Row) -> float:
+        def shown(row: ScoreRow) -> float:
             return round(row.scores[column].mean or 0, row.scores[column].digits)
 
         contests = (rows for rows in self.contests(column).values() if len(rows) > 1)
@@ -165,13 +167,13 @@ class Table:
         return texts(warning for warning in self.warnings if warning.kind in RUN_KINDS)
 
 
-def build_tables(results: Results, view: View) -> list[Table]:
+def build_tables(results: Results, view: TableView) -> list[ScoreTable]:
     tables = build_views(results, [view])[view]
     check_scores(tables, view)
     return tables
 
 
-def check_scores(tables: list[Table], view: View) -> None:
+def check_scores(tables: list[ScoreTable], view: TableView) -> None:
     check_rule(view.selection, view.select_by)
     scores = [(t.view, row.scores[name], cell) for t in tables for row in t.rows for name, cell in row.cells.items()]
     if scores and not any(score.values or score.problems for _, score, _ in scores):
@@ -192,10 +194,15 @@ def without_garbage_collection() -> Iterator[None]:
 
 @without_garbage_collection()
 def build_views(
-    results: Results, views: Iterable[View], *, groups: bool = False, brief: bool = False, on_cell: OnCell | None = None
-) -> dict[View, list[Table]]:
+    results: Results,
+    views: Iterable[TableView],
+    *,
+    groups: bool = False,
+    brief: bool = False,
+    on_cell: OnCell | None = None,
+) -> dict[TableView, list[ScoreTable]]:
     """The tables of several views, from one reading of the runs. With `brief`, metrics that no view needs may go."""
-    rows: dict[View, dict[str, dict[str, Row]]] = {view: defaultdict(dict) for view in views}
+    rows: dict[TableView, dict[str, dict[str, ScoreRow]]] = {view: defaultdict(dict) for view in views}
     cells = defaultdict(list)
     for cell, _ in results.cells:
         cells[cell.title].append(cell)
@@ -211,7 +218,7 @@ def build_views(
         if on_cell:
             on_cell(cell, states, scores, settled[cell.title])
         for view, score in scores.items():
-            row = rows[view][cell.title].setdefault(cell.row, Row(cell.row))
+            row = rows[view][cell.title].setdefault(cell.row, ScoreRow(cell.row))
             row.cells[cell.setting], row.scores[cell.setting], row.origins[cell.setting] = cell, score, origin
     return {
         view: [
@@ -221,10 +228,10 @@ def build_views(
     }
 
 
-def _table(title: str, view: View, reading: Reading, rows: list[Row], results: Results) -> Table:
+def _table(title: str, view: TableView, reading: Reading, rows: list[ScoreRow], results: Results) -> ScoreTable:
     columns = list(dict.fromkeys(setting for row in rows for setting in row.cells))
     skipped = [(s.row, s.reason) for s in results.skipped if s.table == title]
-    table = Table(title, view, columns, rows, skipped, reading=reading)
+    table = ScoreTable(title, view, columns, rows, skipped, reading=reading)
     if all(cell.domains and cell.setting in cell.contexts for cell in table.cells):
         _add_average(table)
     elif all(column.replace(".", "", 1).isdecimal() for column in columns):
@@ -240,7 +247,7 @@ def _version(cell: Cell) -> tuple[tuple[str, ...], ...]:
     return tuple(cell.contexts), tuple(cell.classes)
 
 
-def _add_average(table: Table) -> None:
+def _add_average(table: ScoreTable) -> None:
     """Over one version of the data: the one whose domains were most fully run, and then the one with the fewest."""
     settings = defaultdict(set)
     for cell in table.cells:

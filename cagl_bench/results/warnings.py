@@ -10,10 +10,10 @@ from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
 from .notes import Place, draws_by_trial, grouped, searched_recipe, who
 from .sample_sizes import size_warnings
-from .scores import Problem, Score, View
+from .scores import MissingRun, Score, TableView
 
 if TYPE_CHECKING:
-    from .tables import Table
+    from .tables import ScoreTable
 
 MAX_NAMED_RUNS = 10
 NEAR_CHANCE = "training accuracy is near chance"
@@ -36,7 +36,7 @@ _Findings = Iterator[tuple[str, Iterable[Place], str]]
 _EVERYWHERE = [("", "")]
 
 
-def find_warnings(table: "Table") -> list[TableWarning]:
+def find_warnings(table: "ScoreTable") -> list[TableWarning]:
     checks = (
         _data,
         _data_versions,
@@ -62,7 +62,7 @@ def texts(warnings: Iterable[TableWarning]) -> list[str]:
     return list(dict.fromkeys(warning.text for warning in warnings))
 
 
-def why_no_score(view: View, score: Score, cell: Cell) -> str:
+def why_no_score(view: TableView, score: Score, cell: Cell) -> str:
     rule = RULES[view.selection]
     if refusal := rule.refusal(view.selection, view.select_by):
         return refusal
@@ -87,13 +87,13 @@ def _why_undefined(metric: str, cell: Cell) -> str:
     return f"{metric} has no value on this split of {cell.dataset}{lack}; use another metric"
 
 
-def _cells(table: "Table") -> Iterator[tuple[Place, Cell, Score]]:
+def _cells(table: "ScoreTable") -> Iterator[tuple[Place, Cell, Score]]:
     for row in table.rows:
         for setting, cell in row.cells.items():
             yield (row.label, setting), cell, row.scores[setting]
 
 
-def _data(table: "Table") -> _Findings:
+def _data(table: "ScoreTable") -> _Findings:
     cells = [(place, cell) for place, cell, _ in _cells(table)]
     unofficial = "The data is not the official release, so scores do not compare with published ones."
     for kind, notes in (
@@ -113,7 +113,7 @@ def _data(table: "Table") -> _Findings:
         yield "mixed_data", mixed, text
 
 
-def _data_versions(table: "Table") -> _Findings:
+def _data_versions(table: "ScoreTable") -> _Findings:
     if table.average is None:
         return
     for row in table.rows:
@@ -139,7 +139,7 @@ def _data_versions(table: "Table") -> _Findings:
         yield "mixed_settings", uneven, f"The average is over domains that were run with different settings: {rows}."
 
 
-def _code(table: "Table") -> _Findings:
+def _code(table: "ScoreTable") -> _Findings:
     origins = {(row.label, setting): origin for row in table.rows for setting, origin in row.origins.items()}
     hashes: dict[str, dict[str, list[Place]]] = defaultdict(dict)
     for place, origin in origins.items():
@@ -170,7 +170,7 @@ def _code(table: "Table") -> _Findings:
         yield "mixed_code", partly, text
 
 
-def _copies(table: "Table") -> _Findings:
+def _copies(table: "ScoreTable") -> _Findings:
     found = [
         ((row.label, setting), f"Copies of one run disagree: {kept} counts, and {' and '.join(others)} does not.")
         for row in table.rows
@@ -183,20 +183,20 @@ def _copies(table: "Table") -> _Findings:
         yield "copies_disagree", rest, f"The copies of {len(rest)} more runs disagree, for {who(table, rest)}."
 
 
-def _unequal(table: "Table", counts: dict[str, list[Place]]) -> str:
+def _unequal(table: "ScoreTable", counts: dict[str, list[Place]]) -> str:
     """The commonest count comes last, and needs no list of names."""
     *rare, usual = sorted(counts, key=lambda count: len(counts[count]))
     last = f"{usual} for {who(table, counts[usual])}" if len(counts[usual]) <= 3 else f"{usual} for the rest"
     return ", and ".join([*(f"{count} for {who(table, counts[count])}" for count in rare), last])
 
 
-def _trials(table: "Table") -> _Findings:
+def _trials(table: "ScoreTable") -> _Findings:
     counts = grouped((place, str(score.n_expected)) for place, _, score in _cells(table))
     if len(counts) > 1:
         yield "unequal_trials", _EVERYWHERE, f"Unequal numbers of trials: {_unequal(table, counts)}."
 
 
-def _draws(table: "Table") -> _Findings:
+def _draws(table: "ScoreTable") -> _Findings:
     budgets, lone = [], []
     for place, cell, _ in _cells(table):
         counts = draws_by_trial(cell)
@@ -215,7 +215,7 @@ def _draws(table: "Table") -> _Findings:
         yield "random_draw", places, f"Not the default hyper-parameters for {who(table, places)}: only random {which}."
 
 
-def _search(table: "Table") -> _Findings:
+def _search(table: "ScoreTable") -> _Findings:
     rule, cells = judged_by(table.view.selection, table.view.select_by), list(_cells(table))
     for other, places in grouped((p, by) for p, _, score in cells for by in set(score.stopped) - {rule}).items():
         text = f"Halving went by {other} for {who(table, places)}, so {rule} chooses only among the draws that it kept"
@@ -232,7 +232,7 @@ def _search(table: "Table") -> _Findings:
         yield "unequal_search", _EVERYWHERE, f"Unequal searches: {_unequal(table, ways)}."
 
 
-def _searched_recipe(table: "Table") -> _Findings:
+def _searched_recipe(table: "ScoreTable") -> _Findings:
     found = []
     for place, cell, score in _cells(table):
         if names := searched_recipe(cell):
@@ -243,7 +243,7 @@ def _searched_recipe(table: "Table") -> _Findings:
         yield "searched_recipe", places, f"* Searches the recipe ({who(table, places)}): {text}."
 
 
-def _sizes(table: "Table") -> _Findings:
+def _sizes(table: "ScoreTable") -> _Findings:
     places: dict[tuple[str, str], list[Place]] = defaultdict(list)
     for place, cell, score in _cells(table):
         for found in size_warnings(table, cell, score, LEAST_PROGRESS):
@@ -255,12 +255,12 @@ def _sizes(table: "Table") -> _Findings:
             yield kind, members, f"For {who(table, members)}: {text}"
 
 
-def _each(table: "Table", places: list[Place]) -> str:
+def _each(table: "ScoreTable", places: list[Place]) -> str:
     """A single cell is named in full."""
     return " at ".join(filter(None, places[0])) if len(places) == 1 else who(table, places)
 
 
-def _scores(table: "Table") -> _Findings:
+def _scores(table: "ScoreTable") -> _Findings:
     missing, empty, stuck = [], [], []
     for place, cell, score in _cells(table):
         if score.problems:
@@ -292,8 +292,8 @@ def _unconverged(score: Score, cell: Cell) -> int:
     return sum(fit["acc"] < chance + LEAST_PROGRESS * (1 - chance) for fit in fits if fit)
 
 
-def _failures(table: "Table") -> _Findings:
-    causes: dict[str, list[tuple[Place, Problem]]] = defaultdict(list)
+def _failures(table: "ScoreTable") -> _Findings:
+    causes: dict[str, list[tuple[Place, MissingRun]]] = defaultdict(list)
     for place, _, score in _cells(table):
         for problem in score.problems:
             if problem.cause:

@@ -13,7 +13,7 @@ from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.report.printing import report
 from cagl_bench.results.loading import load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import TableView
 
 ONE_RUN = ("--algorithms", "ERM", "--hparams", '{"network": "mlp"}', "--steps", 2, "--checkpoint_freq", 2)
 
@@ -167,7 +167,7 @@ def test_a_tiny_group_is_marked_in_every_format(tmp_path):
     rows += [(label, "test", place) for (label, place), size in groups.items() for _ in range(size)]
     assert launch(tmp_path / "out", "--datasets", manifest(tmp_path, "split,context", rows), *ONE_RUN) == 0
     results, mark = load_folders([tmp_path / "out"]), "with under 20 test pictures: bee in sand (1)."
-    view = View(metric="worst_group_acc", select_by="worst_group_acc")
+    view = TableView(metric="worst_group_acc", select_by="worst_group_acc")
     assert all(mark in report(results, view, form) for form in ("text", "markdown", "latex", "csv", "html"))
     assert "under 20 validation pictures: ant in leaf (1)" in report(results, view, "text")
     assert all(mark in warnings for warnings in load_results(tmp_path / "out").warnings)

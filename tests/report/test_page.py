@@ -16,7 +16,7 @@ from cagl_bench.report.additions import Additions
 from cagl_bench.report.page import build as page_module
 from cagl_bench.report.printing import report
 from cagl_bench.results.loading import export, load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import TableView
 from cagl_bench.store.plan import StoredPlan
 
 LEVELS = {"LfF": 0.7, "ERM": 0.085, "IRMCon-IPW": 0.8, "JTT": 0.6, "SD": 0.5}
@@ -27,7 +27,7 @@ slow = pytest.mark.slow
 
 
 def build(folder, **additions):
-    return report(load_folders([folder]), View(), "html", Additions(**additions))
+    return report(load_folders([folder]), TableView(), "html", Additions(**additions))
 
 
 def written(folder, **additions):

@@ -12,7 +12,7 @@ from cagl_bench import load_results
 from cagl_bench.report.leads import find_leads
 from cagl_bench.report.page.answer import answer
 from cagl_bench.results.loading import load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import TableView
 from cagl_bench.results.tables import build_tables
 
 LEVELS = {"ERM": 0.6, "LfF": 0.8, "LfF (q=0.5)": 0.795, "EnD": 0.9}
@@ -28,7 +28,7 @@ def sweep(tmp_path_factory):
 
 
 def tables(folder, **view):
-    return build_tables(load_folders([folder]), View(**view))
+    return build_tables(load_folders([folder]), TableView(**view))
 
 
 def test_rows_and_columns_come_in_order_under_their_display_names(sweep, capsys):

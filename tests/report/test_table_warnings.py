@@ -18,7 +18,7 @@ from cagl_bench.report.formats import as_html, escape_latex, escape_markdown
 from cagl_bench.report.printing import CSV_COLUMNS, report
 from cagl_bench.report.sheets import score_sheet
 from cagl_bench.results.loading import export, load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import TableView
 from cagl_bench.results.tables import build_tables
 from cagl_bench.sources.dataset_text import split_dataset
 from cagl_bench.store.plan import StoredPlan
@@ -27,7 +27,7 @@ TWO = {"ERM": 0.5, "LfF": 0.7}
 
 
 def table(*folders, **view):
-    (found,) = build_tables(load_folders(folders), View(**view))
+    (found,) = build_tables(load_folders(folders), TableView(**view))
     return found
 
 
@@ -66,11 +66,11 @@ def test_every_format_and_sheet_has_the_same_warnings(tmp_path):
     assert {warning.kind for warning in warnings} == kinds and "Dead" not in set(frame.algorithm)
     texts, more = {warning.text for warning in warnings}, Additions(compare="ERM", selection_effect=True, test_bias=[5])
     for name, escape in (("text", str), ("markdown", escape_markdown), ("latex", escape_latex)):
-        printed = report(results, View(), name, more)
+        printed = report(results, TableView(), name, more)
         assert {printed.count(escape(text)) for text in texts} == {4}, name
-    for page in (report(results, View(), "html"), as_html(score_sheet(table(tmp_path)))):
+    for page in (report(results, TableView(), "html"), as_html(score_sheet(table(tmp_path)))):
         assert "<a_b>" not in page and all(text in html.unescape(page) for text in texts)
-    rows = list(csv.DictReader(io.StringIO(report(results, View(), "csv"))))
+    rows = list(csv.DictReader(io.StringIO(report(results, TableView(), "csv"))))
     given = ["context_labels", "validation_pictures", "pretrained", "draws"]
     assert list(rows[0]) == [*CSV_COLUMNS, "n_runs", "n_runs_expected", "warnings", *given]
     for row in rows:
@@ -89,7 +89,9 @@ def test_a_complete_search_has_no_warning(tmp_path):
 def test_an_incomplete_cell_is_marked_and_neither_bold_nor_ranked(tmp_path, draws, mark):
     fail_run(write_sweep(tmp_path, {**TWO, "Lucky": 0.9}, draws=draws), -1, "diverged")
     assert table(tmp_path).best("99") == {"LfF"} and score_sheet(table(tmp_path)).rows[2][1].text.endswith(mark)
-    rows = list(csv.DictReader(io.StringIO(report(load_folders([tmp_path]), View(), "csv", Additions(compare="ERM")))))
+    rows = list(
+        csv.DictReader(io.StringIO(report(load_folders([tmp_path]), TableView(), "csv", Additions(compare="ERM"))))
+    )
     assert [row["mean_rank"] for row in rows] == ["2.0", "1.0", ""]
     assert (int(rows[2]["n_runs"]), int(rows[2]["n_runs_expected"])) == (3 * draws - 1, 3 * draws)
     assert load_results(tmp_path).n_runs.iloc[-1] == 3 * draws - 1
@@ -187,16 +189,16 @@ def test_a_deleted_domain_is_not_averaged_in(tmp_path):
 
 def test_copies_that_disagree_are_both_named_in_either_order(tmp_path):
     first, second = (write_sweep(tmp_path / name, {"ERM": level}, trials=1) for name, level in (("a", 0.5), ("b", 0.9)))
-    printed = report(load_folders([first, second]), View())
-    assert printed == report(load_folders([second, first]), View())
+    printed = report(load_folders([first, second]), TableView())
+    assert printed == report(load_folders([second, first]), TableView())
     assert "disagree" in printed and str(first) in printed and str(second) in printed
     export(load_folders([first, second]), tmp_path / "both")
-    assert report(load_folders([tmp_path / "both"]), View()) == printed
+    assert report(load_folders([tmp_path / "both"]), TableView()) == printed
     export(load_folders([first]), tmp_path / "kept")
     shutil.copytree(first, second, dirs_exist_ok=True)
     for file in second.rglob("results.jsonl"):
         file.write_text(file.read_text().replace('"seconds": 0', '"seconds": 9'))
-    assert "disagree" not in report(load_folders([tmp_path / "kept", second, first]), View())
+    assert "disagree" not in report(load_folders([tmp_path / "kept", second, first]), TableView())
 
 
 def test_a_row_of_another_experiment_stays_apart_as_a_whole(tmp_path):
@@ -213,5 +215,5 @@ def test_best_hparams_keeps_any_path(tmp_path):
     edit_runs(
         write_sweep(tmp_path, TWO), lambda run: (run.update(plugins=[]), run["spec"].update(options={"root": path}))
     )
-    (text,) = tomllib.loads(best_hparams(load_folders([tmp_path]), View()))["variants"][0]["datasets"]
+    (text,) = tomllib.loads(best_hparams(load_folders([tmp_path]), TableView()))["variants"][0]["datasets"]
     assert split_dataset(text) == ("ColoredMNIST", {"root": path})

@@ -8,7 +8,7 @@ from helpers import collect, csv_rows
 
 from cagl_bench.report.printing import report
 from cagl_bench.results.loading import load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import TableView
 from cagl_bench.results.tables import build_tables
 
 
@@ -40,7 +40,7 @@ def test_unfinished_torn_and_restarted_runs(tmp_path):
     for name in ("out.txt", "err.txt"):
         (tmp_path / "crashed" / name).touch()
     assert {setting: mean for (_, setting), mean in means(tmp_path).items() if mean} == {"env0": "50.0"}
-    text = report(load_folders([tmp_path]), View())
+    text = report(load_folders([tmp_path]), TableView())
     assert all(words in text for words in ("env1: 1 unfinished", "env2: 1 damaged", "no readable record: 1"))
 
 
@@ -80,7 +80,7 @@ def test_pooled_sweeps_of_other_settings_keep_each_score_in_its_cell(tmp_path):
         for algorithm, env in itertools.product(("ERM", "IRM"), range(2)):
             score = expected[algorithm + tag, f"env{env}"] = 10 + len(expected)
             write_run(tmp_path / name / f"{algorithm}{env}", [env], [score / 100], algorithm=algorithm, steps=steps)
-    (table,) = build_tables(load_folders([tmp_path / "short", tmp_path / "long"]), View())
+    (table,) = build_tables(load_folders([tmp_path / "short", tmp_path / "long"]), TableView())
     assert {(row.label, env): round(row.scores[env].mean) for row in table.rows for env in row.cells} == expected
 
 
@@ -99,7 +99,7 @@ def test_a_draw_without_its_leave_one_out_runs_is_incomplete(tmp_path):
 
 
 def notes(folder, **keywords):
-    return " ".join(report(load_folders([folder], **keywords), View()).split())
+    return " ".join(report(load_folders([folder], **keywords), TableView()).split())
 
 
 @pytest.mark.parametrize("selection", ["train_val", "oracle"])

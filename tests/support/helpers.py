@@ -12,7 +12,7 @@ from cagl_bench import collect_results, sweep, testing
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.report.printing import report
 from cagl_bench.results.loading import load_folders
-from cagl_bench.results.scores import View
+from cagl_bench.results.scores import TableView
 
 
 def make_trainer(algorithm, dataset="context", **hparams):
@@ -39,7 +39,7 @@ def collect(input_dir, *flags):
 
 
 def csv_text(input_dir, **view):
-    return report(load_folders([input_dir]), View(**view), "csv")
+    return report(load_folders([input_dir]), TableView(**view), "csv")
 
 
 def csv_rows(input_dir, **view):

@@ -11,12 +11,12 @@ import altair as alt
 from ...errors import UserError, unknown_name
 from ...protocol.metric_catalogue import USUAL
 from ...results.loading import Results, load_folders
-from ...results.scores import ERRORS, View
-from ...results.tables import Table, build_views, check_scores
-from ..paper import Layout, matching
+from ...results.scores import ERRORS, TableView
+from ...results.tables import ScoreTable, build_views, check_scores
+from ..paper import PaperLayout, matching
 from . import FILE_FORMATS, KINDS
 from .drawings import DRAWINGS, N_COLOURS, THEMES
-from .figures import ABSENT, Figure, Gatherer, file_stem, leaders, settings_of
+from .figures import ABSENT, ChartData, ChartGatherer, file_stem, leaders, settings_of
 from .files import write_files
 
 PNG_SCALE = 2
@@ -30,8 +30,8 @@ class Charts:
     `=DISPLAY NAME`; by default they are the leaders and ERM, and in a ranking all rows.
     """
 
-    def __init__(self, results: Results, view: View) -> None:
-        self._gatherer = Gatherer()
+    def __init__(self, results: Results, view: TableView) -> None:
+        self._gatherer = ChartGatherer()
         self._tables = build_views(results, [view], on_cell=self._gatherer.add)[view]
         check_scores(self._tables, view)
 
@@ -73,7 +73,7 @@ class Charts:
     ) -> list[Path]:
         """Writes a file for each chart and format, and returns the paths. `columns` are as in `--columns`."""
         formats, kinds = _known("format", formats, FILE_FORMATS), _known("kind of chart", kinds, KINDS)
-        tables = Layout(self._tables, _listed(methods), columns).arranged(self._tables)
+        tables = PaperLayout(self._tables, _listed(methods), columns).arranged(self._tables)
         found = [(table, *item) for table in tables for item in self._drawn(table, kinds, bool(methods))]
         if not found:
             raise UserError(f"there is no chart to write. {ABSENT[kinds[0]] if kinds else 'Name a kind.'}")
@@ -87,7 +87,7 @@ class Charts:
     def _chart(self, kind: str, dataset: str | None, setting: Any, methods: Methods, topic: str | None = None) -> Any:
         by_title = {table.title: table for table in self._tables}
         whole = by_title[_one("dataset", dataset, list(by_title))]
-        (table,) = Layout([whole], _listed(methods)).arranged([whole])
+        (table,) = PaperLayout([whole], _listed(methods)).arranged([whole])
         if kind == "settings" or (kind == "ranking" and table.average and setting in (None, table.average)):
             setting = None
         else:
@@ -101,8 +101,8 @@ class Charts:
         return (charts[0] if len(charts) == 1 else alt.concat(*charts, columns=2)).configure(**THEMES["light"])
 
     def _drawn(
-        self, table: Table, kinds: Sequence[str], all_rows: bool, settings: Sequence[str | None] = ()
-    ) -> Iterator[tuple[Figure, alt.LayerChart]]:
+        self, table: ScoreTable, kinds: Sequence[str], all_rows: bool, settings: Sequence[str | None] = ()
+    ) -> Iterator[tuple[ChartData, alt.LayerChart]]:
         for figure in self._gatherer.figures(table):
             if figure.kind in kinds and figure.setting in (settings or [figure.setting]):
                 column = (table.average or table.columns[0]) if figure.setting is None else figure.setting
@@ -128,7 +128,7 @@ def load_charts(
         raise TypeError("load_charts needs an output folder")
     _known("error", error, list(ERRORS))
     results = load_folders([Path(folder).expanduser() for folder in folders])
-    return Charts(results, View(selection, metric, select_by, error))
+    return Charts(results, TableView(selection, metric, select_by, error))
 
 
 def _rendered(chart: Any, suffix: str) -> bytes:

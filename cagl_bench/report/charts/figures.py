@@ -10,8 +10,8 @@ from ...plugin.fields import as_text
 from ...results.notes import MARKS
 from ...results.recorded_metrics import Reading
 from ...results.runs import Run
-from ...results.scores import Score, View
-from ...results.tables import Row, Table
+from ...results.scores import Score, TableView
+from ...results.tables import ScoreRow, ScoreTable
 from ...store.plan import Cell, trial_of
 from ...store.run_folder import RunState
 from ..formats import one_line
@@ -57,7 +57,7 @@ SUBTITLE_LETTERS = 100
 
 
 @dataclass
-class Figure:
+class ChartData:
     kind: str
     drawing: str
     setting: str | None
@@ -88,26 +88,26 @@ class Figure:
         ]
 
 
-class Gatherer:
+class ChartGatherer:
     """Give `add` to `build_views`, so that the charts come from the very reading that the tables do."""
 
     def __init__(self) -> None:
-        self._series: dict[tuple[str, str, str, View], CellSeries] = {}
+        self._series: dict[tuple[str, str, str, TableView], CellSeries] = {}
 
     def add(
         self,
         cell: Cell,
         states: list[tuple[Run, RunState]],
-        scores: dict[View, Score],
-        settled: dict[View, tuple[View, Reading]],
+        scores: dict[TableView, Score],
+        settled: dict[TableView, tuple[TableView, Reading]],
     ) -> None:
         reader = CellReader(cell, states)
         for asked, score in scores.items():
             view, reading = settled[asked]
             self._series[cell.title, cell.row, cell.setting, view] = reader.series(view, reading, score)
 
-    def figures(self, table: Table) -> list[Figure]:
-        maker = _Maker(table)
+    def figures(self, table: ScoreTable) -> list[ChartData]:
+        maker = _ChartMaker(table)
         figures = [*maker.against_setting(), *(maker.ranking(table.average, None) if table.average else ())]
         for setting in settings_of(table):
             rows = [row for row in table.rows if setting in row.cells]
@@ -116,16 +116,16 @@ class Gatherer:
         return [figure for figure in figures if figure.series]
 
 
-def file_stem(figure: Figure, view: View) -> str:
+def file_stem(figure: ChartData, view: TableView) -> str:
     title = re.sub(r"[^\w.]+", "-", str(figure.words["title"]), flags=re.ASCII).strip("-.")
     return f"{title[-120:]}-{view.selection}-{view.metric}"
 
 
-def settings_of(table: Table) -> list[str]:
+def settings_of(table: ScoreTable) -> list[str]:
     return [column for column in table.columns if any(column in row.cells for row in table.rows)]
 
 
-def leaders(table: Table, setting: str) -> list[str]:
+def leaders(table: ScoreTable, setting: str) -> list[str]:
     """The methods that charts show at first: the best of each contest, the best few of all, and ERM."""
     ranked, contests = table.ranked(setting), table.contests(setting).values()
     winners = [rows[0].label for rows in contests if len(rows) > 1][:N_LEADERS]
@@ -136,17 +136,17 @@ def leaders(table: Table, setting: str) -> list[str]:
     return list(dict.fromkeys(row.label for row in [*rows, *waiting, *plain[:1]]))
 
 
-def numeric_axis(table: Table) -> str | None:
+def numeric_axis(table: ScoreTable) -> str | None:
     """The name of the option that the columns vary, if they are numbers, such as bias ratios."""
     return _numeric_option(table) if len(table.columns) > 1 else None
 
 
-def setting_name(table: Table, column: str) -> str:
+def setting_name(table: ScoreTable, column: str) -> str:
     """A bare number says little, so it follows its option's name."""
     return f"{_numeric_option(table) or ''} {column}".strip()
 
 
-def _numeric_option(table: Table) -> str | None:
+def _numeric_option(table: ScoreTable) -> str | None:
     if not all(column.replace(".", "", 1).isdecimal() for column in table.columns):
         return None
     names = table.cells[0].options
@@ -164,8 +164,8 @@ def _all_shown(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(shown, names))
 
 
-class _Maker:
-    def __init__(self, table: Table) -> None:
+class _ChartMaker:
+    def __init__(self, table: ScoreTable) -> None:
         self.table = table
         self.measure = table.metric.heading(table.view.metric).replace(" in percent", ", %")
         self.labels = {row.label: row.marked_label for row in table.rows}
@@ -185,14 +185,14 @@ class _Maker:
             "y": shown(y),
         }
 
-    def _named(self, row: Row, column: str | None, parts: Iterable[Columns], **more: object) -> list[Columns]:
+    def _named(self, row: ScoreRow, column: str | None, parts: Iterable[Columns], **more: object) -> list[Columns]:
         method = shown(self.labels[row.label] + (row.scores[column].count() if column is not None else ""))
         return [{**columns, "method": method, "digits": self.table.metric.digits, **more} for columns in parts]
 
     def _place(self, column: str) -> str:
         return f"{self.table.title} {column}".strip()
 
-    def ranking(self, column: str, setting: str | None) -> Iterator[Figure]:
+    def ranking(self, column: str, setting: str | None) -> Iterator[ChartData]:
         table, series = self.table, {}
         for rank, row in enumerate(table.ranked(column)):
             score = row.scores[column]
@@ -201,9 +201,9 @@ class _Maker:
             parts: list[Columns] = [mean, {"mean": values, "trial": tuple(map(trial_of, score.values))}]
             series[row.label] = self._named(row, None, parts, rank=rank)
         words = self._words("ranking", self._place(column), "ranking", f"Test {self.measure}", "")
-        yield Figure("ranking", "ranking", setting, words, series, height=40, row_height=20, widest=760)
+        yield ChartData("ranking", "ranking", setting, words, series, height=40, row_height=20, widest=760)
 
-    def against_setting(self) -> Iterator[Figure]:
+    def against_setting(self) -> Iterator[ChartData]:
         if not (axis := numeric_axis(self.table)):
             return
         settings, series = sorted(self.table.columns, key=float), {}
@@ -214,16 +214,16 @@ class _Maker:
                 counts = tuple(row.scores[name].count() for name in places)
                 series[row.label] = self._named(row, None, [line], part=0, place=places, count=counts, unit=shown(axis))
         words = self._words("settings", self.table.title, f"scores against {axis}", axis, f"Test {self.measure}")
-        yield Figure("settings", "settings", None, words, series, widest=760)
+        yield ChartData("settings", "settings", None, words, series, widest=760)
 
-    def of_runs(self, setting: str, found: list[tuple[Row, CellSeries]]) -> Iterator[Figure]:
+    def of_runs(self, setting: str, found: list[tuple[ScoreRow, CellSeries]]) -> Iterator[ChartData]:
         place = self._place(setting)
         for split in found[0][1].curves:
             series = {row.label: self._named(row, setting, one.curves[split], unit="step") for row, one in found}
             y = f"{SPLITS[split].capitalize()} {self.measure}"
             words = self._words("curves", place, f"{SPLITS[split]} curves", "Step of the last stage", y)
             series = {label: parts for label, parts in series.items() if parts}
-            yield Figure("curves", "curves", setting, words, series, topic=split)
+            yield ChartData("curves", "curves", setting, words, series, topic=split)
         for row, one in found:
             yield from (self._map(row, setting, columns) for columns in one.groups)
         y = f"{SPLITS[selection_split(self.table.view.selection)].capitalize()} {self.measure}"
@@ -233,17 +233,17 @@ class _Maker:
                 if axis == "category":
                     parts = [columns | {"x": _all_shown(columns["x"])} for columns in parts]
                 series = {row.label: self._named(row, setting, parts, unit=shown(name))}
-                yield Figure("hparams", f"hparams_{axis}", setting, words, series, height=190, topic=name)
+                yield ChartData("hparams", f"hparams_{axis}", setting, words, series, height=190, topic=name)
         series = {row.label: self._named(row, setting, one.budget, unit="draws") for row, one in found if one.budget}
         words = self._words("budget", place, "search budget", "Draws tried", f"Test {self.measure}")
-        yield Figure("budget", "budget", setting, words, series, widest=760)
+        yield ChartData("budget", "budget", setting, words, series, widest=760)
 
-    def _map(self, row: Row, setting: str, columns: Columns) -> Figure:
+    def _map(self, row: ScoreRow, setting: str, columns: Columns) -> ChartData:
         classes, contexts = _all_shown(columns["class"]), _all_shown(columns["context"])
         across, down = len(set(contexts)), len(set(classes))
         parts = self._named(row, setting, [columns | {"class": classes, "context": contexts}], digits=int(across <= 6))
         square, margin = (80 if across <= 4 else 46), 32 + min(7 * max(map(len, classes)), 130)
-        return Figure(
+        return ChartData(
             "groups",
             "groups_upright" if max(map(len, contexts)) <= (10 if across <= 2 else 4) else "groups",
             setting,

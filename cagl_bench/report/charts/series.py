@@ -12,7 +12,7 @@ from ...protocol.metric_catalogue import Metric
 from ...protocol.selection import RULES, Choice, best_of
 from ...results.recorded_metrics import Reading, why_unrecorded
 from ...results.runs import Run
-from ...results.scores import Score, View, finished_draws
+from ...results.scores import Score, TableView, finished_draws
 from ...store.plan import Cell, trial_of
 from ...store.run_folder import Record, RunState
 
@@ -72,7 +72,7 @@ class CellReader:
         self.draws = finished_draws(cell, states)
         self._known: dict[tuple[Any, ...], Any] = {}
 
-    def series(self, view: View, reading: Reading, score: Score) -> CellSeries:
+    def series(self, view: TableView, reading: Reading, score: Score) -> CellSeries:
         rule, name, metric = RULES[view.selection], view.metric, reading.metric
         chosen = {trial: score.chosen[trial][1] for trial in score.values}
         splits = dict.fromkeys(["test", selection_split(view.selection), "train"])

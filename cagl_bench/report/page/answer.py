@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...results.runs import Run
 from ...results.supervision import in_words
-from ...results.tables import Row, Table
+from ...results.tables import ScoreRow, ScoreTable
 from ...results.warnings import texts
 from ...store.plan import Cell
 from ...store.run_folder import RunState
@@ -17,10 +17,10 @@ from ..leads import Lead, find_leads
 from ..significance import MIN_TRIALS
 
 MAX_NAMES = 4
-Contests = list[tuple[Table, Lead]]
+Contests = list[tuple[ScoreTable, Lead]]
 
 
-class Line(NamedTuple):
+class ContestLine(NamedTuple):
     """One contest."""
 
     method: str
@@ -31,10 +31,10 @@ class Line(NamedTuple):
     cost: str = ""
 
 
-class Card(NamedTuple):
+class DatasetCard(NamedTuple):
     title: str
     measure: str
-    lines: dict[str, list[Line]]
+    lines: dict[str, list[ContestLine]]
     """By the column's name."""
     warnings: list[str]
 
@@ -43,10 +43,10 @@ class Answer(NamedTuple):
     tone: str
     headline: str
     evidence: list[str]
-    cards: list[Card]
+    cards: list[DatasetCard]
 
 
-def answer(tables: Sequence[Table]) -> Answer:
+def answer(tables: Sequence[ScoreTable]) -> Answer:
     cards, main = [], []
     for table in tables:
         leads, lines = find_leads(table), {}
@@ -56,7 +56,7 @@ def answer(tables: Sequence[Table]) -> Answer:
             lines[setting_name(table, column)] = own
             main += [(table, lead, len(contests) > 1) for lead in contests[:1]]
         warnings = sorted(table.warnings, key=lambda warning: warning.kind in MILD_WARNINGS)
-        cards.append(Card(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
+        cards.append(DatasetCard(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
     return Answer(*_banner(tables, main), cards)
 
 
@@ -69,7 +69,7 @@ def _precedence(lead: Lead) -> tuple[bool, bool, int]:
     )
 
 
-def _names(rows: Iterable[Row]) -> str:
+def _names(rows: Iterable[ScoreRow]) -> str:
     return _listed(row.label for row in rows)
 
 
@@ -94,7 +94,7 @@ def _noise(lead: Lead) -> tuple[str, str]:
     return "caution", f"{start}. Its lead over {_names(lead.untested)} is not tested: {lead.why_untested}{hint}."
 
 
-def _line(table: Table, lead: Lead) -> Line:
+def _line(table: ScoreTable, lead: Lead) -> ContestLine:
     row, score = lead.leader, lead.leader.scores[lead.column]
     draws = draws_text(table, row, [lead.column] if lead.column in row.cells else row.cells)
     spent = [f"{draws} draw{'s' * (draws != '1')} each", f"{steps_text(score.cost).replace('≥', 'at least')} steps"]
@@ -103,23 +103,23 @@ def _line(table: Table, lead: Lead) -> Line:
     elif score.cost.wall_seconds:
         spent.append(f"{duration(score.cost.wall_seconds)} of wall time")
     given, cost = f"Given: {in_words(lead.given)}.", f"Cost of all trials: {', '.join(spent)}."
-    return Line(row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
+    return ContestLine(row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
 
 
-def _outside_the_contests(table: Table, column: str, contests: list[Lead]) -> list[Line]:
+def _outside_the_contests(table: ScoreTable, column: str, contests: list[Lead]) -> list[ContestLine]:
     """The best mean of all, if no contest has it."""
     ranked = table.ranked(column)
     if not ranked:
-        return [Line("No score", "", "", "")]
+        return [ContestLine("No score", "", "", "")]
     if any(lead.leader is ranked[0] for lead in contests):
         return []
     score = ranked[0].scores[column]
     why = "some of its runs are missing" if score.is_incomplete else "it has a caveat"
     text = f"The best mean{' so far' * score.is_incomplete}, but it is not ranked, as {why}."
-    return [Line(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
+    return [ContestLine(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
 
 
-def _banner(tables: Sequence[Table], main: list[tuple[Table, Lead, bool]]) -> tuple[str, str, list[str]]:
+def _banner(tables: Sequence[ScoreTable], main: list[tuple[ScoreTable, Lead, bool]]) -> tuple[str, str, list[str]]:
     scores = [score for table in tables for row in table.rows for score in row.scores.values()]
     if not any(score.values for score in scores):
         if any(score.n_runs for score in scores):
@@ -225,12 +225,12 @@ def _ahead_with_a_caveat(contests: Contests) -> list[str]:
     return [f"{_scores_better(labels, contests)}, but a row with a caveat (§) is not ranked."]
 
 
-def _place(table: Table, column: str) -> str:
+def _place(table: ScoreTable, column: str) -> str:
     return f"{table.title} ({setting_name(table, column)})" if column else table.title
 
 
 @dataclass
-class Progress:
+class RunCounts:
     """Of every planned run, whichever rule looks at it."""
 
     states: dict[tuple[object, str], str] = field(default_factory=dict)

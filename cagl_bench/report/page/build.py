@@ -16,23 +16,23 @@ from ...protocol.metric_catalogue import BUILT_IN, Usual, find_metric
 from ...protocol.selection import RULES, find_rule
 from ...results.loading import Results
 from ...results.recorded_metrics import stored_metrics
-from ...results.scores import View
-from ...results.tables import Table, build_views, check_scores, without_garbage_collection
+from ...results.scores import TableView
+from ...results.tables import ScoreTable, build_views, check_scores, without_garbage_collection
 from ...store.spec import file_name
-from ..additions import Additions, Section
+from ..additions import Additions, TableSection
 from ..charts import drawings
-from ..charts.figures import ABSENT, CAPTIONS, Figure, Gatherer, file_stem, leaders, settings_of
+from ..charts.figures import ABSENT, CAPTIONS, ChartData, ChartGatherer, file_stem, leaders, settings_of
 from ..printing import csv_of, printed
 from ..sheets import Sheet
-from .answer import Progress, answer
+from .answer import RunCounts, answer
 from .shell import render_page
 
 ANALYSIS_FOLDER = "analysis"
 MAX_FIGURE_BYTES = 5_000_000  # a third more once encoded
-Views = Mapping[View, list[Table]]
+Views = Mapping[TableView, list[ScoreTable]]
 
 
-class Shown(NamedTuple):
+class PageSheet(NamedTuple):
     """A sheet on the page."""
 
     key: str
@@ -43,13 +43,13 @@ class Shown(NamedTuple):
 
 
 @without_garbage_collection()
-def build_page(results: Results, view: View, additions: Additions) -> str:
+def build_page(results: Results, view: TableView, additions: Additions) -> str:
     find_rule(view.selection)
     view = dataclasses.replace(view, metric=_first_metric(results, view))
     stored = stored_metrics(cell for cell, _ in results.cells)
     names = dict.fromkeys([*BUILT_IN, *stored, view.metric])
     wanted = [dataclasses.replace(view, selection=rule, metric=metric) for rule in RULES for metric in names]
-    gatherer, progress = Gatherer(), Progress()
+    gatherer, progress = ChartGatherer(), RunCounts()
 
     def on_cell(cell: Any, states: Any, *scores: Any) -> None:
         gatherer.add(cell, states, *scores)
@@ -98,7 +98,7 @@ def _roots(results: Results) -> list[Path]:
     return list(dict.fromkeys(run.root for _, runs in results.cells for run in runs))
 
 
-def _first_metric(results: Results, view: View) -> str:
+def _first_metric(results: Results, view: TableView) -> str:
     """If the tables have different metrics of their own, the switch gets an entry that stands for those."""
     cells = [cell for cell, _ in results.cells]
     titles = {cell.title for cell in cells}
@@ -106,7 +106,7 @@ def _first_metric(results: Results, view: View) -> str:
     return names.pop() if len(names) == 1 else Usual("usual")
 
 
-def _key(view: View) -> str:
+def _key(view: TableView) -> str:
     return f"{view.selection} {view.metric}"
 
 
@@ -114,15 +114,20 @@ def _fragment(template: str, **values: Any) -> str:
     return render_page(template, __package__, **values)
 
 
-def _about(table: Table) -> dict[str, Any]:
+def _about(table: ScoreTable) -> dict[str, Any]:
     return {"title": table.title, "settings": settings_of(table), "methods": [row.label for row in table.rows]}
 
 
 def _content(
-    views: Views, offered: list[View], position: int, additions: Additions, gatherer: Gatherer, drawn: set[str]
+    views: Views,
+    offered: list[TableView],
+    position: int,
+    additions: Additions,
+    gatherer: ChartGatherer,
+    drawn: set[str],
 ) -> dict[str, Any]:
     """All that the page can show of one data set. It adds the names of the drawings that it needs to `drawn`."""
-    pool, content = _Pool(), {}
+    pool, content = _ValuePool(), {}
     for view in offered:
         table = views[view][position]
         sheets, figures = list(_sheets(views, view, position, additions)), gatherer.figures(table)
@@ -137,7 +142,7 @@ def _content(
     return {"views": content, "pool": list(pool)}
 
 
-def _sheets(views: Views, view: View, position: int, additions: Additions) -> Iterator[Shown]:
+def _sheets(views: Views, view: TableView, position: int, additions: Additions) -> Iterator[PageSheet]:
     """Each with its flag alone, so that its CSV is what `collect_results` prints with that flag."""
     table = views[view][position]
     common = ["--selection", view.selection, "--metric", table.view.metric]
@@ -151,13 +156,13 @@ def _sheets(views: Views, view: View, position: int, additions: Additions) -> It
         "selection": (Additions(selection_effect=True), ["--selection_effect"]),
     }
     for key, (one, flags) in asked.items():
-        section = Section(views, view, position, one)
+        section = TableSection(views, view, position, one)
         for sheet in [section.scores()] if key == "scores" else section.added_sheets():
             exports = {name: printed([sheet], name) for name in ("latex", "markdown")}
-            yield Shown(key, sheet, shlex.join([*common, *flags]), exports | {"csv": csv_of([section], one)})
+            yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports | {"csv": csv_of([section], one)})
 
 
-class _Pool(dict[Any, int]):
+class _ValuePool(dict[Any, int]):
     """Most columns and words recur in many views, so the page holds each once, and figures hold their numbers."""
 
     def __missing__(self, value: Any) -> int:
@@ -167,7 +172,7 @@ class _Pool(dict[Any, int]):
     def _numbers(self, values: Mapping[str, Any]) -> dict[str, int]:
         return {name: self[value] for name, value in values.items()}
 
-    def figure(self, figure: Figure, table: Table) -> dict[str, Any]:
+    def figure(self, figure: ChartData, table: ScoreTable) -> dict[str, Any]:
         series = [[label, [self._numbers(columns) for columns in parts]] for label, parts in figure.series.items()]
         return vars(figure) | {
             "words": self._numbers(figure.words),
