@@ -52,7 +52,7 @@ class TableSection:
         self, views: Mapping[TableView, list[ScoreTable]], view: TableView, position: int, additions: Additions
     ) -> None:
         table = self.table = views[view][position]
-        self._annotations: list[Any] = [published.Published(table)] if additions.published else []
+        self._annotations: list[Any] = [published.PublishedFigures(table)] if additions.published else []
         if additions.ties:
             from .leads import TieMarks
 
@@ -70,7 +70,7 @@ class TableSection:
         if additions.test_bias:
             self._parts.append(shifted_bias.ShiftedBias(table, additions.test_bias))
         if additions.cost:
-            self._parts.append(cost_sheet.Costs(table))
+            self._parts.append(cost_sheet.CostSheet(table))
 
     def scores(self) -> Sheet:
         sheet = score_sheet(self.table)
