@@ -14,14 +14,14 @@ PREPARE = """
 import sys
 from pathlib import Path
 from cagl_bench.launch.plan import make_plan
-from cagl_bench.launch.request import Request
+from cagl_bench.launch.request import SweepRequest
 from cagl_bench.launch.settings import WorkerSettings
 from cagl_bench.training.process import tune_for_speed
 from cagl_bench.training.run import Runner
 
 tune_for_speed()
 root, draws, trials = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
-request = Request(datasets=("ColoredDigits",), algorithms=("ERM", "LfF"), n_hparams=draws, n_trials=trials)
+request = SweepRequest(datasets=("ColoredDigits",), algorithms=("ERM", "LfF"), n_hparams=draws, n_trials=trials)
 plan = make_plan(request, {}, None)
 path, spec = next(iter(plan.specs.items()))
 Runner(WorkerSettings(skip_model_save=True))(spec, root / path)

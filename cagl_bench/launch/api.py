@@ -19,7 +19,7 @@ from ..results.scores import TableView
 from ..results.tables import build_views
 from .launcher import Launched, launch_sweep
 from .order import listed, make_order
-from .request import Request
+from .request import SweepRequest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class SweepResults:
     """Printing it gives the tables, and a notebook shows them as HTML."""
 
-    def __init__(self, launched: Launched, request: Request) -> None:
+    def __init__(self, launched: Launched, request: SweepRequest) -> None:
         self.output_dir: Path = launched.root
         self._results, self._preview = launched.results(), launched.preview
         self._view, self._additions = TableView(request.selection), Additions(test_bias=request.test_bias)

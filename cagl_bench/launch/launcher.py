@@ -29,7 +29,7 @@ from .executors.slurm import arrays, scheduler, waiting
 from .executors.slurm.remarks import remarks
 from .order import Execution, Order
 from .plan import Plan, make_plan
-from .request import Request
+from .request import SweepRequest
 from .scoring import check_names, settle_scoring
 from .search import Search
 from .single import check_folder, into_own_folder
@@ -202,7 +202,7 @@ def _planned(order: Order, sources: Sources) -> tuple[Plan, Order]:
     return plan, dataclasses.replace(order, settings=settings, execution=execution)
 
 
-def _check_selection(request: Request, plan: Plan) -> None:
+def _check_selection(request: SweepRequest, plan: Plan) -> None:
     """Refuse now a rule that would give no table once everything has run."""
     rule = RULES[request.selection]
     has_holdout = any(spec.holdout_fraction for spec in plan.specs.values())

@@ -21,7 +21,7 @@ from ..training import tensorboard
 from ..training.settings import WorkerSettings, check_device
 from ..training.speed import onednn
 from .executors.slurm.options import SlurmOptions
-from .request import Request, read_sweep, with_values
+from .request import SweepRequest, read_sweep, with_values
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class Order:
-    request: Request
+    request: SweepRequest
     hparams: Mapping[str, Any]
     """The flag's, which win over the sweep file's."""
     root: Path
@@ -59,7 +59,7 @@ class Order:
 
 _SLURM_FLAGS = {prefix + name: name for prefix in ("", "slurm_") for name in fields.field_types(SlurmOptions)}
 _OTHER_FLAGS = ("output_dir", "data_dir", "plugin", "test_envs", "single_test_envs")
-FLAGS = (*fields.field_types(Request), *fields.field_types(Execution), *_SLURM_FLAGS, *_OTHER_FLAGS)
+FLAGS = (*fields.field_types(SweepRequest), *fields.field_types(Execution), *_SLURM_FLAGS, *_OTHER_FLAGS)
 
 
 def make_order(sweep: str | None, flags: Mapping[str, Any]) -> Order:
@@ -68,7 +68,9 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> Order:
         raise unknown_name("flag", name, (flag for flag in FLAGS if not flag.startswith("slurm_")))
     flags = {name: value for name, value in flags.items() if value is not None}
     request = (
-        read_sweep(sweep or "quick") if sweep or not (flags.get("datasets") or flags.get("variants")) else Request()
+        read_sweep(sweep or "quick")
+        if sweep or not (flags.get("datasets") or flags.get("variants"))
+        else SweepRequest()
     )
     given = {name: flags[name] for name in fields.field_types(Execution) if name in flags}
     execution = Execution(**{name: fields.checked(Execution, name, value, "flag") for name, value in given.items()})
@@ -84,7 +86,7 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> Order:
     return Order(request, hparams, Path(root).expanduser().absolute(), settings, execution, options)
 
 
-def _plugins(request: Request, flags: Mapping[str, Any]) -> list[Any]:
+def _plugins(request: SweepRequest, flags: Mapping[str, Any]) -> list[Any]:
     """A checkout among the flags takes the place of the sweep file's."""
     given = [*listed(flags.get("plugins", ())), *listed(flags.get("plugin", ()))]
     if "domainbed" in flags:
@@ -133,9 +135,11 @@ def holding_out(dataset: str, test_envs: Sequence[Any] | None) -> str:
     return format_dataset(name, {**options, "test_env": "+".join(words)})
 
 
-def _with_flags(request: Request, flags: Mapping[str, Any]) -> Request:
+def _with_flags(request: SweepRequest, flags: Mapping[str, Any]) -> SweepRequest:
     picked_apart = ("datasets", "algorithms", "hparams", "plugins", "domainbed")
-    values = {name: flags[name] for name in fields.field_types(Request) if name in flags and name not in picked_apart}
+    values = {
+        name: flags[name] for name in fields.field_types(SweepRequest) if name in flags and name not in picked_apart
+    }
     if flags.get("single_test_envs"):
         values["leave_one_out"] = False
     if flags.get("hparams", {}).keys() & {"epochs", "steps"}:

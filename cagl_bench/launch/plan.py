@@ -29,7 +29,7 @@ from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
 from ..vision.pretrained import TO_PIXELS, NetworkCheck
 from .adoption import RunCode, Sources
-from .request import Request
+from .request import SweepRequest
 from .rows import RowPlan, check_size, plan_rows
 
 DOMAIN_HOLDOUT = 0.2
@@ -47,7 +47,7 @@ class Plan:
 
 
 def make_plan(
-    request: Request,
+    request: SweepRequest,
     flag_hparams: Mapping[str, Any],
     data_dir: Path | None,
     trials: Iterable[int] | None = None,
@@ -78,7 +78,7 @@ def make_plan(
     return plan
 
 
-def _grouped(request: Request, rows: list[RowPlan]) -> dict[tuple[str, ...], list[RowPlan]]:
+def _grouped(request: SweepRequest, rows: list[RowPlan]) -> dict[tuple[str, ...], list[RowPlan]]:
     groups: dict[tuple[str, ...], list[RowPlan]] = {}
     for row in rows:
         groups.setdefault(row.variant.datasets or request.datasets, []).append(row)
@@ -165,7 +165,9 @@ def _prepared(dataset: Dataset) -> Dataset:
 class _DatasetPlanner:
     """Adds the cells of one data set setting to a plan."""
 
-    def __init__(self, plan: Plan, request: Request, dataset: Dataset, trials: Sequence[int], sources: Sources) -> None:
+    def __init__(
+        self, plan: Plan, request: SweepRequest, dataset: Dataset, trials: Sequence[int], sources: Sources
+    ) -> None:
         self.plan, self.request, self.dataset, self.trials = plan, request, _prepared(dataset), trials
         self.sources, self.data_version = sources, _data_version(dataset)
         self.usual_holdout = DOMAIN_HOLDOUT if dataset.data.domains else 0.0

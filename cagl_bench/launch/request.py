@@ -28,7 +28,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Request:
+class SweepRequest:
     """The keys of a sweep file."""
 
     name: str = "sweep"
@@ -66,7 +66,7 @@ def builtin_sweeps() -> dict[str, Traversable]:
     return {file.name.removesuffix(".toml"): file for file in sorted(files, key=str) if file.name.endswith(".toml")}
 
 
-def read_sweep(name_or_path: str) -> Request:
+def read_sweep(name_or_path: str) -> SweepRequest:
     """A built-in sweep by name, or a TOML file. The paths of plugins and of a checkout in a file are relative to it."""
     path, builtin = Path(name_or_path).expanduser(), builtin_sweeps()
     source = path if path.is_file() else builtin.get(name_or_path.lower().replace("_", "-"))
@@ -76,7 +76,7 @@ def read_sweep(name_or_path: str) -> Request:
         raise unknown_name("sweep", name_or_path, builtin)
     try:
         content = tomllib.loads(source.read_text(encoding="utf-8-sig"))
-        request = _from_table(Request, {"name": source.name.removesuffix(".toml"), **content})
+        request = _from_table(SweepRequest, {"name": source.name.removesuffix(".toml"), **content})
     except UnicodeDecodeError:
         raise UserError(f"sweep file {source} is not UTF-8; save it with that encoding") from None
     except tomllib.TOMLDecodeError as error:
@@ -89,8 +89,10 @@ def read_sweep(name_or_path: str) -> Request:
     return with_values(request, {"plugins": plugins, "domainbed": checkout})
 
 
-def with_values(request: Request, values: Mapping[str, Any]) -> Request:
-    return Request(**{**vars(request), **{name: _checked(Request, name, value) for name, value in values.items()}})
+def with_values(request: SweepRequest, values: Mapping[str, Any]) -> SweepRequest:
+    return SweepRequest(
+        **{**vars(request), **{name: _checked(SweepRequest, name, value) for name, value in values.items()}}
+    )
 
 
 def _from_table(schema: type, table: Any) -> Any:

@@ -12,7 +12,7 @@ from ..plugin.fields import as_assignments
 from ..plugin.hparams import Distribution
 from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import hparam_schemas, with_overrides
-from .request import Request, Variant
+from .request import SweepRequest, Variant
 
 MAX_RUNS = 200_000
 
@@ -30,7 +30,7 @@ class RowPlan:
     """None for the algorithm's own search space."""
 
 
-def plan_rows(request: Request, flag_hparams: Mapping[str, Any]) -> list[RowPlan]:
+def plan_rows(request: SweepRequest, flag_hparams: Mapping[str, Any]) -> list[RowPlan]:
     names = request.algorithms or (() if request.variants else tuple(ALGORITHMS.all()))
     plain = dict.fromkeys(get_algorithm_class(name).name for name in names)
     variants = [*(Variant(name) for name in plain), *request.variants]
@@ -50,7 +50,7 @@ def check_size(n_runs: int) -> None:
         )
 
 
-def _grid(variant: Variant, request: Request, flag_hparams: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _grid(variant: Variant, request: SweepRequest, flag_hparams: Mapping[str, Any]) -> dict[str, list[Any]]:
     schemas = hparam_schemas(get_algorithm_class(variant.algorithm))
     shared = {name: points for name, points in request.grid.items() if name in schemas and name not in variant.hparams}
     # A flag fixes a value outright, so a grid over it collapses.
@@ -68,7 +68,7 @@ def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _variant_rows(variant: Variant, request: Request, flag_hparams: Mapping[str, Any]) -> list[RowPlan]:
+def _variant_rows(variant: Variant, request: SweepRequest, flag_hparams: Mapping[str, Any]) -> list[RowPlan]:
     algorithm = get_algorithm_class(variant.algorithm)
     schemas = hparam_schemas(algorithm)
 

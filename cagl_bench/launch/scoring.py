@@ -10,10 +10,10 @@ from ..protocol.selection import check_rule, find_rule
 from ..results.recorded_metrics import stored_metrics
 from ..store.plan import StoredPlan
 from ..training.scoring import Scoring
-from .request import Request
+from .request import SweepRequest
 
 
-def check_names(request: Request, root: Path) -> None:
+def check_names(request: SweepRequest, root: Path) -> None:
     """Before any data is prepared."""
     if not find_rule(request.selection).uses_every_draw and request.halving:
         raise UserError(f"--selection {request.selection} compares no draws, so drop --halving or use another rule")
@@ -23,7 +23,7 @@ def check_names(request: Request, root: Path) -> None:
         find_metric(name, stored_metrics(_stored(root).cells))
 
 
-def settle_scoring(request: Request, manifest: StoredPlan, root: Path, reader: PluginReader) -> Scoring:
+def settle_scoring(request: SweepRequest, manifest: StoredPlan, root: Path, reader: PluginReader) -> Scoring:
     """Writes it into the manifest too."""
     load_installed_plugins()
     metrics, stored = registered_metrics(reader), _stored(root)

@@ -19,7 +19,7 @@ from ..store.plan import Cell, PlannedRun, StoredPlan
 from ..store.run_folder import RunFolder, RunState
 from ..store.spec import RunSpec
 from .plan import Plan
-from .request import Request
+from .request import SweepRequest
 
 Wanted = dict[str, float]
 """By a run's path, the fraction of its last stage that it should reach."""
@@ -27,7 +27,7 @@ WHOLE = 1.0
 
 
 class Search:
-    def __init__(self, root: Path, plan: Plan, request: Request, retry_failed: bool) -> None:
+    def __init__(self, root: Path, plan: Plan, request: SweepRequest, retry_failed: bool) -> None:
         self.root, self.plan, self.request, self.retry_failed = root, plan, request, retry_failed
         self._tried: dict[str, set[float]] = defaultdict(set)
 

@@ -15,7 +15,7 @@ from cagl_algorithms.lp_ft import STRENGTHS, best_strength
 from cagl_algorithms.swad import Valley, Weights
 from cagl_bench import UserError, get_algorithm_class, load_model, testing
 from cagl_bench.launch.plan import make_plan
-from cagl_bench.launch.request import Request
+from cagl_bench.launch.request import SweepRequest
 from cagl_bench.plugin.algorithm import FROM_SCRATCH, caveat_of, misfit
 
 
@@ -181,5 +181,5 @@ def test_tables_say_what_they_were_given_and_the_models_open(tmp_path, capsys):
     assert [len(load_model(run.parent).classes) for run in tmp_path.glob("*/*/*/run.json")] == [10] * 5
     assert collect(tmp_path, "--best_hparams") == 0
     for given, held_out in ((None, {"ERM": 0, "SWAD": 0.2}), (0.1, {"ERM": 0.1, "SWAD": 0.1})):
-        request = Request(datasets=("ColoredDigits:ratio=95",), algorithms=("ERM", "SWAD"), holdout_fraction=given)
+        request = SweepRequest(datasets=("ColoredDigits:ratio=95",), algorithms=("ERM", "SWAD"), holdout_fraction=given)
         assert {s.algorithm: s.holdout_fraction for s in make_plan(request, {}, None).specs.values()} == held_out

@@ -14,7 +14,7 @@ from cagl_bench.code import built_ins
 from cagl_bench.code.built_ins import is_ours
 from cagl_bench.code.syntax import read_syntax
 from cagl_bench.launch.plan import make_plan
-from cagl_bench.launch.request import Request
+from cagl_bench.launch.request import SweepRequest
 from cagl_bench.loading.plugin_files import load_plugin_files
 from cagl_bench.plugin.registry import REGISTRIES
 from cagl_bench.store.plan import StoredPlan
@@ -58,7 +58,7 @@ def method(path, top="import factors", factor="factors.FACTOR", inner="pass", na
 
 
 def planned(*algorithms, hparams=None, **request):
-    request = Request(datasets=("ColoredDigits",), algorithms=algorithms, **{"n_trials": 1, **request})
+    request = SweepRequest(datasets=("ColoredDigits",), algorithms=algorithms, **{"n_trials": 1, **request})
     return make_plan(request, hparams or {}, None)
 
 

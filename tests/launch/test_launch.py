@@ -16,7 +16,7 @@ from cagl_bench.launch.executors.slurm.task import on_allocated_device
 from cagl_bench.launch.launcher import launch_sweep
 from cagl_bench.launch.order import make_order
 from cagl_bench.launch.plan import make_plan
-from cagl_bench.launch.request import Request, builtin_sweeps, read_sweep
+from cagl_bench.launch.request import SweepRequest, builtin_sweeps, read_sweep
 from cagl_bench.launch.rows import plan_rows
 from cagl_bench.plugin.dataset import parse_dataset
 from cagl_bench.store.run_folder import RunFolder
@@ -95,7 +95,7 @@ def test_an_edited_plugin_supersedes_its_runs_but_a_moved_one_does_not(tmp_path,
 
 def test_identity_ignores_spelling_and_draws_ignore_their_neighbours():
     def specs(dataset, algorithms, **request):
-        return make_plan(Request(datasets=(dataset,), algorithms=algorithms, **request), {}, None).specs
+        return make_plan(SweepRequest(datasets=(dataset,), algorithms=algorithms, **request), {}, None).specs
 
     few = specs("ColoredDigits:ratio=95", ("LfF",), n_hparams=2, n_trials=1)
     many = specs("colored_digits: ratio = 95.0, noise=5e-3", ("ERM", "LfF"), n_hparams=3, n_trials=2)

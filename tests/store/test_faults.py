@@ -11,7 +11,7 @@ from helpers import csv_rows, csv_text, launch
 
 from cagl_bench import sweep
 from cagl_bench.launch.plan import make_plan
-from cagl_bench.launch.request import Request
+from cagl_bench.launch.request import SweepRequest
 from cagl_bench.launch.status import survey
 from cagl_bench.launch.submissions import local_submission
 from cagl_bench.sources.cache import cached
@@ -27,7 +27,7 @@ def swept(tmp_path, capsys):
     """A finished sweep of three trials: its specs by path, and its CSV."""
     launch(tmp_path, *FLAGS)
     capsys.readouterr()
-    request = Request(datasets=("ColoredDigits",), algorithms=("LfF",), steps=9, checkpoint_freq=3)
+    request = SweepRequest(datasets=("ColoredDigits",), algorithms=("LfF",), steps=9, checkpoint_freq=3)
     return make_plan(request, {}, None).specs, csv_text(tmp_path)
 
 
