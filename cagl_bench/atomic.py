@@ -4,7 +4,7 @@ import errno
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -55,11 +55,6 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def is_replaceable(path: Path, is_own: Callable[[bytes], bool]) -> bool:
-    """Whether nothing is there, or a plain file whose content the caller knows as its own."""
-    return not os.path.lexists(path) or (path.is_file() and not path.is_symlink() and is_own(path.read_bytes()))
 
 
 def write_text(path: Path, text: str) -> None:

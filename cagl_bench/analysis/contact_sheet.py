@@ -1,7 +1,7 @@
 """A picture of what a network is shown: training and test images, a column a class."""
 
+import re
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -14,14 +14,22 @@ from ..plugin.images import ImageStore
 from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import default_hparams
 from ..plugin.training_set import TrainingSet
+from ..store.outputs import OutputKind, write_numbered
 from ..training.randomness import own_randomness
-from .figures import legible
+from .figures import legible, rendered
 
 MAX_CLASSES, ROWS = 16, 4
 CPU = torch.device("cpu")
+SHEET = OutputKind("data show", "give another --output_dir", "{stem}.png")
 
 
-def draw_contact_sheet(dataset: Dataset, path: Path | BinaryIO) -> None:
+def save_contact_sheet(dataset: Dataset, title: str, folder: Path) -> Path:
+    stem = re.sub(r"[^\w.+-]", "-", title).encode()[:200].decode(errors="ignore")
+    picture = rendered(contact_sheet(dataset.without_features()), format="png", dpi=130)
+    return write_numbered(SHEET, folder, stem, {".png": picture})[0]
+
+
+def contact_sheet(dataset: Dataset) -> Figure:
     data = dataset.data
     classes = np.linspace(0, len(data.classes) - 1, min(len(data.classes), MAX_CLASSES)).round().astype(int)
     with own_randomness(0, CPU):
@@ -34,7 +42,7 @@ def draw_contact_sheet(dataset: Dataset, path: Path | BinaryIO) -> None:
             * _present(test_index),
         }
         panels.update(_chains(dataset, train_index[: len(classes)].clamp(min=0)))
-    _draw(panels, [legible(data.classes[k]) for k in classes], legible(f"{dataset.name} {dataset.setting}"), path)
+    return _draw(panels, [legible(data.classes[k]) for k in classes], legible(f"{dataset.name} {dataset.setting}"))
 
 
 def _chains(dataset: Dataset, index: Tensor) -> dict[str, Tensor]:
@@ -66,7 +74,7 @@ def _present(index: Tensor) -> Tensor:
     return (index >= 0).view(-1, 1, 1, 1)
 
 
-def _draw(panels: dict[str, Tensor], classes: list[str], title: str, path: Path | BinaryIO) -> None:
+def _draw(panels: dict[str, Tensor], classes: list[str], title: str) -> Figure:
     """Each panel holds whole rows of images, with one column for each class."""
     from torchvision.utils import make_grid
 
@@ -83,4 +91,4 @@ def _draw(panels: dict[str, Tensor], classes: list[str], title: str, path: Path 
         axes.set_xticks(centres, classes, fontsize=7, parse_math=False)
         axes.set_yticks([])
         axes.set_title(name, fontsize=9, parse_math=False)
-    figure.savefig(path, dpi=130, format=None if isinstance(path, str | Path) else "png")
+    return figure

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from ..messages import say
 from ..report.formats import as_csv
-from .outputs import write_outputs
+from ..store.outputs import OutputKind, write_numbered
+
+FIGURES = OutputKind("analyze", "give another --output_dir", "{stem}.png")
 
 
 def plain_style() -> AbstractContextManager[None]:
@@ -37,7 +39,7 @@ def save_figure(figure: Figure, rows: Sequence[Mapping[str, Any]], folder: Path,
         ".pdf": rendered(figure, format="pdf", metadata={"CreationDate": None}),
         ".png": rendered(figure, format="png", dpi=110),
     }
-    say(f"wrote {folder / write_outputs(folder, stem, contents)}.png, .pdf and .csv")
+    say(f"wrote {write_numbered(FIGURES, folder, stem, contents)[-1]}, .pdf and .csv")
 
 
 def rendered(figure: Figure, **options: Any) -> bytes:

@@ -24,13 +24,13 @@ from ..report.sheets import Sheet, SheetEntry
 from ..results.loading import load_folders
 from ..results.narrowing import narrowed_to
 from ..results.scores import TableView, read_states, score_cell
+from ..store.outputs import check_owned
 from ..training.loop import Trainer
 from ..training.process import available_devices
 from ..training.randomness import own_randomness
 from ..training.run import open_dataset
-from .figures import plain_style, save_figure
+from .figures import FIGURES, plain_style, save_figure
 from .finished import DoesNotApply, FinishedRun, Reopened
-from .outputs import check_writable
 
 Summary = list[dict[str, Any]]
 
@@ -103,7 +103,7 @@ class Job:
 
     def reopen(self, run: FinishedRun) -> Reopened:
         saved, spec = run.saved(), run.run.folder.spec()
-        check_writable(self.folder(run))
+        check_owned(FIGURES, self.folder(run))
         for registry, name in ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset)):
             if registry.find(name) is None:
                 raise DoesNotApply(f"{name} is not installed; give its file with --plugin")

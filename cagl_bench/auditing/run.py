@@ -6,11 +6,11 @@ from typing import NamedTuple, get_args
 
 from ..errors import UserError
 from ..examples.collection import Layout
-from ..features.linear_model import save_linear_model
+from ..features.linear_model import FILE_NAME, save_linear_model
 from ..loading.plugin_files import load_plugin_files
 from ..predictor.finding import Location
+from ..store.outputs import OutputKind, check_owned, write_owned
 from ..vision.frozen import Backbone, canonical_name
-from . import outputs
 from .findings import Verdict, examine
 from .own_predictions import read_predictions
 from .page import HEADLINES, render_audit
@@ -20,6 +20,9 @@ from .table import write_table
 FEATURES, IMAGE_SIZE = "dinov2", 196
 """At 196 pixels DINOv2 takes a quarter less time than at its usual 224."""
 IMAGE_SIZES, BITS = range(8, 1025), range(8, 17)
+OUTPUT = OutputKind("audit", "give another --output_dir", ".audit-checksums.json")
+REPORT, TABLE, MODEL = "report.html", "pictures.csv", "model"
+FILES = (REPORT, TABLE, f"{MODEL}/{FILE_NAME}")
 
 
 class Audit(NamedTuple):
@@ -49,7 +52,9 @@ def audit_pictures(
             raise UserError(f"{name} is {number}; give a whole number from {allowed[0]} to {allowed[-1]}")
     if layout not in get_args(Layout):
         raise UserError(f"layout is '{layout}'; give one of {', '.join(get_args(Layout))}")
-    outputs.check_folder(folder, source)
+    if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
+        raise UserError(f"{folder} lies inside {source}, where it would pass for data; give an --output_dir outside it")
+    check_owned(OUTPUT, folder, FILES)
     load_plugin_files([Path(path).expanduser() for path in plugins])
     backbone = Backbone(features, image_size or (IMAGE_SIZE if canonical_name(features) == FEATURES else None))
     examples, notes = list_examples(source, layout)
@@ -61,16 +66,16 @@ def audit_pictures(
     if own_classes is not None:
         own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1
     findings = examine(loaded)
-    with outputs.staging(folder, source) as scratch:
-        (scratch / outputs.REPORT).write_text(render_audit(source, loaded, findings, own), "ascii")
-        write_table(scratch / outputs.TABLE, loaded, findings, findings.model.predicted if own is None else own)
+    with write_owned(OUTPUT, folder, FILES) as scratch:
+        (scratch / REPORT).write_text(render_audit(source, loaded, findings, own), "ascii")
+        write_table(scratch / TABLE, loaded, findings, findings.model.predicted if own is None else own)
         save_linear_model(
-            scratch / outputs.MODEL,
+            scratch / MODEL,
             backbone=backbone,
             framing=loaded.framing,
             classes=loaded.classes,
             weight=findings.model.weight,
             bias=findings.model.bias,
         )
-    files = (folder / name for name in (outputs.REPORT, outputs.TABLE, outputs.MODEL))
-    return Audit(findings.verdict is Verdict.SHORTCUT, HEADLINES[findings.verdict], *files)
+    has_shortcut = findings.verdict is Verdict.SHORTCUT
+    return Audit(has_shortcut, HEADLINES[findings.verdict], folder / REPORT, folder / TABLE, folder / MODEL)

@@ -1,16 +1,9 @@
 """Prepare data sets (download, check, decode and cache), or draw a contact sheet of one."""
 
-import io
-import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..loading.plugin_files import load_plugin_files
 from .cli import Parser, add_data_flags, exit_code, user_path
-
-if TYPE_CHECKING:
-    from ..plugin.dataset import Dataset
 
 
 def _parser() -> Parser:
@@ -35,17 +28,10 @@ def _data(argv: Sequence[str] | None) -> int:
             for note in [*([] if data.official else ["Not the official release."]), *data.notes]:
                 print(f"  {note}")
             if args.command == "show":
-                print(f"wrote {_show(dataset, title, args.output_dir)}")
+                from ..analysis.contact_sheet import save_contact_sheet
+
+                print(f"wrote {save_contact_sheet(dataset, title, args.output_dir)}")
     return 0
-
-
-def _show(dataset: "Dataset", title: str, folder: Path) -> Path:
-    from ..analysis.contact_sheet import draw_contact_sheet
-    from ..analysis.outputs import write_outputs
-
-    stem = re.sub(r"[^\w.+-]", "-", title).encode()[:200].decode(errors="ignore")
-    draw_contact_sheet(dataset.without_features(), picture := io.BytesIO())
-    return folder / f"{write_outputs(folder, stem, {'.png': picture.getvalue()})}.png"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

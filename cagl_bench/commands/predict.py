@@ -43,12 +43,12 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _predict(argv: Sequence[str] | None) -> int:
     args, failed = _arguments(argv), 0
-    from ..predictor import finding, load_model, onnx_file, table
+    from ..predictor import finding, load_model, onnx_file, output, table
 
     if args.export:
         onnx_file.check_export(args.export)
     if args.output:
-        table.check_output(args.output)
+        output.check_output(args.output, ".csv")
     files = finding.find_pictures(args.pictures)
     model = load_model(
         args.run,

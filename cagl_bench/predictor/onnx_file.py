@@ -2,13 +2,12 @@
 
 import json
 import logging
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +20,11 @@ from ..features.backbone_inputs import framed_side, to_backbone_size
 from ..messages import say
 from ..protocol.metric_catalogue import USUAL
 from ..sources.pictures import ImageFormat
+from ..store.outputs import write_owned
 from .finding import Location
 from .loading import load_model
 from .models import FeaturePredictor, OblongFormat, Predictor
-from .output import check_free, check_suffix, writing
+from .output import OUTPUT, check_output
 
 PRODUCER = "cagl-bench"
 OPSET = 18
@@ -60,8 +60,7 @@ def export_onnx(
 def check_export(path: Path) -> None:
     if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"exporting needs the extra `onnx`; run `pip install {' '.join(absent)}`")
-    check_free(path, _is_own)
-    check_suffix(path, ".onnx")
+    check_output(path, ".onnx")
 
 
 def write_onnx(model: Predictor, path: Path) -> None:
@@ -70,8 +69,8 @@ def write_onnx(model: Predictor, path: Path) -> None:
         content = _serialized(model.cpu())
     finally:
         model.to(device)
-    with writing(path, _is_own) as file:
-        file.write(content)
+    with write_owned(OUTPUT, path.parent, [path.name]) as scratch:
+        (scratch / path.name).write_bytes(content)
 
 
 def _serialized(model: Predictor) -> bytes:
@@ -195,8 +194,3 @@ def _check_agreement(content: bytes, samples: np.ndarray, expected: np.ndarray) 
         )
     if difference > TOLERANCE:
         say(f"Under onnxruntime, rounding moves this model's probabilities by up to {difference:.1g}.")
-
-
-def _is_own(file: IO[bytes]) -> bool:
-    """A file begins with its IR version and its producer's name."""
-    return bool(re.match(rb"(?s)\x08.\x12." + PRODUCER.encode() + rb"\x1a", file.read(32)))

@@ -1,6 +1,5 @@
 """Predictions as a table, with one row a picture."""
 
-import codecs
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +13,11 @@ from ..protocol.metric_catalogue import USUAL
 from ..sources.cells import as_text_cell
 from ..sources.depth import depth_doubt, sampled_peak
 from ..sources.files import SourceFile
+from ..store.outputs import write_owned
 from .finding import Location, find_pictures
 from .loading import load_model
 from .models import Predictor
-from .output import check_free, check_suffix, writing
+from .output import OUTPUT, check_output
 from .probabilities import predict_files
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ("path", "predicted", "probability", "error")
 CLASS_PREFIX = "probability_"
-Row = list[str | float | None]
+TableCells = list[str | float | None]
 
 
 def predict_pictures(
@@ -46,8 +46,9 @@ def predict_pictures(
     """
     import pandas as pd
 
-    if path := Path(output).expanduser() if output else None:
-        check_output(path)
+    path = Path(output).expanduser() if output else None
+    if path:
+        check_output(path, ".csv")
     files = find_pictures(pictures)
     model = load_model(run_dir, selection, plugins=plugins, device=device, weights=weights, select_by=select_by)
     names, rows = header(model), list(table_rows(model, files))
@@ -58,16 +59,11 @@ def predict_pictures(
     return pd.DataFrame(rows, columns=names).astype(dict.fromkeys(numbers, float))
 
 
-def check_output(path: Path) -> None:
-    check_free(path, is_own_csv)
-    check_suffix(path, ".csv")
-
-
 def header(model: Predictor) -> list[str]:
     return [*COLUMNS, *(f"{CLASS_PREFIX}{name}" for name in model.classes)]
 
 
-def table_rows(model: Predictor, files: Sequence[SourceFile]) -> Iterator[Row]:
+def table_rows(model: Predictor, files: Sequence[SourceFile]) -> Iterator[TableCells]:
     if model.guesses_format:
         channels, height, width = model.stored_shape
         say(
@@ -85,8 +81,8 @@ def table_rows(model: Predictor, files: Sequence[SourceFile]) -> Iterator[Row]:
             yield [path, model.classes[best], float(probabilities[best]), "", *probabilities.tolist()]
 
 
-def write_csv(file: Any, names: Sequence[str], rows: Iterable[Row]) -> int:
-    """Row by row, as they come. Returns the number that have an error."""
+def write_csv(file: Any, names: Sequence[str], rows: Iterable[TableCells]) -> int:
+    """TableCells by row, as they come. Returns the number that have an error."""
     writer, failed = csv.writer(file), 0
     writer.writerow(names)
     for row in rows:
@@ -102,16 +98,10 @@ def _cell(value: str | float | None) -> str:
 
 
 @contextmanager
-def csv_file(path: Path) -> Iterator[codecs.StreamWriter]:
-    with writing(path, is_own_csv) as file:
-        yield codecs.getwriter("utf-8")(file, "backslashreplace")  # a file's name may not be UTF-8
-
-
-def is_own_csv(file: IO[bytes]) -> bool:
-    """By the whole header, so that a table to which the user has added a column is theirs."""
-    try:
-        names = next(csv.reader(codecs.iterdecode(file, "utf-8")))
-    except (UnicodeDecodeError, csv.Error, StopIteration):
-        return False
-    fixed, by_class = tuple(names[: len(COLUMNS)]), names[len(COLUMNS) :]
-    return fixed == COLUMNS and bool(by_class) and all(name.startswith(CLASS_PREFIX) for name in by_class)
+def csv_file(path: Path) -> Iterator[IO[str]]:
+    with (
+        write_owned(OUTPUT, path.parent, [path.name]) as scratch,
+        # A picture's name may not be UTF-8.
+        open(scratch / path.name, "w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file

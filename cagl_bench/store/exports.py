@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from ..atomic import write_text
 from ..errors import UserError
 from ..hashing import digest
+from .outputs import OutputKind, is_recorded, record_owned, write_owned
 from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
 from .run_folder import Record, RunState, Summary
 
 PACKED_RECORDS = "records.jsonl"
+EXPORT = OutputKind("--export", "export to a new folder")
 
 
 class PackedRun(NamedTuple):
@@ -204,9 +206,14 @@ class ExportWriter:
                     raise self._refusal(path, "is not among these results")
             elif not any(_same_run(old, run) for run in self._packed.values()):  # left by a killed export
                 raise self._refusal(path, "is not among these results")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_text(self.folder / PACKED_RECORDS, "".join(_lines(self._packed)))
-        StoredPlan(name, self._cells, skipped).write(self.folder)
+        names = [PACKED_RECORDS, FILE_NAME]
+        # An export that came without its ledger is known by its content, which `_read_existing` has checked.
+        unrecorded = [self.folder / file for file in names if not is_recorded(EXPORT, self.folder, file)]
+        if any(path.is_file() for path in unrecorded):
+            record_owned(EXPORT, self.folder, {path.name: path for path in unrecorded if path.is_file()})
+        with write_owned(EXPORT, self.folder, names) as scratch:
+            write_text(scratch / PACKED_RECORDS, "".join(_lines(self._packed)))
+            StoredPlan(name, self._cells, skipped).write(scratch)
 
 
 def _place(cell: Cell, run: PlannedRun) -> tuple[Any, ...]:

@@ -15,8 +15,8 @@ FRAMING = Framing("crop", 0.8)
 def save(folder, backbone):
     weight, bias = np.split(np.random.default_rng(0).normal(size=(3, backbone.traits.width + 1)), [-1], axis=1)
     head = {"weight": weight, "bias": bias[:, 0]}
-    (file,) = save_linear_model(folder, backbone=backbone, framing=FRAMING, classes=np.array(["a", "b", "c"]), **head)
-    return file, weight, bias[:, 0]
+    save_linear_model(folder, backbone=backbone, framing=FRAMING, classes=np.array(["a", "b", "c"]), **head)
+    return folder / "linear-head.pt", weight, bias[:, 0]
 
 
 def test_it_predicts_the_head_on_the_raw_features(tmp_path):
@@ -40,9 +40,8 @@ def test_the_backbones_weights_are_checked(tmp_path):
         load_model(tmp_path, weights=other)
 
 
-def test_only_its_own_file_is_replaced_and_only_a_sound_one_is_read(tmp_path):
+def test_only_a_sound_file_is_read(tmp_path):
     backbone = Backbone("tiny_backbone", 16)
-    save(tmp_path, backbone)
     file, *_ = save(tmp_path, backbone)
     torch.save(torch.load(file, weights_only=True) | {"format_version": 2}, file)
     with pytest.raises(UserError, match="newer cagl-bench"):
@@ -50,6 +49,3 @@ def test_only_its_own_file_is_replaced_and_only_a_sound_one_is_read(tmp_path):
     file.write_text("mine")
     with pytest.raises(UserError, match="is damaged"):
         load_model(tmp_path)
-    with pytest.raises(UserError, match="not written by cagl-bench"):
-        save(tmp_path, backbone)
-    assert file.read_text() == "mine"

@@ -163,8 +163,9 @@ def test_only_its_own_table_is_replaced(run, tree, tmp_path, capsys):
     for part, count in (("test", 11), ("val", 9)):
         assert command(capsys, run, tree / part, "--output", output)[:2] == (0, [])
         assert len(output.read_text().splitlines()) == 1 + count
-    assert os.listdir(output.parent) == [output.name]
-    for theirs in (output.read_text().replace("\n", ",checked\n"), "path,predicted,probability\na.png,ant,1\n"):
+    assert sorted(os.listdir(output.parent)) == [".cagl-checksums", output.name]
+    ours = output.read_text()
+    for theirs in (ours.replace(",ant,", ",bee,", 1), "path,predicted,probability\na.png,ant,1\n"):
         output.write_text(theirs)
         code, _, message = command(capsys, run, tree, "--output", output)
         assert (code, output.read_text()) == (2, theirs) and "give another name" in message
@@ -178,7 +179,7 @@ def test_an_interrupted_table_leaves_the_old_one(run, tree, tmp_path, capsys, mo
     before = (tmp_path / "out.csv").read_bytes()
     monkeypatch.setattr(probabilities, "_logits", interrupted)
     assert command(capsys, run, tree, "--output", tmp_path / "out.csv")[0] == 130
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+    assert [path.read_bytes() for path in tmp_path.iterdir() if path.name != ".cagl-checksums"] == [before]
 
 
 def test_mistakes_get_one_line(run, tree, tmp_path, capsys):

@@ -11,7 +11,6 @@ from PIL import Image
 from simulated_sweep import AWKWARD_NAMES, write_sweep
 
 from cagl_bench import UserError, load_charts, load_results
-from cagl_bench.report.charts.files import write_files
 
 LEVELS = {"ERM": 0.5, "LfF": 0.8}
 GROUPS = {"classes": ["gull", "wren"], "contexts": ["land", "water"], "current": True}
@@ -106,15 +105,6 @@ def test_the_command_writes_each_format(sweep, tmp_path):
     assert pdf.read_bytes().startswith(b"%PDF") and "Ours" in ElementTree.parse(svg).getroot().itertext()
     with Image.open(png) as picture:
         assert picture.width > 1000
-
-
-def test_only_our_own_unedited_files_are_replaced(tmp_path):
-    (tmp_path / "a.svg").write_text("the user's")
-    for content in (b"first", b"second"):
-        assert [path.name for path in write_files(tmp_path, [("a", "svg", content)])] == ["a.2.svg"]
-    (tmp_path / "a.2.svg").write_text("edited")
-    write_files(tmp_path, [("a", "svg", b"third")])
-    assert sorted(path.read_text() for path in tmp_path.glob("*.svg")) == ["edited", "the user's", "third"]
 
 
 def test_a_chart_that_cannot_be_drawn_says_why(sweep, charts):

@@ -9,6 +9,7 @@ from simulated_sweep import fail_run, write_sweep
 
 from cagl_bench import UserError
 from cagl_bench.results.loading import export, load_folders
+from cagl_bench.store.outputs import LEDGER
 from cagl_bench.store.plan import StoredPlan
 
 
@@ -128,3 +129,20 @@ def test_a_run_that_was_finished_inside_an_export_counts(tmp_path):
     assert (row["n"], row["n_expected"]) == ("3", "3") and "disagree" not in row["warnings"]
     with pytest.raises(UserError, match="sweep of its own"):
         export_to(kept, tmp_path / "runs")
+
+
+@pytest.mark.parametrize("name", ["sweep.json", "records.jsonl"])
+def test_an_edited_export_stays_and_one_without_its_ledger_grows(tmp_path, name):
+    kept = export_to(tmp_path / "kept", write_sweep(tmp_path / "small", {"ERM": 0.5}, trials=1))
+    (kept / LEDGER).unlink()
+    grown = write_sweep(tmp_path / "grown", {"ERM": 0.5, "LfF": 0.7})
+    assert means(export_to(kept, grown)) == means(grown)
+    edited = (
+        (kept / name).read_text().replace("{", '{"note": "checked", ', 1)
+        if name == "sweep.json"
+        else (kept / name).read_text() + "\n"
+    )
+    (kept / name).write_text(edited)
+    with pytest.raises(UserError, match=f"{name} was edited"):
+        export_to(kept, grown)
+    assert (kept / name).read_text() == edited

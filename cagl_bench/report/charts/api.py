@@ -13,12 +13,13 @@ from ...protocol.metric_catalogue import USUAL
 from ...results.loading import Results, load_folders
 from ...results.scores import ERRORS, TableView
 from ...results.tables import ScoreTable, build_views, check_scores
+from ...store.outputs import OutputKind, write_numbered
 from ..paper import PaperLayout, matching
 from . import FILE_FORMATS, KINDS
 from .drawings import DRAWINGS, N_COLOURS, THEMES
 from .figures import ABSENT, ChartData, ChartGatherer, file_stem, leaders, settings_of
-from .files import write_files
 
+CHART_FILES = OutputKind("collect_results", "give another folder", ".cagl-charts.json")
 PNG_SCALE = 2
 Methods = str | Sequence[str] | None
 
@@ -77,12 +78,13 @@ class Charts:
         found = [(table, *item) for table in tables for item in self._drawn(table, kinds, bool(methods))]
         if not found:
             raise UserError(f"there is no chart to write. {ABSENT[kinds[0]] if kinds else 'Name a kind.'}")
-        contents = (
-            (file_stem(figure, table.view), suffix, _rendered(chart.configure(**THEMES["light"]), suffix))
-            for table, figure, chart in found
-            for suffix in formats
-        )
-        return write_files(Path(folder).expanduser(), contents)
+        written: list[Path] = []
+        for table, figure, chart in found:
+            stem = file_stem(figure, table.view)
+            for suffix in formats:
+                content = {f".{suffix}": _rendered(chart.configure(**THEMES["light"]), suffix)}
+                written += write_numbered(CHART_FILES, Path(folder).expanduser(), stem, content, written)
+        return written
 
     def _chart(self, kind: str, dataset: str | None, setting: Any, methods: Methods, topic: str | None = None) -> Any:
         by_title = {table.title: table for table in self._tables}
