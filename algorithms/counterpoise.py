@@ -3,7 +3,7 @@
 1. Counterweight's biased model marks the examples whose label it rules out. If they are a minority, and most of its
    errors are that clear, it has found a shortcut, and its answers ĉ stand for the contexts.
 2. Otherwise the object may be easier to see than its context, as on pretrained features. A mixture model then looks
-   for contexts in the biased model's features (see _context_mixture.py). It counts if the few examples that it starts
+   for contexts in the biased model's features (`context_posteriors`). It counts if the few examples that it starts
    from do not dwindle, stay a minority, and go both ways between classes.
 3. A second biased model learns from batches in which the first shortcut says nothing. If it errs rarely, and nearly
    always clearly, it has found another shortcut.
@@ -25,13 +25,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Batch, Schedule, Sharing, Stage, hparam, register_algorithm, uniform
+from cagl_bench import Batch, Schedule, Sharing, Stage, context_posteriors, hparam, register_algorithm, uniform
 
 from ._balance import weighted_draws
-from ._context_mixture import SEED_SHARE, context_posteriors, reciprocity
 from .counterweight import Counterweight, class_balanced_gce
 
 FEWEST_CONFLICTS = 10
+SEED_SHARE = 0.03
 FIRST_CLEAR_SHARE, FIRST_MINORITY = 0.5, 0.2
 SECOND_CLEAR_SHARE, SECOND_MINORITY = 0.9, 0.1
 LEAST_RECIPROCITY = 0.6
@@ -88,7 +88,7 @@ class Counterpoise(Counterweight):
         p, n = self.train_set.outputs(self.biased).softmax(1), len(self.train_set)
         if not self.accept(0, p, FIRST_CLEAR_SHARE * self.n_errors(p), FIRST_MINORITY * n):
             features = self.train_set.outputs(self.biased.features)
-            p = context_posteriors(features, self.train_set.labels, self.n_classes)
+            p = context_posteriors(features, self.train_set.labels, self.n_classes, SEED_SHARE)
             if reciprocity(self.ruling_out(p), self.train_set.labels, self.n_classes) >= LEAST_RECIPROCITY:
                 self.accept(0, p, SEED_SHARE * n, FIRST_MINORITY * n)
         self.draw_conflicts(1 - 1 / self.n_classes)
@@ -157,3 +157,10 @@ class Counterpoise(Counterweight):
 
     def example_weights(self) -> Tensor:
         return self.odds
+
+
+def reciprocity(contexts: Tensor, labels: Tensor, n_classes: int) -> float:
+    """How far class j is in k's context as often as k is in j's, from 0 to 1. Mere kinds of object go one way only."""
+    counts = (labels * n_classes + contexts).bincount(minlength=n_classes**2).view(n_classes, n_classes)
+    rates = (counts / counts.sum(1, keepdim=True).clamp(min=1)).fill_diagonal_(0)
+    return float(torch.minimum(rates, rates.T).sum() / rates.sum().clamp(min=1e-12))

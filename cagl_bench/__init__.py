@@ -10,6 +10,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from .auditing.run import audit_pictures as audit_pictures
+    from .discovery.mixture import context_posteriors as context_posteriors
     from .errors import UserError as UserError
     from .features.extraction import picture_features as picture_features
     from .hashing import derive_seed as derive_seed
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "auditing.run": ["audit_pictures"],
+    "discovery.mixture": ["context_posteriors"],
     "errors": ["UserError"],
     "features.extraction": ["picture_features"],
     "hashing": ["derive_seed"],

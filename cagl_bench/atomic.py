@@ -1,7 +1,5 @@
 """Writing files so that readers see the old content or the new, never half of it, and locks between writers."""
 
-import errno
-import functools
 import json
 import os
 from collections.abc import Iterator
@@ -9,30 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from .errors import UserError
-
 if TYPE_CHECKING:
     import filelock
-
-
-@functools.cache
-def _kernel_lock() -> "type[filelock.BaseFileLock]":
-    """Made on first use: filelock is slow to import, and reading finished runs takes no lock."""
-    import filelock
-
-    class KernelLock(filelock.FileLock):
-        def acquire(self, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return super().acquire(*args, **kwargs)
-            except OSError as error:
-                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                    raise
-                raise UserError(
-                    f"the file system of {Path(self.lock_file).parent} has no file locks (flock); use a folder on "
-                    "another one, or have it mounted with locks"
-                ) from None
-
-    return KernelLock
 
 
 def file_lock(path: Path | str, timeout: float = -1) -> "filelock.BaseFileLock":
@@ -40,7 +16,9 @@ def file_lock(path: Path | str, timeout: float = -1) -> "filelock.BaseFileLock":
 
     Entering it raises `filelock.Timeout` if another process still holds it after `timeout` seconds.
     """
-    return _kernel_lock()(path, timeout=timeout, fallback_to_soft=False)
+    import filelock  # slow to import, and reading finished runs takes no lock
+
+    return filelock.FileLock(path, timeout=timeout, fallback_to_soft=False)
 
 
 @contextmanager

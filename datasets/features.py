@@ -1,6 +1,6 @@
 """Gives every data set the option `features`."""
 
-from cagl_bench.features.feature_dataset import with_features
-from cagl_bench.plugin.dataset import OPTION_WRAPPERS
+from cagl_bench import Dataset
+from cagl_bench.features.feature_dataset import FeatureDataset
 
-OPTION_WRAPPERS["features"] = with_features
+Dataset._feature_wrapper = FeatureDataset

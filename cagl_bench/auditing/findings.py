@@ -5,14 +5,14 @@ from enum import Enum, auto
 
 import numpy as np
 
+from ..discovery.evidence import FEWEST_PICTURES, Search, search
+from ..discovery.placement import AGAINST, Placement
+from ..discovery.views import views
 from ..messages import say
-from .contexts import AGAINST, Placement
-from .evidence import FEWEST_PICTURES, Search, search
 from .given_contexts import Given, given_contexts
 from .groups import Groups, class_groups, completed, crossed, given_groups, inferred_groups
 from .heads import Head, train_head
 from .pictures import Pictures
-from .views import views
 
 FEWEST_TO_SEARCH = 100
 """Training pictures. With fewer, those that go against a pattern are too few to tell from chance."""

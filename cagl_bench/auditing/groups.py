@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..discovery.placement import AGAINST, Placement
 from ..examples.listing import some
-from .contexts import AGAINST, Placement
 from .given_contexts import Given
 from .pictures import Pictures
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..discovery.placement import AGAINST
 from ..protocol.sizes import FEWEST_TO_MEASURE
 from ..report.page.shell import render_page
-from .contexts import AGAINST
 from .findings import Findings, Verdict
 from .galleries import class_galleries, copy_lists, mistakes
 from .groups import given_groups

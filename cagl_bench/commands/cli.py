@@ -1,6 +1,7 @@
 """What all commands share: flag spelling, one-line errors and exit codes."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -118,6 +119,8 @@ def exit_code(command: Callable[[], int]) -> int:
         return 0
     except (UserError, OSError) as error:
         say(f"error: {error}")
+        if getattr(error, "errno", None) in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            say("The file system may have no file locks (flock); use another, or have it mounted with them.")
         return 2
     except _HelpShown:
         raise

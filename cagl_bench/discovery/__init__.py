@@ -1,1 +1,5 @@
-"""Inferring contexts from the class labels alone, for the audit, the algorithms and the blind rule."""
+"""Inferring contexts from the class labels alone.
+
+The audit places each picture in several `views` (`placement`) and weighs the `evidence`. A method fits a `mixture` to
+its own features, and `--selection blind` uses the `blind_score`.
+"""

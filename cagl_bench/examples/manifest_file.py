@@ -40,12 +40,6 @@ class Entry(NamedTuple):
     """Whether it is a line of a path and a label, and no row of a table."""
 
 
-def read_manifest(file: Path, columns: Mapping[str, str], *, needs_context: bool = False) -> list[Example]:
-    """`columns` gives the header of each of path, label, split and context. The order of rows plays no part."""
-    named = {role: name for role, name in columns.items() if name != role or (role == "context" and needs_context)}
-    return read_listed(file, named).examples
-
-
 def read_listed(file: Path, named: Mapping[str, str]) -> Collection:
     """`named` gives the headers that the user chose, which must be there."""
     find = OnDisk(file.parent)

@@ -14,7 +14,6 @@ import filelock
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from ..atomic import file_lock
 from ..errors import UserError
@@ -23,6 +22,7 @@ from ..plugin.frozen import Framing
 from ..plugin.inference import in_batches
 from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
+from ..sources.workers import MAX_THREADS, progress_bar
 from ..vision.fast_inference import for_inference
 from ..vision.frozen import Backbone
 from .backbone_inputs import GENERATOR, FileInputs, Inputs
@@ -31,7 +31,6 @@ from .keyed_cache import Entries, key_of
 BLOCK = 64
 """Pictures that one thread claims, computes and writes together. A kill loses at most this many a thread."""
 BATCH = {"cpu": 4, "cuda": 32}
-MAX_THREADS = 8
 PIXEL_HASH_BYTES = 8
 
 
@@ -117,9 +116,7 @@ class _Extraction:
         workers = min(cpu_count(), MAX_THREADS, len(blocks))
         with (
             _torch_threads(cpu_count() // workers),
-            tqdm(
-                total=len(self.missing), desc="features", unit=" pictures", leave=False, delay=1, mininterval=1
-            ) as self._bar,
+            progress_bar(len(self.missing), "features") as self._bar,
             ThreadPoolExecutor(workers) as pool,
         ):
             try:
@@ -153,11 +150,8 @@ class _Extraction:
 
     def _fill_claimed(self, keys: list[bytes]) -> None:
         self.read(keys)
-        pending, size, values = (
-            [key for key in keys if key in self.missing],
-            BATCH.get(self.device.type, BATCH["cpu"]),
-            {},
-        )
+        pending = [key for key in keys if key in self.missing]
+        size, values = BATCH.get(self.device.type, BATCH["cpu"]), {}
         self._bar.update(len(keys) - len(pending))
         try:
             for start in range(0, len(pending), size):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +15,12 @@ from ..examples.listing import some
 from ..hashing import derive_seed, digest
 from ..plugin import fields
 from ..plugin.data import Data, Split
-from ..plugin.dataset import Dataset
+from ..plugin.dataset import Dataset, checked_options
 from ..plugin.frozen import FEATURE_SEARCH, FeatureOptions
 from ..plugin.hparams import hparam
 from ..sources.cache import array_digest
 from ..sources.decode import Decoded
 from ..sources.files import SourceFile
-from ..sources.pictures import ImageFormat
 from ..vision.frozen import Backbone, canonical_name
 from ..vision.geometry import random_resized_crop
 from .backbone_inputs import ArrayInputs, FileInputs, Inputs
@@ -35,56 +34,46 @@ class _Vectors(np.ndarray):
     content_digest: str
 
 
+def _from_pictures(name: str) -> Any:
+    return property(lambda self: getattr(self.pictures, name))
+
+
 class FeatureDataset(Dataset):
-    """Wraps `pictures`, the same data set without features. `with_features` makes the class for each data set."""
+    """Wraps `pictures`, the same data set without features. Calling its class with `features=` makes one."""
 
-    plain_class: ClassVar[type[Dataset]]
-    # With values, so that they hide any property of the same name in the plain class.
-    pictures: Dataset = cast(Any, None)
-    backbone: Backbone = cast(Any, None)
-    chosen = FeatureOptions()
-
-    def __init__(self, options: Mapping[str, Any] | None = None, data_dir: Path | None = None, trial: int = 0) -> None:
-        given, ours = dict(options or {}), self.plain_class.feature_option_names()
+    def __init__(self, plain: type[Dataset], options: Mapping[str, Any], data_dir: Path | None, trial: int) -> None:
+        self.Options = _options_with_features(plain.Options)  # type: ignore[misc, assignment]
+        given, ours = dict(options), plain.feature_option_names()
         given["features"] = canonical_name(given.get("features") or fields.defaults(self.Options)["features"])
-        values = self.checked_options(given)
+        values = checked_options(self.Options, plain.name, given)
         self.chosen = FeatureOptions(**{name: values[name] for name in ours})
         self.backbone = Backbone(values["features"], values["image_size"], self.chosen.weights)
         theirs = {name: value for name, value in given.items() if name not in ours}
-        if values["image_size"] is None or "image_size" not in fields.field_types(self.plain_class.Options):
+        if values["image_size"] is None or "image_size" not in fields.field_types(plain.Options):
             theirs.pop("image_size", None)
-        self.pictures = self.plain_class({**theirs, "features": "none"}, data_dir, trial)
+        self.pictures = plain({**theirs, "features": "none"}, data_dir, trial)
         self.options = fields.instantiate(self.Options, values)
         self.data_dir, self.trial = self.pictures.data_dir, trial
-        self.recipe = self.pictures.feature_recipe
+        self.recipe, self.search = self.pictures.feature_recipe, FEATURE_SEARCH
         self._read: list[tuple[np.ndarray, Sequence[SourceFile]]] = []
 
-    # The plain class is a base too, so that its name, metric and code are this one's; its ways with pixels are not.
-    augment, preprocess, composition = Dataset.augment, Dataset.preprocess, Dataset.composition
-    synthetic_twin, search = Dataset.synthetic_twin, FEATURE_SEARCH
-    data, fingerprint, offers = (vars(Dataset)[name] for name in ("data", "fingerprint", "offers"))
+    # What the data set is stays the same. Its ways with pixels, such as `augment`, do not carry over.
+    name, version, episodic = map(_from_pictures, ("name", "version", "episodic"))
+    metric, select_by, feature_recipe = map(_from_pictures, ("metric", "select_by", "feature_recipe"))
+    setting_option, standard_settings = map(_from_pictures, ("setting_option", "standard_settings"))
+    setting, settings, image_format, framing = map(_from_pictures, ("setting", "settings", "image_format", "framing"))
 
     def __getattr__(self, name: str) -> Any:
         if "pictures" not in vars(self) or hasattr(type(self), name):
             return object.__getattribute__(self, name)
         return getattr(self.pictures, name)
 
-    @property
-    def setting(self) -> str:
-        return self.pictures.setting
-
-    def settings(self) -> Sequence[Any]:
-        return self.pictures.settings()
-
-    def image_format(self) -> ImageFormat | None:
-        return self.pictures.image_format()
-
     def without_features(self) -> Dataset:
         return self.pictures.with_options(features="none")
 
     def with_options(self, **changes: Any) -> Dataset:
         options = {name: value for name, value in vars(self.options).items() if (name, value) != ("image_size", None)}
-        return self.plain_class({**options, **changes}, self.data_dir, self.trial)
+        return type(self.pictures)({**options, **changes}, self.data_dir, self.trial)
 
     def leave_one_out(self) -> dict[str, Dataset]:
         own = vars(self.pictures.options)
@@ -95,7 +84,8 @@ class FeatureDataset(Dataset):
 
     def shown_options(self) -> dict[str, Any]:
         """Two files or networks of one name may hold other weights, and must not share a table."""
-        shown = super().shown_options()
+        shown, ours = super().shown_options(), ("image_size", *self.pictures.feature_option_names())
+        shown.update({name: value for name, value in self.pictures.shown_options().items() if name not in ours})
         if not self.backbone.is_published:
             weights, code = self.backbone.traits.weights_hash, self.backbone.code
             shown["features"] = f"{shown['features']}@{(digest(weights, code) if code else weights)[:8]}"
@@ -262,9 +252,9 @@ class FeatureDataset(Dataset):
 
 
 @functools.cache
-def with_features(plain: type[Dataset]) -> type[Dataset]:
-    """The class of `plain` under features=: its options, then the features' own."""
-    declared, types = fields.field_types(plain.Options), fields.field_types(FeatureOptions)
+def _options_with_features(plain: type) -> type:
+    """A data set's own options, then those of the features."""
+    declared, types = fields.field_types(plain), fields.field_types(FeatureOptions)
     added = [
         (field.name, types[field.name], dataclasses.field(default=field.default, metadata=field.metadata))
         for field in dataclasses.fields(FeatureOptions)
@@ -273,11 +263,7 @@ def with_features(plain: type[Dataset]) -> type[Dataset]:
     size = ("image_size", int | None, hparam(None, within=(8, 1024), help="the backbone's input; usually 224"))
     # The plain options' own checks run on `pictures`, where image_size has their default.
     namespace = {"__post_init__": lambda self: None}
-    options = dataclasses.make_dataclass(
-        "Options", [*added, size], bases=(plain.Options,), namespace=namespace, frozen=True
-    )
-    members = {"Options": options, "plain_class": plain, "__module__": __name__, "__doc__": plain.__doc__}
-    return type(plain)(plain.__name__, (FeatureDataset, plain), members)  # type: ignore[misc]
+    return dataclasses.make_dataclass("Options", [*added, size], bases=(plain,), namespace=namespace, frozen=True)
 
 
 def _keyed(array: np.ndarray, content_digest: str) -> np.ndarray:

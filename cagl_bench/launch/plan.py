@@ -256,7 +256,9 @@ class _DatasetPlanner:
         """A spec with all that the algorithm has no part in."""
         if (partner, episode) not in self._templates:
             dataset = self.partners[partner]
-            dataset = _prepared(type(dataset)(vars(dataset.options), dataset.data_dir, episode) if episode else dataset)
+            if episode:
+                dataset = type(dataset.without_features())(vars(dataset.options), dataset.data_dir, episode)
+            dataset = _prepared(dataset)
             self._templates[partner, episode] = RunSpec(
                 dataset=dataset.name,
                 options=_options(dataset),

@@ -26,9 +26,6 @@ from .hparams import Distribution
 from .recipe import Recipe
 from .registry import DATASETS, T, class_decorator, normal_name
 
-OPTION_WRAPPERS: dict[str, Callable[[Any], Any]] = {}
-"""For an option that every data set takes, the way from a data set's class to the class that carries it out."""
-
 
 class Dataset:
     """Splits and the recipe to train on them. A subclass overrides `load`; all else is optional."""
@@ -56,16 +53,19 @@ class Dataset:
     feature_recipe: Recipe = FEATURE_RECIPE
     """The recipe under `features=`."""
 
+    _feature_wrapper: ClassVar[Callable[..., Any]]
+    """Carries out `features=`. It comes with the installed plugins, since the contract knows no backbones."""
+
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         note_definition(cls)
 
     def __new__(cls, options: Any = None, data_dir: Any = None, trial: int = 0, *more: Any, **named: Any) -> Self:
-        if "features" in cls.feature_option_names() and not hasattr(cls, "plain_class"):
-            given = options if isinstance(options, Mapping) else {}
-            if str(given.get("features", getattr(cls.Options, "features", None))).lower() != "none":
-                load_installed_plugins()
-                return super().__new__(OPTION_WRAPPERS["features"](cls))
+        given = options if isinstance(options, Mapping) else {}
+        features = given.get("features", getattr(cls.Options, "features", None))
+        if str(features).lower() != "none" and "features" in cls.feature_option_names():
+            load_installed_plugins()
+            return Dataset._feature_wrapper(cls, given, data_dir, trial)
         return super().__new__(cls)
 
     def __init__(self, options: Mapping[str, Any] | None = None, data_dir: Path | None = None, trial: int = 0) -> None:
@@ -175,11 +175,13 @@ class Dataset:
 
     @classmethod
     def checked_options(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        kind = f"option of {cls.name}"
-        given = {
-            name: fields.checked(cls.Options, name, value, kind, from_text=True) for name, value in options.items()
-        }
-        return {**fields.defaults(cls.Options), **given}
+        return checked_options(cls.Options, cls.name, options)
+
+
+def checked_options(schema: type, dataset_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    kind = f"option of {dataset_name}"
+    given = {name: fields.checked(schema, name, value, kind, from_text=True) for name, value in options.items()}
+    return {**fields.defaults(schema), **given}
 
 
 def register_dataset(name: str, *, aliases: tuple[str, ...] = (), replaceable: bool = False) -> Callable[[T], T]:

@@ -3,19 +3,18 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ..errors import UserError
 from ..features.backbone_inputs import ArrayInputs, FileInputs, Inputs
-from ..features.extraction import MAX_THREADS, extract
+from ..features.extraction import extract
 from ..sources.decode import MAX_PICTURE_BYTES, read_picture
 from ..sources.files import SourceFile
+from ..sources.workers import map_pictures, progress_bar
 from ..training.randomness import own_randomness
 from .models import FeaturePredictor, Predictor
 
@@ -37,7 +36,7 @@ Causes = dict[int, str]
 def predict_files(model: Predictor, files: Sequence[SourceFile]) -> Iterator[Prediction]:
     """One for each file, in order. `model` must be as `load_model` gave it, since its features are cached."""
     size = FILES_PER_EXTRACTION if model.reads_whole_pictures else model.batch_size
-    with tqdm(total=len(files), desc="predicting", unit=" pictures", leave=False, delay=2, mininterval=1) as bar:
+    with progress_bar(len(files), "predicting") as bar:
         for start in range(0, len(files), size):
             part = files[start : start + size]
             causes = {row: cause for row, file in enumerate(part) if (cause := _why_not_opened(file))}
@@ -78,8 +77,6 @@ def _logits(model: Predictor, files: Sequence[SourceFile], causes: Causes) -> di
 
 
 def _stored(model: Predictor, files: Sequence[SourceFile], rows: list[int], causes: Causes) -> dict[int, np.ndarray]:
-    from joblib import cpu_count
-
     image_format = model.picture_format()
 
     def decode(row: int) -> np.ndarray | None:
@@ -89,8 +86,8 @@ def _stored(model: Predictor, files: Sequence[SourceFile], rows: list[int], caus
             causes[row] = str(error)
             return None
 
-    with ThreadPoolExecutor(min(cpu_count(), MAX_THREADS)) as pool:
-        return {row: image for row, image in zip(rows, pool.map(decode, rows), strict=True) if image is not None}
+    images = map_pictures(decode, rows, "decoding")
+    return {row: image for row, image in zip(rows, images, strict=True) if image is not None}
 
 
 def _from_features(model: FeaturePredictor, inputs: Inputs, rows: list[int], causes: Causes) -> dict[int, Tensor]:

@@ -72,9 +72,7 @@ def _open(folder: Path) -> dict[str, Any] | None:
     try:
         index = json.loads((folder / INDEX).read_bytes())
         values = index["values"]
-        # Entries of release 0.1.0 list only their arrays, so one without any cannot be checked.
-        sizes = index.get("sizes", {}) if index["arrays"] else index["sizes"]
-        if any(os.lstat(os.path.join(folder, name)).st_size != size for name, size in sizes.items()):
+        if any(os.lstat(os.path.join(folder, name)).st_size != size for name, size in index["sizes"].items()):
             return None
         for name, content_digest in index["arrays"].items():
             values[name] = np.load(folder / f"{name}.npy", mmap_mode="r")

@@ -2,25 +2,27 @@
 
 import functools
 import hashlib
-import itertools
+import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
 from ..errors import UserError, describe
 from ..hashing import digest
-from . import undecoded
+from ..messages import say
 from .cache import cached
 from .files import DamagedMember, SourceFile, stamp
 from .format_key import format_key
 from .pictures import MAX_PIXELS, ImageFormat, open_picture
+from .undecoded import LIMIT_VARIABLE, Decoder, UndecodedImages, is_too_large_to_cache
+from .workers import map_pictures
 
 CHUNK = 250
+"""Files that are stamped together for the cache's key."""
 MAX_PICTURE_BYTES = 8 * MAX_PIXELS + 1_000_000  # four uncompressed channels of 16 bits, and a header
 
 
@@ -59,10 +61,26 @@ def decode_pictures(
     except OSError as error:
         raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
     shape = (len(files), image_format.channels, image_format.size, image_format.size)
-    if may_defer and undecoded.is_too_large_to_cache(shape, key):
-        values = undecoded.checked(files, shape, key, functools.partial(_stored, image_format=image_format))
+    decode = functools.partial(_stored, image_format=image_format)
+
+    def store_pixels(folder: Path) -> dict[str, Any]:
+        with (folder / "images.npy").open("wb") as output:
+            return _decode_all(files, shape, decode, output.write)
+
+    def hash_pixels(folder: Path) -> dict[str, Any]:
+        size, whole = math.prod(shape) / 1e9, hashlib.sha256()
+        say(
+            f"{len(files):,} pictures would take {size:.1f} GB decoded, so they are checked now and decoded during "
+            f"training; {LIMIT_VARIABLE}={math.ceil(size)} would cache them"
+        )
+        values = _decode_all(files, shape, decode, whole.update)
+        return {**values, "digest": whole.hexdigest()[:16]}
+
+    if may_defer and is_too_large_to_cache(shape, key):
+        values = cached("picture-hashes", key, hash_pixels)
+        values["images"] = UndecodedImages(files, shape, decode, values["content"], values["digest"])
     else:
-        values = cached("pictures", key, lambda folder: _decode_all(chunks, image_format, folder))
+        values = cached("pictures", key, store_pixels)
     if values["corrupt"] and not skip_corrupt:
         listing = "; ".join(f"{files[row]} ({cause})" for row, cause in values["corrupt"])
         raise UserError(
@@ -73,42 +91,20 @@ def decode_pictures(
     return Decoded(values["images"], readable, values["content"])
 
 
-def _decode_all(chunks: list[Sequence[SourceFile]], image_format: ImageFormat, folder: Path) -> dict[str, Any]:
-    from joblib import Parallel, cpu_count, delayed, parallel_config
-
-    count, target = sum(map(len, chunks)), folder / "images.npy"
-    shape = (count, image_format.channels, image_format.size, image_format.size)
-    with target.open("wb") as output:
-        np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        offsets = itertools.count(output.tell(), CHUNK * math.prod(shape[1:]))
-    content, corrupt, start = np.zeros(count, np.uint64), [], 0
-    with (
-        parallel_config(backend="loky", idle_worker_timeout=3),
-        tqdm(total=count, desc="decoding", unit=" images", leave=False, disable=len(chunks) < 2) as bar,
-    ):
-        pool = Parallel(n_jobs=max(1, min(cpu_count(), len(chunks) // 2)), return_as="generator", batch_size=1)
-        jobs = (delayed(_decode_chunk)(chunk, image_format, target, next(offsets)) for chunk in chunks)
-        for hashes, causes in pool(jobs):
-            content[start : start + len(hashes)] = hashes
-            corrupt += [(start + position, cause) for position, cause in causes.items()]
-            start += len(hashes)
-            bar.update(len(hashes))
+def _decode_all(
+    files: Sequence[SourceFile], shape: tuple[int, ...], decode: Decoder, write: Callable[[bytes], object]
+) -> dict[str, Any]:
+    """Gives `write` the bytes of the pictures' .npy file."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": shape})
+    write(header.getvalue())
+    content, corrupt = np.zeros(len(files), np.uint64), []
+    for row, (pixels, own_hash, cause) in enumerate(map_pictures(decode, files, "decoding", processes=True)):
+        write(pixels)
+        content[row] = own_hash
+        if cause is not None:
+            corrupt.append((row, cause))
     return {"content": content, "corrupt": corrupt}
-
-
-def _decode_chunk(
-    files: Sequence[SourceFile], image_format: ImageFormat, target: Path, offset: int
-) -> tuple[np.ndarray, dict[int, str]]:
-    """Writes its own part of the file, so that pixels never queue in memory behind a slow disk."""
-    hashes, causes = np.zeros(len(files), np.uint64), {}
-    with target.open("r+b") as output:
-        output.seek(offset)
-        for position, file in enumerate(files):
-            pixels, hashes[position], cause = _stored(file, image_format)
-            if cause is not None:
-                causes[position] = cause
-            output.write(pixels)
-    return hashes, causes
 
 
 def _stored(file: SourceFile, image_format: ImageFormat) -> tuple[bytes, int, str | None]:

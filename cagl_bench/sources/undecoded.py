@@ -3,26 +3,20 @@
 Pixels and fingerprint are those that the pixel cache would have, so the choice is no part of a run's identity.
 """
 
-import hashlib
-import io
 import math
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ..errors import UserError
 from ..hashing import digest
-from ..messages import say
-from .cache import INDEX, cached
+from .cache import INDEX
 from .files import SourceFile
 from .folders import cache_dir
 
 LIMIT_VARIABLE, DEFAULT_LIMIT_GB = "CAGL_PIXEL_CACHE_GB", 20
-PICTURES_AT_ONCE = 256
 
 Decoder = Callable[[SourceFile], tuple[bytes, int, str | None]]
 """From a file to its stored pixels, their hash, and the cause if it is corrupt."""
@@ -71,35 +65,3 @@ def is_too_large_to_cache(shape: tuple[int, ...], key: Any) -> bool:
     except ValueError:
         raise UserError(f"{LIMIT_VARIABLE} is '{text}'; set it to a number of gigabytes, such as 100") from None
     return math.prod(shape) > limit and not (cache_dir() / f"pictures-{digest(key)}" / INDEX).exists()
-
-
-def checked(files: Sequence[SourceFile], shape: tuple[int, ...], key: Any, decode: Decoder) -> dict[str, Any]:
-    """The values of a pixel cache. Every picture is decoded once for them, but only hashes are kept."""
-    values = cached("picture-hashes", key, lambda _: _hashes(files, shape, decode))
-    return {**values, "images": UndecodedImages(files, shape, decode, values["content"], values["digest"])}
-
-
-def _hashes(files: Sequence[SourceFile], shape: tuple[int, ...], decode: Decoder) -> dict[str, Any]:
-    from joblib import cpu_count
-
-    size = math.prod(shape) / 1e9
-    say(
-        f"{len(files):,} pictures would take {size:.1f} GB decoded, so they are checked now and decoded during "
-        f"training; {LIMIT_VARIABLE}={math.ceil(size)} would cache them"
-    )
-    np.lib.format.write_array_header_1_0(
-        header := io.BytesIO(), {"descr": "|u1", "fortran_order": False, "shape": shape}
-    )
-    whole, content, corrupt = hashlib.sha256(header.getvalue()), np.zeros(len(files), np.uint64), []
-    with (
-        ThreadPoolExecutor(cpu_count()) as pool,
-        tqdm(total=len(files), desc="checking", unit=" images", leave=False, delay=1) as bar,
-    ):
-        for start in range(0, len(files), PICTURES_AT_ONCE):
-            results = pool.map(decode, files[start : start + PICTURES_AT_ONCE])
-            for row, (pixels, own_hash, cause) in enumerate(results, start):
-                whole.update(pixels)
-                content[row] = own_hash
-                corrupt += [] if cause is None else [(row, cause)]
-                bar.update()
-    return {"content": content, "corrupt": corrupt, "digest": whole.hexdigest()[:16]}

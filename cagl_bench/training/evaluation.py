@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..discovery.blind_score import descriptions, example_weights
 from ..plugin.algorithm import Algorithm
 from ..plugin.data import Split
 from ..plugin.dataset import Dataset
@@ -16,7 +17,6 @@ from ..plugin.training_set import evaluating
 from ..protocol.metric_catalogue import Metric
 from ..protocol.metrics import DECIMALS, Scorer
 from ..protocol.selection import BLIND_SCORE
-from . import blind
 from .randomness import own_randomness
 
 TRAIN_SUBSAMPLE = 2000
@@ -103,8 +103,8 @@ class Evaluator:
     def _blind_score(self, algorithm: Algorithm, logits: Tensor) -> float:
         labels = self.splits["train_val"].labels
         if self._blind_weights is None:
-            train, held_out = (blind.descriptions(self.batches(algorithm, name)) for name in ("train", "train_val"))
-            self._blind_weights = blind.example_weights(train, self.splits["train"].labels, held_out, labels)
+            train, held_out = (descriptions(self.batches(algorithm, name)) for name in ("train", "train_val"))
+            self._blind_weights = example_weights(train, self.splits["train"].labels, held_out, labels)
         return round(float(self._blind_weights @ (logits.argmax(1).cpu().numpy() == labels)), DECIMALS)
 
 

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from helpers import make_trainer
 from test_counterweight import Answers
 
-from cagl_algorithms._context_mixture import context_posteriors, reciprocity
+from cagl_algorithms.counterpoise import reciprocity
+from cagl_bench import context_posteriors
 
 
 def answering(algorithm, positions):

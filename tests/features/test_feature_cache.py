@@ -116,7 +116,7 @@ def test_two_fillers_share_the_work(paths, monkeypatch):
 def test_a_kill_loses_only_the_block_in_hand(paths, own_cache):
     script = f"""
 import os, tiny_backbones
-from cagl_bench.pictures import extraction
+from cagl_bench.features import extraction
 class Fatal(list):
     def append(self, count):
         super().append(count)

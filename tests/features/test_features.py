@@ -1,5 +1,6 @@
 """Frozen features as an option of data sets: what they hold, how tables name them, and their saved models."""
 
+import copy
 import json
 import shutil
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from tiny_backbones import PASSES, write_model_folder
 from torchvision import transforms
 
 from cagl_bench import Data, Dataset, Split, UserError, analyze, data, get_dataset_class, load_model, picture_features
+from cagl_bench.features.feature_dataset import FeatureDataset
 from cagl_bench.loading.plugin_files import load_plugin_files
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.registry import DATASETS
@@ -60,6 +62,7 @@ def test_unset_options_leave_a_data_set_as_it_was():
     dataset = Arrays({"features": "none", "views": 0})
     assert type(dataset) is Arrays and vars(dataset.options) == {} and dataset.data.features is None
     assert type(Arrays({**TINY, "views": 1}).without_features()) is Arrays
+    assert type(Arrays(TINY)) is FeatureDataset and type(copy.copy(Arrays(TINY)).pictures) is Arrays
     with pytest.raises(UserError, match="'views' needs frozen features"):
         Arrays({"views": 2})
 

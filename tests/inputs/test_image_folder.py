@@ -10,10 +10,11 @@ import pytest
 from helpers import csv_rows, launch
 from own_pictures import colour_labels, write_picture, write_tree
 from PIL import Image
+from tqdm import tqdm
 
 from cagl_bench import UserError
 from cagl_bench.plugin.dataset import expand_dataset
-from cagl_bench.sources import decode
+from cagl_bench.sources import decode, workers
 from cagl_bench.sources.files import list_files
 from cagl_bench.sources.pictures import ImageFormat, open_picture
 
@@ -154,7 +155,8 @@ def test_pictures_are_read_as_they_look():
 
 @pytest.mark.slow
 def test_several_workers_keep_the_order_and_show_progress(tree, monkeypatch, capfd):
-    monkeypatch.setattr(decode, "CHUNK", 4)
+    monkeypatch.setattr(workers, "PICTURES_PER_WORKER", 4)
+    monkeypatch.setattr(workers, "tqdm", lambda **options: tqdm(**{**options, "delay": 0}))
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     files, image_format = list_files(tree), ImageFormat(8)
     expected = [image_format.apply(open_picture(file.read())) for file in files]

@@ -12,7 +12,6 @@ from helpers import csv_rows, launch
 from own_pictures import write_picture, write_tree
 from PIL import Image
 
-import cagl_bench
 from cagl_bench import Data, Dataset, Split, UserError, load_model, predict, predict_pictures
 from cagl_bench.plugin.registry import DATASETS
 from cagl_bench.predictor import probabilities
@@ -218,8 +217,7 @@ def test_a_model_of_the_release_predicts(tmp_path):
     assert np.allclose(by_class(predict_pictures(tmp_path / "single", picture)), expected)
 
 
-def test_the_door_offers_the_functions_and_its_help_starts_with_an_example(capsys):
-    assert (predict.predict, predict.export_onnx) == (cagl_bench.predict_pictures, cagl_bench.export_onnx)
+def test_the_help_starts_with_an_example(capsys):
     with pytest.raises(SystemExit):
         predict.main(["--help"])
     assert capsys.readouterr().out.startswith("example: python -m cagl_bench.predict audit/model new_pictures")

@@ -11,9 +11,9 @@ from helpers import csv_rows, launch
 
 import cagl_bench
 from cagl_bench import Data, Dataset, Recipe, Split
+from cagl_bench.discovery import blind_score
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.store.plan import StoredPlan
-from cagl_bench.training import blind
 
 DIGITS = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", 1, "--steps", 6]
 
@@ -56,15 +56,15 @@ def test_the_examples_that_go_against_a_colour_weigh_as_much_as_the_rest():
     labels = random.integers(3, size=3000)
     colours = np.where(random.random(3000) < 0.06, (labels + 1) % 3, labels)
     images = torch.rand(3000, 1, 8, 8) * (0.2 + 0.8 * torch.eye(3))[colours, :, None, None]
-    described = blind.descriptions(images.split(1000))
-    weights = blind.example_weights(described[:1500], labels[:1500], described[1500:], labels[1500:])
+    described = blind_score.descriptions(images.split(1000))
+    weights = blind_score.example_weights(described[:1500], labels[:1500], described[1500:], labels[1500:])
     assert weights[(colours != labels)[1500:]].sum() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (600, 1, 1), (1, 2, 50), (3, 70, 70)])
 def test_any_input_gets_weights_even_with_a_class_that_training_lacks(shape):
-    described = blind.descriptions([torch.zeros(8, *shape)])
-    weights = blind.example_weights(described[:4], np.array([0, 0, 1, 1]), described[4:], np.array([0, 1, 2, 2]))
+    described = blind_score.descriptions([torch.zeros(8, *shape)])
+    weights = blind_score.example_weights(described[:4], np.array([0, 0, 1, 1]), described[4:], np.array([0, 1, 2, 2]))
     assert weights.sum() == pytest.approx(1) and (weights > 0).all()
 
 

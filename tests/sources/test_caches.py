@@ -3,7 +3,6 @@
 import fcntl
 import gzip
 import importlib
-import json
 import os
 import re
 import shutil
@@ -68,9 +67,6 @@ def test_any_entry_is_built_again_only_when_it_lost_a_file(cache):
             (builds[0] / lost).unlink()
         assert cached("own", 1, build)["numbers"].tolist() == [0, 1, 2]
     assert len(builds) == 3
-    index = json.loads((builds[0] / "index.json").read_text())
-    (builds[0] / "index.json").write_text(json.dumps({"arrays": index["arrays"], "values": {}}))  # as 0.1.0 wrote it
-    assert cached("own", 1, build) and len(builds) == 3
 
 
 def test_only_writable_handles_are_synced_as_windows_demands(monkeypatch):

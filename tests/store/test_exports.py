@@ -1,5 +1,6 @@
 """An export keeps every run's numbers, and nothing that it holds is lost to a later one."""
 
+import os
 import shutil
 from unittest import mock
 
@@ -86,8 +87,13 @@ def test_a_foreign_file_is_never_overwritten(tmp_path, name):
 
 
 def test_a_kill_between_the_two_files_loses_nothing(tmp_path):
+    def all_but_the_plan(source, target, replace=os.replace):
+        if target == kept / "sweep.json":
+            raise KeyboardInterrupt
+        replace(source, target)
+
     def killed(*sources):
-        with mock.patch.object(StoredPlan, "write", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        with mock.patch("os.replace", all_but_the_plan), pytest.raises(KeyboardInterrupt):
             export_to(kept, *sources)
 
     kept = tmp_path / "kept"

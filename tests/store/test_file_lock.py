@@ -6,8 +6,8 @@ import fcntl
 import filelock
 import pytest
 
-from cagl_bench import UserError
 from cagl_bench.atomic import file_lock
+from cagl_bench.commands.cli import exit_code
 
 
 def test_a_held_lock_keeps_others_out_and_a_file_left_behind_does_not(tmp_path):
@@ -19,10 +19,10 @@ def test_a_held_lock_keeps_others_out_and_a_file_left_behind_does_not(tmp_path):
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, code):
+def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, capsys, code):
     def flock(*_):
         raise OSError(code, "no locks")
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    with pytest.raises(UserError, match="has no file locks"), file_lock(tmp_path / "lock"):
-        pass
+    assert exit_code(file_lock(tmp_path / "lock").acquire) == 2
+    assert "no file locks" in capsys.readouterr().err

@@ -6,6 +6,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from ...features.feature_dataset import FeatureDataset
 from ...plugin.algorithm import Algorithm, Stage
 from ...plugin.dataset import Dataset
 from ..batch_norm import HOOKS
@@ -37,7 +38,8 @@ def separate_generators(dataset: Dataset) -> None:
 class Origin:
     def __init__(self, algorithm: Algorithm, stages: Sequence[Stage]) -> None:
         self._algorithm, self._stages = algorithm, stages
-        plugins = [type(algorithm), type(algorithm.train_set._dataset)]
+        dataset = algorithm.train_set._dataset
+        plugins = [type(algorithm), type(dataset.pictures if isinstance(dataset, FeatureDataset) else dataset)]
         packer = Packer(algorithm.train_set.device, catalogue=Catalogue(plugins))
         packer.pack_roots(roots(algorithm, stages, packer.catalogue))
         # The objects are kept, so that no other can take their ids.

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster.hierarchy import cut_tree, linkage
 
+from .linear_gaussian import CLASS_RIDGE, noise_covariance
 from .views import View
 
 AGAINST = 0.5
 """The conflict score above which a picture goes against its class's usual context."""
 ROUNDS = 3
-CLASS_RIDGE = 3.0
 SHRINKAGE = {True: 0.5, False: 0.02}
 """Towards round noise, by whether the view shows the object."""
 
@@ -46,12 +46,12 @@ def place(view: View, labels: np.ndarray, usual: np.ndarray, folds: np.ndarray) 
     for fold in np.unique(folds):
         seen, placed = (folds >= 0) & (folds != fold), folds == fold
         vectors = view.vectors if view.columns is None else view.vectors[:, view.columns[fold]]
-        model = _Model(vectors[seen], labels[seen], usual, view.shows_object)
+        model = _ContextModel(vectors[seen], labels[seen], usual, view.shows_object)
         rival[placed], conflict[placed] = model.place(vectors[placed], labels[placed])
     return Placement(usual, rival, conflict)
 
 
-class _Model:
+class _ContextModel:
     def __init__(self, x: np.ndarray, labels: np.ndarray, usual: np.ndarray, shows_object: bool) -> None:
         self.usual, n_contexts, contexts = usual, usual.max() + 1, usual[labels]
         for round_ in range(ROUNDS):
@@ -86,5 +86,5 @@ def _fit(x: np.ndarray, design: sparse.csr_array, ridge: float | np.ndarray) -> 
 
 
 def _whitening(noise: np.ndarray, shrinkage: float) -> np.ndarray:
-    variances, axes = np.linalg.eigh(noise.T @ noise / len(noise))
+    variances, axes = np.linalg.eigh(noise_covariance(noise))
     return axes / np.sqrt((1 - shrinkage) * variances.clip(0) + shrinkage * variances.mean() + 1e-6)

@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .linear_gaussian import log_likelihoods, noise_covariance
+
 FILTERS, MOST_POSITIONS, LAYOUT, WIDEST = 32, 24, 3, 512
 REFITS = 2
 SMALL_CELL = 10
@@ -55,8 +57,6 @@ def example_weights(
 def _classified(x: np.ndarray, labels: np.ndarray, others: np.ndarray) -> np.ndarray:
     classes, index, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     means = (index == np.arange(len(classes))[:, None]) @ x / sizes[:, None]
-    noise = x - means[index]
-    covariance = noise.T @ noise / len(x)
+    covariance = noise_covariance(x - means[index])
     ridge = covariance.trace() / len(x) + 1e-12
-    directions = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
-    return classes[(others @ directions - (means.T * directions).sum(0) / 2).argmax(1)]
+    return classes[log_likelihoods(others, means, covariance + ridge * np.eye(len(covariance))).argmax(1)]

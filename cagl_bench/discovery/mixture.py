@@ -12,32 +12,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SEED_SHARE, NEIGHBOURS, MOST_NEIGHBOURS_TRIED = 0.03, 20, 4000
+from .linear_gaussian import CLASS_RIDGE, log_likelihoods, noise_covariance
+
+NEIGHBOURS, MOST_NEIGHBOURS_TRIED = 20, 4000
 ROUNDS, FOLDS = 6, 5
-CLASS_RIDGE, SHRINKAGE = 3.0, 0.3
+SHRINKAGE = 0.3
 MOST_FITTED, WIDEST = 10_000, 512
 
 
-def context_posteriors(features: Tensor, labels: Tensor, n_classes: int) -> Tensor:
-    """For each example, p(context | z, class) under a model that was fitted without it. Context k is class k's own."""
+def context_posteriors(features: Tensor, labels: Tensor, n_classes: int, seed_share: float = 0.03) -> Tensor:
+    """For each example, p(context | z, class) under a model that was fitted without it. Context k is class k's own.
+
+    The search starts with `seed_share` of each class in other contexts, and draws from torch's generator.
+    """
     z, y = _reduced(features.detach().float().cpu().flatten(1)), labels.cpu()
     order = torch.randperm(len(y), device="cpu")
     fitted, fold = order[:MOST_FITTED], order.argsort() % FOLDS
     posteriors = F.one_hot(y, n_classes).float()
-    posteriors[fitted] = F.one_hot(_seeds(z[fitted], y[fitted], n_classes), n_classes).float()
+    posteriors[fitted] = F.one_hot(_seeds(z[fitted], y[fitted], n_classes, seed_share), n_classes).float()
     for round_ in range(1, ROUNDS + 1):
         before, placed = posteriors.clone(), order if round_ == ROUNDS else fitted
         for k in range(FOLDS):
             seen, unseen = fitted[fold[fitted] != k], placed[fold[placed] == k]
             posteriors[unseen] = _refitted(z[seen], y[seen], before[seen], z[unseen], y[unseen])
     return posteriors.to(labels.device)
-
-
-def reciprocity(contexts: Tensor, labels: Tensor, n_classes: int) -> float:
-    """How far class j is in k's context as often as k is in j's, from 0 to 1. Mere kinds of object go one way only."""
-    counts = (labels * n_classes + contexts).bincount(minlength=n_classes**2).view(n_classes, n_classes)
-    rates = (counts / counts.sum(1, keepdim=True).clamp(min=1)).fill_diagonal_(0)
-    return float(torch.minimum(rates, rates.T).sum() / rates.sum().clamp(min=1e-12))
 
 
 def _reduced(z: Tensor) -> Tensor:
@@ -47,7 +45,7 @@ def _reduced(z: Tensor) -> Tensor:
     return z / z.square().mean().sqrt().clamp(min=1e-12)
 
 
-def _seeds(z: Tensor, y: Tensor, n_classes: int) -> Tensor:
+def _seeds(z: Tensor, y: Tensor, n_classes: int, share: float) -> Tensor:
     members = F.one_hot(y, n_classes).float()
     weights = (1 / members.sum(0)[y] / n_classes)[:, None]
     centred = z - (weights * z).sum(0)
@@ -62,7 +60,7 @@ def _seeds(z: Tensor, y: Tensor, n_classes: int) -> Tensor:
             gains = shifts - shifts[:, k, None]
             gains[:, k] = -math.inf
             gain, rival = gains.max(1)
-            furthest = gain.topk(math.ceil(SEED_SHARE * len(own))).indices
+            furthest = gain.topk(math.ceil(share * len(own))).indices
             contexts[own[furthest]] = rival[furthest]
     return contexts
 
@@ -75,14 +73,12 @@ def _refitted(z: Tensor, y: Tensor, contexts: Tensor, new_z: Tensor, new_y: Tens
     moments = design.T @ design + torch.block_diag(1e-3 * identity, CLASS_RIDGE * identity)
     moments[:n_classes, :n_classes] = (contexts.sum(0) + 1e-3).diag()  # an example has only one context
     effects = torch.linalg.solve(moments, design.T @ z)
-    noise = z - design @ effects
-    covariance = noise.T @ noise / max(len(noise), 1)
+    covariance = noise_covariance(z - design @ effects)
     covariance = covariance.lerp((covariance.diag().mean() + 1e-6) * _identity(len(covariance)), SHRINKAGE)
     c, m = effects.split(n_classes)
-    directions = torch.linalg.solve(covariance, c.T)
     usual = (((classes * contexts).sum(0) + 1) / (classes.sum(0) + 2))[:, None]
     priors = torch.where(identity > 0, usual, (1 - usual) / (n_classes - 1))
-    return ((new_z - m[new_y]) @ directions - (c @ directions).diag() / 2 + priors[new_y].log()).softmax(1)
+    return (log_likelihoods(new_z - m[new_y], c, covariance) + priors[new_y].log()).softmax(1)
 
 
 def _identity(size: int) -> Tensor:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from .contexts import AGAINST, Placement, groupings, place
+from .placement import AGAINST, Placement, groupings, place
 from .views import View
 
 ON_THE_WAY, ARRIVED = (AGAINST, 0.75), (0.75, 1.25)
