@@ -23,7 +23,7 @@ from cagl_bench.auditing.pictures import list_examples, load_pictures
 from cagl_bench.auditing.run import FEATURES, IMAGE_SIZE
 from cagl_bench.vision.frozen import Backbone
 
-Row = dict[str, object]
+AccuracyRow = dict[str, object]
 EDITS = {
     "halved": lambda picture: picture.reduce(2),
     "mirrored": ImageOps.mirror,
@@ -45,13 +45,13 @@ def plain_predictions(train: Path, files: list[Path]) -> list[str]:
     return [pictures.classes[best] for best in (features @ head.weight.T + head.bias).argmax(1)]
 
 
-def shortcuts(photographs: Photographs, work: Path) -> Iterator[Row]:
+def shortcuts(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
     for name, pictures in {"Waterbirds": photographs.waterbirds(), **photographs.biased()}.items():
         written = pictures.write(folder := folder_of(work, name))
         audit = audit_pictures(folder / "train", folder / "audit")
         conflicting = {str(picture.file) for picture in written["train"] if picture.conflicts}
         top = pd.read_csv(audit.table).nlargest(min(100, len(conflicting)), "conflict").path
-        row: Row = {
+        row: AccuracyRow = {
             "set": name,
             "train": len(written["train"]),
             "test": len(written["test"]),
@@ -63,12 +63,12 @@ def shortcuts(photographs: Photographs, work: Path) -> Iterator[Row]:
         yield row | by_group("audit", test, list(predict_pictures(audit.model, list(test.file)).predicted))
 
 
-def by_group(model: str, test: pd.DataFrame, predicted: list[str]) -> Row:
+def by_group(model: str, test: pd.DataFrame, predicted: list[str]) -> AccuracyRow:
     groups = 100 * (test.label == predicted).groupby([test.label, test.context]).mean()
     return {f"{model}, worst": round(groups.min(), 1), f"{model}, balanced": round(groups.mean(), 1)}
 
 
-def rival(photographs: Photographs, work: Path) -> Iterator[Row]:
+def rival(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
     """The audit's own model against Counterpoise, on the same features of the planted sets."""
     for name, pictures in photographs.biased().items():
         test = pd.DataFrame(pictures.write(folder := folder_of(work, name))["test"])
@@ -87,14 +87,14 @@ def rival(photographs: Photographs, work: Path) -> Iterator[Row]:
         )
 
 
-def false_alarms(photographs: Photographs, work: Path) -> Iterator[Row]:
+def false_alarms(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
     for name, pictures in photographs.unbiased():
         pictures.write(folder := folder_of(work, name))
         audit = audit_pictures(folder / "train", folder / "audit")
         yield {"set": name, "pictures": len(pictures.train), "page": audit.headline}
 
 
-def copies(photographs: Photographs, work: Path) -> Iterator[Row]:
+def copies(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
     """Forty edited copies of each kind, saved as JPEG of quality 60, among 1,000 pictures of Waterbirds."""
     originals = photographs.waterbirds().test[:1000]
     (folder := work / "copies").mkdir(parents=True, exist_ok=True)

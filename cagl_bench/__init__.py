@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from .plugin.training_set import Batch as Batch
     from .plugin.training_set import TrainingSet as TrainingSet
     from .plugin.training_set import evaluating as evaluating
-    from .predictor import load_model as load_model
+    from .predictor.loading import load_model as load_model
     from .predictor.onnx_file import export_onnx as export_onnx
     from .predictor.table import predict_pictures as predict_pictures
     from .protocol.metric_catalogue import register_metric as register_metric
@@ -77,7 +77,7 @@ _EXPORTS = {
     "plugin.recipe": ["Recipe", "Schedule"],
     "plugin.sampling": ["PerGroupSampler", "ShuffledSampler"],
     "plugin.training_set": ["Batch", "TrainingSet", "evaluating"],
-    "predictor": ["load_model"],
+    "predictor.loading": ["load_model"],
     "predictor.onnx_file": ["export_onnx"],
     "predictor.table": ["predict_pictures"],
     "protocol.metric_catalogue": ["register_metric"],

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 from torch import Tensor
-from tqdm import tqdm
 
 from cagl_bench import Data, Dataset, Recipe, Split, hparam, register_dataset
 from cagl_bench.sources.cache import array_digest, cached
+from cagl_bench.sources.workers import progress_bar
 from cagl_bench.vision.geometry import random_flip
 
 from .biased.authors_files import ReleasedOptions, load_released, released_ratios
@@ -77,11 +77,13 @@ class CorruptedCIFAR10(Dataset):
             from cagl_bench.vision.corruptions import corrupt  # SciPy and Matplotlib are slow to import
 
             images = clean.images[clean.rows]
-            for k, name in enumerate(tqdm(CORRUPTIONS, desc=f"corrupting {part} images", leave=False, disable=None)):
-                members, random = np.flatnonzero(contexts == k), generator(name, part, seed)
-                for start in range(0, len(members), CHUNK):
-                    chunk = members[start : start + CHUNK]
-                    images[chunk] = corrupt(name, images[chunk], severity, random, overlays)
+            with progress_bar(len(images), f"corrupting {part} images") as bar:
+                for k, name in enumerate(CORRUPTIONS):
+                    members, random = np.flatnonzero(contexts == k), generator(name, part, seed)
+                    for start in range(0, len(members), CHUNK):
+                        chunk = members[start : start + CHUNK]
+                        images[chunk] = corrupt(name, images[chunk], severity, random, overlays)
+                        bar.update(len(chunk))
             return {"images": images}
 
         key = (RENDERING_VERSION, part, severity, seed, clean.digest(), [*map(array_digest, (contexts, *overlays))])

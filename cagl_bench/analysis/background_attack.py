@@ -12,7 +12,7 @@ from ..plugin.composition import Composition, Objects
 Start = Literal["random", "previous"]
 
 
-class Posed(NamedTuple):
+class PosedObjects(NamedTuple):
     objects: Objects
     labels: Tensor
 
@@ -41,7 +41,7 @@ def attack_background(
 def attacked_accuracy(
     model: Callable[[Tensor], Tensor],
     composition: Composition,
-    batches: Sequence[Posed],
+    batches: Sequence[PosedObjects],
     epsilon: float,
     start: Start,
     steps: int,

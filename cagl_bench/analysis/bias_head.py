@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 
 from .figures import new_figure
 from .finished import DoesNotApply, FinishedRun
-from .job import Job, Summary
+from .job import Analysis, SummaryRows
 
 MIN_SPAN = 5  # points of accuracy; a narrower axis makes noise look like a trend
 SPLITS = {"train": "training", "test": "test"}
 
 
-def analyze(job: Job) -> Summary:
-    by_setting: dict[str, list[tuple[FinishedRun, Summary]]] = defaultdict(list)
+def analyze(job: Analysis) -> SummaryRows:
+    by_setting: dict[str, list[tuple[FinishedRun, SummaryRows]]] = defaultdict(list)
     for runs in job.finished(all_trials=True):
         cell = runs[0].cell
         with job.attempting(cell):
@@ -32,7 +32,7 @@ def analyze(job: Job) -> Summary:
     return summary
 
 
-def _mean_curve(runs: list[FinishedRun]) -> Summary:
+def _mean_curve(runs: list[FinishedRun]) -> SummaryRows:
     """Over trials, checkpoint by checkpoint; the selected draws may differ in their numbers of steps."""
     records = [run.run.state().records for run in runs]
     if any("biased_head_acc" not in one[-1]["metrics"]["test"] for one in records):
@@ -48,7 +48,7 @@ def _mean_curve(runs: list[FinishedRun]) -> Summary:
     return curve
 
 
-def _draw(title: str, curves: list[tuple[FinishedRun, Summary]]) -> Figure:
+def _draw(title: str, curves: list[tuple[FinishedRun, SummaryRows]]) -> Figure:
     figure = new_figure(f"{title}: accuracy of the biased head, mean ± standard deviation over trials", 9, 3.6)
     panels = figure.subplots(1, 2)
     for axes, (split, name) in zip(panels, SPLITS.items(), strict=True):

@@ -16,7 +16,7 @@ from ..plugin.resolution import default_hparams
 from ..plugin.training_set import TrainingSet
 from ..store.outputs import OutputKind, write_numbered
 from ..training.randomness import own_randomness
-from .figures import legible, rendered
+from .figures import legible, rendered, spread_over
 
 MAX_CLASSES, ROWS = 16, 4
 CPU = torch.device("cpu")
@@ -31,7 +31,7 @@ def save_contact_sheet(dataset: Dataset, title: str, folder: Path) -> Path:
 
 def contact_sheet(dataset: Dataset) -> Figure:
     data = dataset.data
-    classes = np.linspace(0, len(data.classes) - 1, min(len(data.classes), MAX_CLASSES)).round().astype(int)
+    classes = spread_over(len(data.classes), MAX_CLASSES)
     with own_randomness(0, CPU):
         train_set = TrainingSet(dataset, data.train, dataset.recipe, {"composition"}, CPU, seed=0)
         train_set.progress = 1.0

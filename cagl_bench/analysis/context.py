@@ -19,10 +19,10 @@ from ..plugin.algorithm import Algorithm
 from ..plugin.composition import Composition
 from ..plugin.dataset import Dataset
 from ..training.randomness import own_randomness
-from .background_attack import Posed, Start, attacked_accuracy
+from .background_attack import PosedObjects, Start, attacked_accuracy
 from .context_bias import context_bias
 from .figures import plain_style, save_figure
-from .job import Inquiry, Job, Summary
+from .job import Analysis, AnalysisRequest, SummaryRows
 
 CHAIN_LENGTH = 4
 """The objects come in this many batches, so that there are previous images."""
@@ -30,21 +30,23 @@ START_TITLES = {"random": "from a random background", "previous": "from the prev
 MARKERS = "os^Dv*"
 
 
-def analyze(job: Job) -> Summary | None:
+def analyze(job: Analysis) -> SummaryRows | None:
     args, device = job.args, job.device
     for flag, least in (("attack_steps", 1), ("n_objects", CHAIN_LENGTH), ("n_contexts", 2)):
         if getattr(args, flag) < least:
             raise UserError(f"--{flag} must be at least {least}, not {getattr(args, flag)}")
     if not all(0 <= epsilon <= 255 for epsilon in args.epsilons):
         raise UserError("--epsilons are grey levels from 0 to 255; write 8 for 8/255")
-    if not (runs := [run for trials in job.finished(all_trials=True) for run in trials]):
+    runs = [run for trials in job.finished(all_trials=True) for run in trials]
+    if not runs:
         return []
     attacks, biases = [], []
     skipped: dict[str, None] = {}
     for run in tqdm(runs, desc="attacking", unit=" runs", leave=False, disable=None):
         dataset = job.dataset(run)
         stage = dataset if "composition" in dataset.offers else dataset.synthetic_twin()
-        if stage is None or (composition := stage.composition()) is None:
+        composition = stage.composition() if stage else None
+        if stage is None or composition is None:
             skipped[run.cell.dataset] = None
             continue
         model, composition = job.reopen(run).algorithm, composition.to(device)
@@ -69,17 +71,17 @@ def analyze(job: Job) -> Summary | None:
     return None
 
 
-def _posed(dataset: Dataset, composition: Composition, count: int, device: torch.device) -> list[Posed]:
+def _posed(dataset: Dataset, composition: Composition, count: int, device: torch.device) -> list[PosedObjects]:
     """Training objects in new poses, under the full augmentation."""
     train, size = dataset.data.train, count // CHAIN_LENGTH
     rows, labels = (torch.from_numpy(column).to(device) for column in (train.rows, train.labels))
     order = torch.cat([torch.randperm(len(train), device=device) for _ in range(math.ceil(count / len(train)))])
     parts = order[: size * CHAIN_LENGTH].split(size)
-    return [Posed(composition.sample_objects(rows[part], 1.0), labels[part]) for part in parts]
+    return [PosedObjects(composition.sample_objects(rows[part], 1.0), labels[part]) for part in parts]
 
 
 def _attacks(
-    model: Algorithm, composition: Composition, batches: list[Posed], args: Inquiry
+    model: Algorithm, composition: Composition, batches: list[PosedObjects], args: AnalysisRequest
 ) -> Iterator[dict[str, Any]]:
     seed = int(torch.randint(2**31, ()))
     for start in get_args(Start):
@@ -89,7 +91,9 @@ def _attacks(
             yield {"start": start, "epsilon": epsilon, "accuracy": 100 * accuracy}
 
 
-def _biases(model: Algorithm, composition: Composition, batches: list[Posed], count: int) -> Iterator[dict[str, Any]]:
+def _biases(
+    model: Algorithm, composition: Composition, batches: list[PosedObjects], count: int
+) -> Iterator[dict[str, Any]]:
     """Each posed object stays fixed while its context varies."""
     size, labels = len(batches[0].labels), torch.cat([batch.labels for batch in batches])
 
@@ -113,7 +117,7 @@ def _curves(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.pivot_table("accuracy", "algorithm", "epsilon", sort=False)
 
 
-def _attack_tables(frame: pd.DataFrame, args: Inquiry) -> str:
+def _attack_tables(frame: pd.DataFrame, args: AnalysisRequest) -> str:
     tables = []
     for (dataset, start), part in frame.groupby(["dataset", "start"], sort=False):
         curves = _curves(part)
@@ -125,7 +129,7 @@ def _attack_tables(frame: pd.DataFrame, args: Inquiry) -> str:
     return "\n\n".join([*tables, note])
 
 
-def _bias_tables(frame: pd.DataFrame, args: Inquiry) -> str:
+def _bias_tables(frame: pd.DataFrame, args: AnalysisRequest) -> str:
     tables = []
     for dataset, part in frame.groupby("dataset", sort=False):
         rows = []

@@ -16,18 +16,18 @@ from sklearn.preprocessing import StandardScaler
 from ..plugin.data import Split
 from ..plugin.inference import in_batches, inference_batch_size
 from .figures import new_figure, shortened
-from .finished import DoesNotApply, FinishedRun, Reopened
-from .job import Job, Summary
+from .finished import DoesNotApply, FinishedRun, ReopenedModel
+from .job import Analysis, SummaryRows
 
 MAX_PROBE_EXAMPLES, MAX_POINTS, MAX_LEGEND = 8000, 1500, 20
 
 
-class Sample(NamedTuple):
+class ProbeSample(NamedTuple):
     features: np.ndarray
     examples: Split
 
 
-def analyze(job: Job) -> Summary:
+def analyze(job: Analysis) -> SummaryRows:
     return job.each_model(_analyze_run)
 
 
@@ -39,7 +39,7 @@ def probe_accuracy(fit_x: np.ndarray, fit_y: np.ndarray, x: np.ndarray, y: np.nd
     return 100 * float(probe.fit(fit_x, fit_y).score(x, y))
 
 
-def _analyze_run(job: Job, run: FinishedRun, model: Reopened) -> dict[str, Any]:
+def _analyze_run(job: Analysis, run: FinishedRun, model: ReopenedModel) -> dict[str, Any]:
     where, fit, scored = _samples(model)
     data, shown = model.dataset.data, scored.examples.subset(np.arange(len(scored.examples))[:MAX_POINTS])
     points = _t_sne(scored.features[:MAX_POINTS])
@@ -64,7 +64,7 @@ def _analyze_run(job: Job, run: FinishedRun, model: Reopened) -> dict[str, Any]:
     return summary
 
 
-def _samples(model: Reopened) -> tuple[str, Sample, Sample]:
+def _samples(model: ReopenedModel) -> tuple[str, ProbeSample, ProbeSample]:
     """The probes' examples to fit and to score. On biased training data, context would pass for class."""
     random, contexts = np.random.RandomState(0), model.splits["test"].contexts
     if contexts is None or len(np.unique(contexts)) > 1:
@@ -76,7 +76,7 @@ def _samples(model: Reopened) -> tuple[str, Sample, Sample]:
 
 
 @torch.no_grad()
-def _sample(model: Reopened, split: str, positions: np.ndarray) -> Sample:
+def _sample(model: ReopenedModel, split: str, positions: np.ndarray) -> ProbeSample:
     def features_of(part: slice) -> torch.Tensor:
         batch = model.algorithm.context_features(model.images(split, positions[part]))
         if batch is None:
@@ -84,7 +84,7 @@ def _sample(model: Reopened, split: str, positions: np.ndarray) -> Sample:
         return batch.flatten(1).cpu()
 
     features = in_batches(features_of, len(positions), inference_batch_size(model.algorithm.train_set.shape))
-    return Sample(torch.cat(features).numpy(), model.splits[split].subset(positions))
+    return ProbeSample(torch.cat(features).numpy(), model.splits[split].subset(positions))
 
 
 def _t_sne(features: np.ndarray) -> np.ndarray:

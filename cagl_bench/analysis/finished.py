@@ -35,10 +35,8 @@ class FinishedRun:
         return self.run.plan.trial
 
     def __str__(self) -> str:
-        return f"{self.cell}, trial {self.trial}" + f", fresh seed {self.run.plan.fresh}" * bool(self.run.plan.fresh)
-
-    def weights(self) -> dict[str, Tensor]:
-        return self.saved()["weights"]
+        fresh = f", fresh seed {self.run.plan.fresh}" if self.run.plan.fresh else ""
+        return f"{self.cell}, trial {self.trial}{fresh}"
 
     def saved(self) -> dict[str, Any]:
         """The content of its model file."""
@@ -58,18 +56,18 @@ class FinishedRun:
         )
 
 
-class Reopened:
+class ReopenedModel:
     """The run's algorithm, in evaluation mode with its saved weights, and its trial's splits."""
 
-    def __init__(self, trainer: Trainer, weights: dict[str, Tensor], saved: dict[str, Any] | None = None) -> None:
-        """With `saved`, the content of the model file, it checks that the model predicts as it did in training."""
+    def __init__(self, trainer: Trainer, saved: dict[str, Any]) -> None:
+        """`saved` is the content of the model file."""
         self.algorithm: Algorithm = trainer.algorithm
         self.dataset: Dataset = trainer.evaluate.dataset
         self.splits: dict[str, Split] = trainer.splits
         self.device, self._stores = trainer.device, trainer.evaluate.stores
         try:
-            load_weights(self.algorithm, weights, self.device)
-            same = saved is None or predicts_as_saved(self.algorithm, self.dataset.preprocess, saved, self.device)
+            load_weights(self.algorithm, saved["weights"], self.device)
+            same = predicts_as_saved(self.algorithm, self.dataset.preprocess, saved, self.device)
         except RuntimeError:
             raise DoesNotApply("its saved model does not fit the algorithm's present code; train it again") from None
         if not same:

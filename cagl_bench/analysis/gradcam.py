@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..plugin.algorithm import Algorithm
 from .figures import as_picture, new_figure, shortened, show_picture, spread_over
-from .finished import DoesNotApply, FinishedRun, Reopened
-from .job import Job, Summary
+from .finished import DoesNotApply, FinishedRun, ReopenedModel
+from .job import Analysis, SummaryRows
 
 try:
     from captum.attr import GuidedGradCam, LayerGradCam
@@ -25,7 +25,7 @@ N_IMAGES = 10
 MIN_SIDE = 4  # a smaller map says little about where
 
 
-class Head(nn.Module):
+class AlgorithmOutput(nn.Module):
     """One of an algorithm's outputs, as a module that holds its layers."""
 
     def __init__(self, algorithm: Algorithm, method: str) -> None:
@@ -44,11 +44,11 @@ class Explanation(NamedTuple):
     guided: Tensor
 
 
-def analyze(job: Job) -> Summary:
+def analyze(job: Analysis) -> SummaryRows:
     return job.each_model(_analyze_run)
 
 
-def explain(head: Head, x: Tensor) -> Explanation:
+def explain(head: AlgorithmOutput, x: Tensor) -> Explanation:
     """For the class that the head predicts."""
     for module in head.modules():
         if getattr(module, "inplace", False):
@@ -68,7 +68,7 @@ def _scaled(maps: Tensor) -> Tensor:
     return (maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-30)).detach().cpu()
 
 
-def _last_feature_map(head: Head, x: Tensor) -> tuple[str, nn.Module]:
+def _last_feature_map(head: AlgorithmOutput, x: Tensor) -> tuple[str, nn.Module]:
     """Found by running the head, so that it works for any plugin's networks."""
     calls: list[tuple[nn.Module, Any]] = []
     names = {module: name for name, module in head.algorithm.named_modules()}
@@ -95,14 +95,14 @@ def _last_feature_map(head: Head, x: Tensor) -> tuple[str, nn.Module]:
     return names[module], module
 
 
-def _analyze_run(job: Job, run: FinishedRun, model: Reopened) -> dict[str, Any]:
+def _analyze_run(job: Analysis, run: FinishedRun, model: ReopenedModel) -> dict[str, Any]:
     test, classes = model.splits["test"], model.dataset.data.classes
     positions = _examples(test.labels)
     x, labels = model.images("test", positions), test.labels[positions]
-    explanations = {"classifier": explain(Head(model.algorithm, "predict"), x)}
+    explanations = {"classifier": explain(AlgorithmOutput(model.algorithm, "predict"), x)}
     if model.algorithm.biased_logits(x) is not None:
         with job.attempting(f"the context model of {run}"):
-            explanations["context model"] = explain(Head(model.algorithm, "biased_logits"), x)
+            explanations["context model"] = explain(AlgorithmOutput(model.algorithm, "biased_logits"), x)
     rows = [
         {"model": name, "layer": found.layer, "image": int(test.rows[position]), "class": classes[label]}
         | {"predicted": classes[predicted], "confidence": confidence, "correct": int(predicted == label)}
@@ -138,7 +138,7 @@ def _draw(
             show_picture(heat, picture.mean(2, keepdims=True).repeat(3, 2))
             heat.imshow(found.heat[k].numpy(), cmap="inferno", vmin=0, vmax=1, alpha=0.6)
             wrong = found.predictions[k] != labels[k]
-            name = "✗ " * bool(wrong) + shortened(classes[found.predictions[k]], 11)
+            name = ("✗ " if wrong else "") + shortened(classes[found.predictions[k]], 11)
             heat.set_title(name, fontsize=8, color="crimson" if wrong else "black")
             show_picture(guided, found.guided[k, :, :, None].expand(-1, -1, 3).numpy())
     names = ["image", *(f"{name}\n{kind}" for name in explanations for kind in ("Grad-CAM", "Guided"))]

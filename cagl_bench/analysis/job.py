@@ -30,13 +30,13 @@ from ..training.process import available_devices
 from ..training.randomness import own_randomness
 from ..training.run import open_dataset
 from .figures import FIGURES, plain_style, save_figure
-from .finished import DoesNotApply, FinishedRun, Reopened
+from .finished import DoesNotApply, FinishedRun, ReopenedModel
 
-Summary = list[dict[str, Any]]
+SummaryRows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class AnalysisRequest:
     """Which runs to analyse, and how."""
 
     what: str
@@ -58,8 +58,8 @@ class Inquiry:
     select_by: str = USUAL
 
 
-class Job:
-    def __init__(self, args: Inquiry) -> None:
+class Analysis:
+    def __init__(self, args: AnalysisRequest) -> None:
         self.args, self.device = args, torch.device(available_devices(args.device)[0])
         self.cells = narrowed_to(load_folders(args.input_dir), args.datasets, args.algorithms, args.settings).cells
         self.skipped: list[str] = []
@@ -81,7 +81,7 @@ class Job:
             elif score.unrecorded:
                 self.skipped.append(f"{cell}: {score.unrecorded}")
             elif score.chosen or score.problems or not RULES[rule].requirement:
-                self.skipped.append(f"{cell}: it has no finished run" + " in those trials" * bool(self.args.trials))
+                self.skipped.append(f"{cell}: it has no finished run{' in those trials' if self.args.trials else ''}")
             else:
                 self.skipped.append(f"{cell}: --selection {rule} needs {RULES[rule].requirement}")
 
@@ -94,20 +94,20 @@ class Job:
         except DoesNotApply as reason:
             self.skipped.append(f"{subject}: {reason}")
 
-    def each_model(self, analyze: Callable[["Job", FinishedRun, Reopened], Mapping[str, Any]]) -> Summary:
+    def each_model(self, analyze: Callable[["Analysis", FinishedRun, ReopenedModel], Mapping[str, Any]]) -> SummaryRows:
         summary = []
         for run in (run for runs in self.finished() for run in runs):
             with self.attempting(run):
                 summary.append({"run": str(run), **analyze(self, run, self.reopen(run))})
         return summary
 
-    def reopen(self, run: FinishedRun) -> Reopened:
+    def reopen(self, run: FinishedRun) -> ReopenedModel:
         saved, spec = run.saved(), run.run.folder.spec()
         check_owned(FIGURES, self.folder(run))
         for registry, name in ((ALGORITHMS, spec.algorithm), (DATASETS, spec.dataset)):
             if registry.find(name) is None:
                 raise DoesNotApply(f"{name} is not installed; give its file with --plugin")
-        return Reopened(Trainer(spec, self.dataset(run), self.device), saved["weights"], saved)
+        return ReopenedModel(Trainer(spec, self.dataset(run), self.device), saved)
 
     def dataset(self, run: FinishedRun) -> Dataset:
         """From `--data_dir`, or else from where the run found it."""
@@ -129,7 +129,7 @@ class Job:
             stem = f"{stem[:40]}-{digest(name)[:6]}"
         save_figure(figure, rows, self.folder(run), f"{self.args.what}-{stem}-{self.args.selection}")
 
-    def conclude(self, summary: Summary | None) -> None:
+    def conclude(self, summary: SummaryRows | None) -> None:
         if summary == []:
             raise UserError(f"{self.args.what} applies to none of these runs. " + ". ".join(self.skipped))
         for reason in self.skipped:

@@ -10,14 +10,14 @@ from sklearn.metrics import roc_auc_score
 
 from ..plugin.data import Data, Split
 from .figures import as_picture, new_figure, shortened, show_picture, spread_over
-from .finished import DoesNotApply, FinishedRun, Reopened
-from .job import Job, Summary
+from .finished import DoesNotApply, FinishedRun, ReopenedModel
+from .job import Analysis, SummaryRows
 
 MAX_CLASSES, MAX_TICKS, N_HEAVIEST, N_LIGHTEST = 10, 25, 4, 2
 SMALLEST_SHOWN = 1e-8
 
 
-def analyze(job: Job) -> Summary:
+def analyze(job: Analysis) -> SummaryRows:
     return job.each_model(_analyze_run)
 
 
@@ -29,7 +29,7 @@ def context_shares(train: Split, weights: np.ndarray, data: Data) -> np.ndarray:
     return 100 * totals / totals.sum(1, keepdims=True).clip(min=1e-300)
 
 
-def _analyze_run(job: Job, run: FinishedRun, model: Reopened) -> dict[str, Any]:
+def _analyze_run(job: Analysis, run: FinishedRun, model: ReopenedModel) -> dict[str, Any]:
     found, train, data = model.algorithm.example_weights(), model.splits["train"], model.dataset.data
     if found is None:
         raise DoesNotApply("it does not weight examples (the hook example_weights)")
@@ -53,7 +53,7 @@ def _analyze_run(job: Job, run: FinishedRun, model: Reopened) -> dict[str, Any]:
     return {**summary, **({"auroc": f"{summary['auroc']:.4f}"} if "auroc" in summary else {})}
 
 
-def _draw_shares(figure: Figure, panels: np.ndarray, train: Split, weights: np.ndarray, data: Data) -> Summary:
+def _draw_shares(figure: Figure, panels: np.ndarray, train: Split, weights: np.ndarray, data: Data) -> SummaryRows:
     before, after = (context_shares(train, values, data) for values in (np.ones(len(train)), weights))
     for axes, shares, when in zip(panels, (before, after), ("before", "after"), strict=True):
         image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), aspect="auto")
@@ -79,7 +79,7 @@ def _draw_histogram(axes: Axes, weights: np.ndarray, groups: dict[str, np.ndarra
     axes.legend()
 
 
-def _extreme_images(run: FinishedRun, model: Reopened, weights: np.ndarray) -> tuple[Figure, Summary]:
+def _extreme_images(run: FinishedRun, model: ReopenedModel, weights: np.ndarray) -> tuple[Figure, SummaryRows]:
     """A column a class. What its lightest images share, and its heaviest lack, is the bias."""
     train, data = model.splits["train"], model.dataset.data
     present = np.unique(train.labels)

@@ -5,14 +5,14 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..discovery.evidence import FEWEST_PICTURES, Search, search
+from ..discovery.evidence import FEWEST_PICTURES, ShortcutSearch, search
 from ..discovery.placement import AGAINST, Placement
 from ..discovery.views import views
 from ..messages import say
-from .given_contexts import Given, given_contexts
-from .groups import Groups, class_groups, completed, crossed, given_groups, inferred_groups
-from .heads import Head, train_head
-from .pictures import Pictures
+from .given_contexts import GivenContexts, given_contexts
+from .groups import ContextGroups, class_groups, completed, crossed, given_groups, inferred_groups
+from .heads import LinearHead, train_head
+from .pictures import AuditPictures
 
 FEWEST_TO_SEARCH = 100
 """Training pictures. With fewer, those that go against a pattern are too few to tell from chance."""
@@ -32,22 +32,22 @@ class Verdict(Enum):
 @dataclass(frozen=True)
 class Findings:
     verdict: Verdict
-    search: Search
-    given: Given | None
-    inferred: Groups | None
+    search: ShortcutSearch
+    given: GivenContexts | None
+    inferred: ContextGroups | None
     """If a shortcut was inferred, whether or not the labels also show it."""
-    groups: Groups
+    groups: ContextGroups
     """Those that the corrected model is trained on."""
     uses_inferred: bool
-    plain: Head
-    corrected: Head | None
+    plain: LinearHead
+    corrected: LinearHead | None
 
     @property
-    def model(self) -> Head:
+    def model(self) -> LinearHead:
         return self.corrected or self.plain
 
 
-def examine(pictures: Pictures) -> Findings:
+def examine(pictures: AuditPictures) -> Findings:
     labels, folds, train = pictures.labels, pictures.folds, pictures.train
     say("Looking for a shortcut in the scenes, the colours and any marks.")
     found = search(views(pictures.scene, pictures.thumbnails, labels, folds), labels, folds, pictures.distinct)
@@ -82,7 +82,7 @@ def examine(pictures: Pictures) -> Findings:
     return Findings(verdict, found, given, inferred, groups, uses_inferred, plain, corrected)
 
 
-def own_class_rank(plain: Head, placement: Placement, labels: np.ndarray, train: np.ndarray) -> float:
+def own_class_rank(plain: LinearHead, placement: Placement, labels: np.ndarray, train: np.ndarray) -> float:
     """How often a flagged picture looks more like its own class than a typical picture of its rival context does.
 
     A wrong label gives 0.5, since the picture then is one of those.

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .groups import Groups
-from .pictures import Pictures
+from .groups import ContextGroups
+from .pictures import AuditPictures
 
 MAX_CLASSES, TYPICAL, UNUSUAL, MISTAKES, MAX_PAIRS = 24, 6, 12, 24, 12
 
 
-class Gallery(NamedTuple):
+class ClassGallery(NamedTuple):
     name: str
     n_train: int
     n_against: int
@@ -24,7 +24,7 @@ class CopyList(NamedTuple):
     pairs: list[tuple[int, int]]
 
 
-def class_galleries(pictures: Pictures, groups: Groups) -> list[Gallery]:
+def class_galleries(pictures: AuditPictures, groups: ContextGroups) -> list[ClassGallery]:
     """From the training pictures. With many classes, those are kept that have most pictures against the pattern."""
     galleries, train = [], pictures.train
     for label, name in enumerate(pictures.classes):
@@ -34,18 +34,18 @@ def class_galleries(pictures: Pictures, groups: Groups) -> list[Gallery]:
         n_unusual = min(n_against, UNUSUAL) if groups.against.any() else min(len(rows) // 2, TYPICAL)
         rest = rows[max(n_against, n_unusual) :]
         typical = rest[np.lexsort([np.abs(groups.conflict[rest]), ~groups.has_context[rest]])[:TYPICAL]]
-        galleries.append(Gallery(name, len(rows), n_against, typical.tolist(), rows[:n_unusual].tolist()))
+        galleries.append(ClassGallery(name, len(rows), n_against, typical.tolist(), rows[:n_unusual].tolist()))
     kept = np.argsort([-gallery.n_against for gallery in galleries], kind="stable")[:MAX_CLASSES]
     return [galleries[at] for at in sorted(kept)]
 
 
-def mistakes(pictures: Pictures, groups: Groups, predicted: np.ndarray) -> list[int]:
+def mistakes(pictures: AuditPictures, groups: ContextGroups, predicted: np.ndarray) -> list[int]:
     """Those with the highest conflict."""
     wrong = np.flatnonzero((predicted >= 0) & (predicted != pictures.labels))
     return wrong[np.argsort(-groups.conflict[wrong], kind="stable")[:MISTAKES]].tolist()
 
 
-def copy_lists(pictures: Pictures) -> dict[str, CopyList]:
+def copy_lists(pictures: AuditPictures) -> dict[str, CopyList]:
     """`exact` and `near` copies across splits, copies in different `classes`, and the `rest`."""
     exact, near = pictures.copies
     # Training pictures come first, so that a held-out picture counts as the copy.

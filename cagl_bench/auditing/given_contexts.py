@@ -6,12 +6,12 @@ import numpy as np
 from scipy import stats
 
 from ..examples.listing import ordered
-from .pictures import Pictures, numbered
+from .pictures import AuditPictures, numbered
 
 LEAST_STRENGTH, LEVEL = 0.25, 0.01
 
 
-class Given(NamedTuple):
+class GivenContexts(NamedTuple):
     names: list[str]
     contexts: np.ndarray
     """A picture with no label has the number `len(names)`."""
@@ -28,7 +28,7 @@ class Given(NamedTuple):
         return self.contexts < len(self.names)
 
 
-def given_contexts(pictures: Pictures) -> Given | None:
+def given_contexts(pictures: AuditPictures) -> GivenContexts | None:
     texts = [example.context for example in pictures.examples]
     if len(names := ordered(filter(None, texts))) < 2:
         return None
@@ -46,4 +46,4 @@ def given_contexts(pictures: Pictures) -> Given | None:
         and (most.sum() - 1) / (min(seen.shape) - 1) >= LEAST_STRENGTH
         and stats.chi2_contingency(seen).pvalue < LEVEL
     )
-    return Given(names, contexts, counts[:, :-1], most.sum() / max(len(seen), 1), bool(is_shortcut), conflict)
+    return GivenContexts(names, contexts, counts[:, :-1], most.sum() / max(len(seen), 1), bool(is_shortcut), conflict)

@@ -20,7 +20,7 @@ TIE = 0.005
 MAX_ITERATIONS = 100
 
 
-class Head(NamedTuple):
+class LinearHead(NamedTuple):
     weight: np.ndarray
     """With `bias`, for raw features."""
     bias: np.ndarray
@@ -34,13 +34,15 @@ class Head(NamedTuple):
         return self.log_probabilities.argmax(1)
 
 
-def train_head(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, contexts: np.ndarray | None = None) -> Head:
+def train_head(
+    features: np.ndarray, labels: np.ndarray, folds: np.ndarray, contexts: np.ndarray | None = None
+) -> LinearHead:
     """Without `contexts` it is the plain model, in which each class counts alike."""
     train = np.flatnonzero(folds >= 0)
     mean = features[train].mean(0)
     scale = float(np.sqrt(((features[train] - mean) ** 2).sum(1).mean())) or 1.0
     x = np.column_stack([(features - mean) / scale, np.ones(len(features))]).astype(np.float32)
-    task = _Task(x, labels, np.zeros_like(labels) if contexts is None else contexts)
+    task = _HeadTask(x, labels, np.zeros_like(labels) if contexts is None else contexts)
     logits = np.zeros((len(PENALTIES), len(labels), task.n_classes), np.float32)
     for fold in np.unique(folds[train]):
         for at, fitted in enumerate(task.fit(train[folds[train] != fold], PENALTIES)):
@@ -52,10 +54,10 @@ def train_head(features: np.ndarray, labels: np.ndarray, folds: np.ndarray, cont
     logits[best, folds < 0] = x[folds < 0] @ fitted
     weight, picture_weights = fitted[:-1].T / scale, np.zeros(len(labels))
     picture_weights[train] = weights * len(train)
-    return Head(weight, fitted[-1] - weight @ mean, picture_weights, special.log_softmax(logits[best], axis=1))
+    return LinearHead(weight, fitted[-1] - weight @ mean, picture_weights, special.log_softmax(logits[best], axis=1))
 
 
-class _Task:
+class _HeadTask:
     def __init__(self, x: np.ndarray, labels: np.ndarray, contexts: np.ndarray) -> None:
         self.x, self.labels, self.contexts, self.n_classes = x, labels, contexts, labels.max() + 1
 

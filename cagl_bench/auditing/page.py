@@ -11,7 +11,7 @@ from ..report.page.shell import render_page
 from .findings import Findings, Verdict
 from .galleries import class_galleries, copy_lists, mistakes
 from .groups import given_groups
-from .pictures import Pictures
+from .pictures import AuditPictures
 from .scores import score
 from .thumbnails import data_uris
 
@@ -26,7 +26,7 @@ STRONG = 1e-4
 MAX_UNREADABLE, MAX_LABELS_SHOWN = 1000, 30
 
 
-class Shown(NamedTuple):
+class ShownPicture(NamedTuple):
     image: str
     name: str
     label: str
@@ -35,7 +35,7 @@ class Shown(NamedTuple):
     own_prediction: str
 
 
-def render_audit(source: Path, pictures: Pictures, findings: Findings, own: np.ndarray | None) -> str:
+def render_audit(source: Path, pictures: AuditPictures, findings: Findings, own: np.ndarray | None) -> str:
     """`own` holds the classes that the user's model predicts, or -1."""
     groups, given, train = findings.groups, findings.given, pictures.train
     galleries, copies = class_galleries(pictures, groups), copy_lists(pictures)
@@ -81,10 +81,12 @@ def render_audit(source: Path, pictures: Pictures, findings: Findings, own: np.n
     )
 
 
-def _shown(pictures: Pictures, findings: Findings, own: np.ndarray | None, rows: list[int]) -> dict[int, Shown]:
+def _shown(
+    pictures: AuditPictures, findings: Findings, own: np.ndarray | None, rows: list[int]
+) -> dict[int, ShownPicture]:
     images = data_uris([pictures.examples[row].file for row in rows], pictures.framing.grey_bits)
     return {
-        row: Shown(
+        row: ShownPicture(
             image,
             pictures.examples[row].file.name,
             pictures.examples[row].label,

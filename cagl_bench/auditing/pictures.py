@@ -29,7 +29,7 @@ LARGEST_FAMILY = 0.05
 
 
 @dataclass(frozen=True)
-class Pictures:
+class AuditPictures:
     """Every array has a row for each of `examples`, which are the readable ones."""
 
     examples: list[Example]
@@ -72,7 +72,7 @@ def list_examples(source: Path, layout: Layout = "auto") -> tuple[list[Example],
 
 def load_pictures(
     source: Path, examples: list[Example], notes: list[str], backbone: Backbone, bits: int | None = None
-) -> Pictures:
+) -> AuditPictures:
     closed = {e.file: "a broken link, or not open to you" for e in examples if not os.access(e.file.location, os.R_OK)}
     examples = [example for example in examples if example.file not in closed]
     _check_classes(examples, source, list(closed.items()))
@@ -99,7 +99,7 @@ def load_pictures(
     train = np.flatnonzero(splits == "train")
     folds, fold_notes = _folds(source, classes, labels, units, train)
     distinct = train[np.unique(np.column_stack([families, labels])[train], axis=0, return_index=True)[1]]
-    return Pictures(
+    return AuditPictures(
         examples=examples,
         classes=classes,
         labels=labels,

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..protocol.sizes import FEWEST_TO_MEASURE
-from .groups import Groups
-from .pictures import Pictures
+from .groups import ContextGroups
+from .pictures import AuditPictures
 
 MAX_GROUPS = 200
 
 
-class Accuracy(NamedTuple):
+class GroupAccuracy(NamedTuple):
     percent: float | None
     size: int
     """Of the pictures that the model has a prediction for."""
@@ -22,33 +22,35 @@ class Accuracy(NamedTuple):
         return self.size < FEWEST_TO_MEASURE
 
 
-class Row(NamedTuple):
+class AccuracyRow(NamedTuple):
     name: str
     context: str
     is_against: bool
     n_train: int
     n_scored: int
-    accuracies: list[Accuracy]
+    accuracies: list[GroupAccuracy]
 
 
-class Scores(NamedTuple):
+class GroupScores(NamedTuple):
     models: list[str]
-    totals: list[Row]
-    groups: list[Row]
+    totals: list[AccuracyRow]
+    groups: list[AccuracyRow]
     n_left_out: int
 
 
-def score(pictures: Pictures, groups: Groups, models: Mapping[str, np.ndarray], scored: np.ndarray) -> Scores:
+def score(
+    pictures: AuditPictures, groups: ContextGroups, models: Mapping[str, np.ndarray], scored: np.ndarray
+) -> GroupScores:
     """`models` holds each one's predicted classes, or -1, and `scored` marks the pictures that count."""
     labels, is_train = pictures.labels, pictures.folds >= 0
 
-    def row(name: str, members: np.ndarray, context: str = "", is_against: bool = False) -> Row:
+    def row(name: str, members: np.ndarray, context: str = "", is_against: bool = False) -> AccuracyRow:
         accuracies = []
         for predicted in models.values():
             right = (predicted == labels)[members & scored & (predicted >= 0)]
-            accuracies.append(Accuracy(100 * float(right.mean()) if len(right) else None, len(right)))
+            accuracies.append(GroupAccuracy(100 * float(right.mean()) if len(right) else None, len(right)))
         counts = (int((members & side).sum()) for side in (is_train, scored))
-        return Row(name, context, is_against, next(counts), next(counts), accuracies)
+        return AccuracyRow(name, context, is_against, next(counts), next(counts), accuracies)
 
     totals = [row("All pictures", np.ones(len(labels), bool))]
     if groups.against.any():
@@ -61,4 +63,4 @@ def score(pictures: Pictures, groups: Groups, models: Mapping[str, np.ndarray], 
         row(pictures.classes[labels[at]], keys == keys[at], groups.names[groups.contexts[at]], bool(groups.against[at]))
         for at in first[shown]
     ]
-    return Scores(list(models), totals, rows, len(present) - len(shown))
+    return GroupScores(list(models), totals, rows, len(present) - len(shown))

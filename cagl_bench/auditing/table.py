@@ -9,10 +9,10 @@ from ..examples.locating import manifest_path
 from ..sources.cells import as_text_cell
 from .findings import Findings
 from .groups import group_name
-from .pictures import Pictures
+from .pictures import AuditPictures
 
 
-def write_table(path: Path, pictures: Pictures, findings: Findings, predicted: np.ndarray) -> None:
+def write_table(path: Path, pictures: AuditPictures, findings: Findings, predicted: np.ndarray) -> None:
     """The highest conflict comes first. `predicted` is -1 for a picture that has no prediction."""
     examples, groups, inferred = pictures.examples, findings.groups, findings.inferred
     paths, names = [manifest_path(example.file) for example in examples], [*pictures.classes, ""]

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ..features.backbone_inputs import content_keys
-from ..features.keyed_cache import Entries
+from ..features.keyed_cache import KeyedCache
 from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
 from ..sources.pictures import ImageFormat, open_picture
@@ -23,7 +23,7 @@ PER_FILE = 512
 def thumbnails(files: Sequence[SourceFile], grey_bits: int) -> np.ndarray:
     """N×3×SIDE×SIDE uint8, for files that are known to be readable."""
     form, keys = ImageFormat(SIDE, grey_bits=grey_bits), content_keys(files)
-    entries = Entries(cache_dir() / "features" / f"thumbnails-{SIDE}-{grey_bits}", 3 * SIDE * SIDE)
+    entries = KeyedCache(cache_dir() / "features" / f"thumbnails-{SIDE}-{grey_bits}", 3 * SIDE * SIDE)
     pixels = np.empty((len(files), 3, SIDE, SIDE), np.uint8)
     rows_of: dict[bytes, list[int]] = defaultdict(list)
     for row, key in enumerate(keys):

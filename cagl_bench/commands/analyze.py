@@ -54,10 +54,10 @@ def _analyze(argv: Sequence[str] | None) -> int:
     if words and words[0] == "context":
         add_context_flags(parser)
     args = parser.parse_args(words)
-    from ..analysis.job import Inquiry, Job
+    from ..analysis.job import Analysis, AnalysisRequest
 
     module = import_module(f"..analysis.{args.what.replace('-', '_')}", __package__)
-    job = Job(Inquiry(**vars(args)))
+    job = Analysis(AnalysisRequest(**vars(args)))
     job.conclude(module.analyze(job))
     return 0
 

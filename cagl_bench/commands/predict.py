@@ -43,7 +43,8 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _predict(argv: Sequence[str] | None) -> int:
     args, failed = _arguments(argv), 0
-    from ..predictor import finding, load_model, onnx_file, output, table
+    from ..predictor import finding, onnx_file, output, table
+    from ..predictor.loading import load_model
 
     if args.export:
         onnx_file.check_export(args.export)

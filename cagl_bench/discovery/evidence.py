@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from .placement import AGAINST, Placement, groupings, place
-from .views import View
+from .views import PictureView
 
 ON_THE_WAY, ARRIVED = (AGAINST, 0.75), (0.75, 1.25)
 LEAST_ARRIVING = 0.4
@@ -28,7 +28,7 @@ FEWEST_PICTURES = 10
 SEPARATING_ACCURACY = 0.98
 
 
-class Candidate(NamedTuple):
+class ShortcutCandidate(NamedTuple):
     view: str
     placement: Placement
     arrived: int
@@ -42,8 +42,8 @@ class Candidate(NamedTuple):
     """The share of the training pictures, each context counting alike."""
 
 
-class Search(NamedTuple):
-    best: Candidate
+class ShortcutSearch(NamedTuple):
+    best: ShortcutCandidate
     """If none is a shortcut, the plain ranking by scene."""
     chance: float
     """Of evidence as strong as the best's in any of the candidates, if there were no shortcut."""
@@ -55,9 +55,9 @@ class Search(NamedTuple):
         return self.chance < LEVEL
 
 
-def search(views: Iterable[View], labels: np.ndarray, folds: np.ndarray, train: np.ndarray) -> Search:
+def search(views: Iterable[PictureView], labels: np.ndarray, folds: np.ndarray, train: np.ndarray) -> ShortcutSearch:
     """`train` holds the rows that count as evidence."""
-    candidates, separating = list[Candidate](), []
+    candidates, separating = list[ShortcutCandidate](), []
     for view in views:
         first = len(candidates)
         for usual in groupings(view, labels, train):
@@ -69,10 +69,10 @@ def search(views: Iterable[View], labels: np.ndarray, folds: np.ndarray, train: 
     # A tint or a mark shows in several views. The one that shows it most sharply names it, and ranks the pictures best.
     sharpest = min((c for c in candidates if c.log_chance <= least + np.log(10)), key=lambda c: c.scatter).view
     best = min((c for c in candidates if c.view == sharpest), key=lambda c: c.log_chance)
-    return Search(best if chance < LEVEL else candidates[0], chance, separating)
+    return ShortcutSearch(best if chance < LEVEL else candidates[0], chance, separating)
 
 
-def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndarray) -> Candidate:
+def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndarray) -> ShortcutCandidate:
     conflict, contexts = placement.conflict[train], placement.usual[labels[train]]
     on_the_way, arrived = (int(((low < conflict) & (conflict <= high)).sum()) for low, high in (ON_THE_WAY, ARRIVED))
     scatter = float(stats.median_abs_deviation(conflict, scale="normal")) + 1e-3
@@ -85,4 +85,4 @@ def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndar
     is_testable = is_usual and scatter <= WIDEST_SCATTER
     log_chance = float(stats.binom.logsf(arrived - 1, on_the_way + arrived, arriving)) if is_testable else 0.0
     expected = on_the_way * arriving / (1 - arriving)
-    return Candidate(view, placement, arrived, expected, log_chance, scatter, float(shares.mean()))
+    return ShortcutCandidate(view, placement, arrived, expected, log_chance, scatter, float(shares.mean()))

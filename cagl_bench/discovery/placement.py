@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.cluster.hierarchy import cut_tree, linkage
 
 from .linear_gaussian import CLASS_RIDGE, noise_covariance
-from .views import View
+from .views import PictureView
 
 AGAINST = 0.5
 """The conflict score above which a picture goes against its class's usual context."""
@@ -31,7 +31,7 @@ class Placement(NamedTuple):
     """Where each picture lies on the line from its class's usual context, 0, to its rival, 1."""
 
 
-def groupings(view: View, labels: np.ndarray, train: np.ndarray) -> Iterator[np.ndarray]:
+def groupings(view: PictureView, labels: np.ndarray, train: np.ndarray) -> Iterator[np.ndarray]:
     """Ways to give each class a usual context: each its own, or one for classes that look alike in this view."""
     n_classes = labels.max() + 1
     yield np.arange(n_classes)
@@ -40,7 +40,7 @@ def groupings(view: View, labels: np.ndarray, train: np.ndarray) -> Iterator[np.
         yield from cut_tree(linkage(means, "ward"), [count for count in (4, 3, 2) if count < n_classes]).T
 
 
-def place(view: View, labels: np.ndarray, usual: np.ndarray, folds: np.ndarray) -> Placement:
+def place(view: PictureView, labels: np.ndarray, usual: np.ndarray, folds: np.ndarray) -> Placement:
     """Each picture is placed by a model that did not see it. A picture whose fold is -1 shapes no model."""
     rival, conflict = np.zeros(len(labels), int), np.zeros(len(labels))
     for fold in np.unique(folds):

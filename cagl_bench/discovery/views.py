@@ -14,7 +14,7 @@ CHUNK = 500
 OPPONENT_COLOURS = np.array([[1, 1, 1], [1.5, -1.5, 0], [0.75, 0.75, -1.5]], np.float32) / 3
 
 
-class View(NamedTuple):
+class PictureView(NamedTuple):
     name: str
     """scene, colour or mark."""
     vectors: np.ndarray
@@ -24,11 +24,13 @@ class View(NamedTuple):
     """Where the labels chose the columns: for each fold, those that were chosen without it."""
 
 
-def views(scene: np.ndarray, thumbnails: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Iterator[View]:
+def views(scene: np.ndarray, thumbnails: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Iterator[PictureView]:
     """`scene` is the backbone's mean patch token, or else its output. A picture whose fold is -1 shapes no view."""
     sample = np.random.default_rng(0).permutation(np.flatnonzero(folds >= 0))[:MAX_TO_FIT]
-    yield View("scene", _principal_components(scene, sample), shows_object=True)
-    yield View("colour", _standardised(np.concatenate([_colours(chunk) for chunk in _chunks(thumbnails)]), sample))
+    yield PictureView("scene", _principal_components(scene, sample), shows_object=True)
+    yield PictureView(
+        "colour", _standardised(np.concatenate([_colours(chunk) for chunk in _chunks(thumbnails)]), sample)
+    )
     detail = np.concatenate([_fine_detail(chunk) for chunk in _chunks(thumbnails[sample])])
     others = {int(fold): folds[sample] != fold for fold in np.unique(folds)}
     chosen = {fold: _marked_pixels(detail[seen], labels[sample][seen]) for fold, seen in others.items()}
@@ -36,7 +38,7 @@ def views(scene: np.ndarray, thumbnails: np.ndarray, labels: np.ndarray, folds: 
         pixels = np.unique(np.concatenate(list(chosen.values())))
         marks = np.concatenate([_fine_detail(chunk)[:, pixels] for chunk in _chunks(thumbnails)])
         columns = {fold: np.searchsorted(pixels, own) for fold, own in chosen.items()}
-        yield View("mark", _standardised(marks, sample), columns=columns)
+        yield PictureView("mark", _standardised(marks, sample), columns=columns)
 
 
 def _principal_components(vectors: np.ndarray, sample: np.ndarray) -> np.ndarray:

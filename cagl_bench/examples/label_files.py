@@ -10,7 +10,7 @@ from ..sources.files import SourceFile
 from ..sources.pictures import is_picture
 from .listing import Collection, ordered, some, split_in_name
 from .locating import Among
-from .manifest_file import LIST_SUFFIXES, Entry, as_collection, read_entries
+from .manifest_file import LIST_SUFFIXES, ManifestEntry, as_collection, read_entries
 
 METADATA = ("metadata.jsonl", "metadata.csv", "_classes.csv")
 SPLIT_LIST_SUFFIXES = (*LIST_SUFFIXES, ".csv", ".tsv", ".jsonl")
@@ -63,14 +63,14 @@ def _place(file: SourceFile) -> tuple[str, str]:
     return (before or path.parent.name, split) if split else ("", "")
 
 
-def _entries(file: SourceFile, named: Mapping[str, str]) -> list[Entry]:
+def _entries(file: SourceFile, named: Mapping[str, str]) -> list[ManifestEntry]:
     entries = read_entries(file, named, may_lack_labels=True)
     if {entry.label for entry in entries} == {"-1"}:  # as Hugging Face marks a split whose labels are withheld
         return [entry._replace(label="") for entry in entries]
     return entries
 
 
-def _with_splits_of_folders(entries: list[Entry]) -> list[Entry]:
+def _with_splits_of_folders(entries: list[ManifestEntry]) -> list[ManifestEntry]:
     """One file may list `train/0.png` and `test/0.png`."""
     if any(entry.split for entry in entries):
         return entries

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..errors import UserError
 from .listing import plain_name, some
-from .table_file import Table
+from .table_file import TableFile
 
 ONE_LABEL = "cagl-bench gives each picture one class, so keep one label, or make the combination a class such as 'a+b'"
 UNLABELLED = ("unlabeled", "unlabelled")  # Roboflow's column for pictures with no class
@@ -15,7 +15,7 @@ _NO_VALUE = re.compile(r"(?i)nan|n/a|na|<na>|null|\\n|-?inf|\?|#n/a|#(div/0|ref|
 _IS_MARKED = {"0": False, "false": False, "1": True, "true": True}
 
 
-def one_hot_labels(table: Table, *, is_certain: bool = False) -> list[str] | None:
+def one_hot_labels(table: TableFile, *, is_certain: bool = False) -> list[str] | None:
     """Each row's class, or "" if it has none. None unless the columns without a role all hold 0 or 1.
 
     If it `is_certain` that each class has a column, a blank counts as 0, and columns of remarks are passed over.

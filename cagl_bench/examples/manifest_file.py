@@ -12,7 +12,7 @@ from ..sources.pictures import SUFFIXES
 from .labels import ONE_LABEL, check_single_labels, missing_value_notes, one_hot_labels
 from .listing import SPLIT_NAMES, Collection, Example, folded, plain_name, some
 from .locating import OnDisk, listed_name
-from .table_file import MissingColumns, Table, read_table, read_text
+from .table_file import MissingColumns, TableFile, read_table, read_text
 
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # as in Waterbirds and CelebA
 HEADERS = {
@@ -26,7 +26,7 @@ LIST_SUFFIXES = (".txt", ".lst", ".list")
 PATH_AND_LABEL = re.compile(rf"(?i)\"?(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))\"?[ \t]+(\S.*)")
 
 
-class Entry(NamedTuple):
+class ManifestEntry(NamedTuple):
     """One row of a list, as it is written."""
 
     source: SourceFile
@@ -47,7 +47,7 @@ def read_listed(file: Path, named: Mapping[str, str]) -> Collection:
     return as_collection(entries, lambda entry: find(entry.path), file.parent)
 
 
-def read_entries(file: SourceFile, named: Mapping[str, str], *, may_lack_labels: bool = False) -> list[Entry]:
+def read_entries(file: SourceFile, named: Mapping[str, str], *, may_lack_labels: bool = False) -> list[ManifestEntry]:
     """An entry's label is empty only where the file's own form, or `may_lack_labels`, allows that."""
     if not named and (lines := _path_label_lines(file)):
         return lines
@@ -60,11 +60,11 @@ def read_entries(file: SourceFile, named: Mapping[str, str], *, may_lack_labels:
             raise UserError(f"{file}, line {line} ('{first}'), has no {empty[0]}; fill it in or delete the line")
         if one_hot is not None:
             record["label"] = one_hot[position]
-        entries.append(Entry(file, line, is_bare=False, **record))
+        entries.append(ManifestEntry(file, line, is_bare=False, **record))
     return entries
 
 
-def _labelled_table(file: SourceFile, named: Mapping[str, str]) -> tuple[Table, list[str] | None]:
+def _labelled_table(file: SourceFile, named: Mapping[str, str]) -> tuple[TableFile, list[str] | None]:
     """The table, and its labels if each class has a column."""
     columns = {role: (named[role],) if role in named else names for role, names in HEADERS.items()}
     if is_roboflows := file.path.name.lower() == "_classes.csv":  # in which a class may have the name of a role
@@ -79,7 +79,7 @@ def _labelled_table(file: SourceFile, named: Mapping[str, str]) -> tuple[Table, 
         raise _with_advice(error, file, named) from None
 
 
-def _with_split(table: Table) -> Table:
+def _with_split(table: TableFile) -> TableFile:
     """A column of train and test gives the split whatever it is called. One that is all empty gives none."""
     if "split" in table.positions and not any(cells[table.positions["split"]] for _, cells in table.rows):
         del table.positions["split"]
@@ -100,7 +100,7 @@ def _with_advice(error: MissingColumns, file: SourceFile, named: Mapping[str, st
     return MissingColumns(file, absent, error.found, advice)
 
 
-def _path_label_lines(file: SourceFile) -> list[Entry]:
+def _path_label_lines(file: SourceFile) -> list[ManifestEntry]:
     """Lines such as `sketch/ant/1.jpg 0`, with no header; nothing if the file is of another kind."""
     if file.path.suffix.lower() not in LIST_SUFFIXES:
         return []
@@ -114,7 +114,7 @@ def _path_label_lines(file: SourceFile) -> list[Entry]:
             raise UserError(f"{file}, line {line}, is not a picture's path and a label, as in 'ant/1.jpg 0'; mend it")
         if re.fullmatch(r"-?\d+([\s,]+-?\d+)+", match[2]):
             raise UserError(f"{file}, line {line}, gives a picture several labels ('{match[2]}'); {ONE_LABEL}")
-        entries.append(Entry(file, line, match[1], match[2], is_bare=True))
+        entries.append(ManifestEntry(file, line, match[1], match[2], is_bare=True))
     return entries
 
 
@@ -125,7 +125,9 @@ def _has_header(file: SourceFile) -> bool:
         return False
 
 
-def as_collection(entries: Sequence[Entry], find: Callable[[Entry], SourceFile | None], base: Path) -> Collection:
+def as_collection(
+    entries: Sequence[ManifestEntry], find: Callable[[ManifestEntry], SourceFile | None], base: Path
+) -> Collection:
     """`base` is where paths start, for a message."""
     notes = []
     if bare := [entry.path for entry in entries if not entry.label]:
@@ -142,7 +144,7 @@ def as_collection(entries: Sequence[Entry], find: Callable[[Entry], SourceFile |
     return Collection(_named_by_folders(examples) if all(entry.is_bare for entry in entries) else examples, notes)
 
 
-def _with_units_spelt_alike(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
+def _with_units_spelt_alike(entries: Sequence[ManifestEntry]) -> tuple[list[ManifestEntry], list[str]]:
     """P7 and p7, or 7 and 7.0, would otherwise fall on two sides of a split. Also gives the pairs that were joined."""
     first: dict[str, str] = {}
     units = sorted({entry.unit for entry in entries})
@@ -151,12 +153,14 @@ def _with_units_spelt_alike(entries: Sequence[Entry]) -> tuple[list[Entry], list
     return [entry._replace(unit=usual[entry.unit]) for entry in entries], pairs
 
 
-def _examples(entries: Sequence[Entry], find: Callable[[Entry], SourceFile | None], base: Path) -> Iterator[Example]:
+def _examples(
+    entries: Sequence[ManifestEntry], find: Callable[[ManifestEntry], SourceFile | None], base: Path
+) -> Iterator[Example]:
     # 0 and 1 alone could mean either order, so numbers count only when all three are there.
     written = {split: plain_name(split) for split in {entry.split for entry in entries}}
     numbered = set(written.values()) >= NUMBERED_SPLITS.keys()
     splits, missing = {"": "", **SPLIT_NAMES, **(NUMBERED_SPLITS if numbered else {})}, []
-    first_entries: dict[tuple[str, str | None], Entry] = {}
+    first_entries: dict[tuple[str, str | None], ManifestEntry] = {}
     for entry in entries:
         if (split := splits.get(written[entry.split])) is None:
             raise UserError(

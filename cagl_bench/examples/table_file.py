@@ -32,7 +32,7 @@ class MissingColumns(UserError):
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFile:
     file: SourceFile
     header: list[str]
     """As it is written."""
@@ -50,7 +50,7 @@ class Table:
             yield line, record
 
 
-def read_table(file: Path | SourceFile, columns: Columns, required: Collection[str]) -> Table:
+def read_table(file: Path | SourceFile, columns: Columns, required: Collection[str]) -> TableFile:
     """The header is the first row that, under some delimiter, has the required roles. Else raises MissingColumns."""
     file = SourceFile(file.name, str(file)) if isinstance(file, Path) else file
     text = read_text(file)
@@ -90,7 +90,7 @@ def _positions(header: list[str], wanted: Columns) -> dict[str, int]:
     return {role: header.index(name) for role, name in best.items() if name is not None}
 
 
-def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str, int]) -> Table:
+def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str, int]) -> TableFile:
     while not header[-1]:
         header.pop()
     if not rows:
@@ -99,7 +99,7 @@ def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str,
         if any(cells[len(header) :]):
             raise UserError(f"{file}, line {line}, has more values than columns; put quotes around a value like 'a,b'")
         cells[:] = [*cells, *[""] * len(header)][: len(header)]
-    return Table(file, header, rows, positions)
+    return TableFile(file, header, rows, positions)
 
 
 def _csv_rows(file: SourceFile, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -15,17 +15,17 @@ from ..errors import UserError
 from ..plugin.frozen import Framing
 from ..sources.files import DamagedMember, SourceFile, stamp
 from ..sources.folders import cache_dir
-from ..sources.pictures import FULL_BITS, at_depth, open_picture
+from ..sources.pictures import FULL_BITS, at_depth, on_white, open_picture
 from ..vision.colour import domain_augmentation
 from ..vision.frozen import Traits, seeded
 from ..vision.geometry import center_crop, random_resized_crop
-from .keyed_cache import KEY_BYTES, Entries, key_of
+from .keyed_cache import KEY_BYTES, KeyedCache, key_of
 
 HASHES_PER_FILE = 4096
 GENERATOR = threading.Lock()  # torch's is global, and several threads prepare pictures
 
 
-class Inputs(Protocol):
+class BackboneInputs(Protocol):
     keys: list[bytes]
     """Equal keys mean equal images."""
     preparation: Any
@@ -44,7 +44,8 @@ class FileInputs:
         self.files, self.traits, self.views = files, traits, views
         self.framing = dataclasses.replace(framing, centre=framing.centre or traits.centre)
         self.preparation = [self.framing.fit, self.framing.centre, framing.augment if views else None]
-        self.preparation += [framing.grey_bits] * (framing.grey_bits != FULL_BITS)
+        if framing.grey_bits != FULL_BITS:
+            self.preparation.append(framing.grey_bits)
         self._contents = content_keys(files)
         self.keys = [key_of(key + bytes([k])) for key in self._contents for k in range(views)] or self._contents
 
@@ -94,9 +95,7 @@ def framed_side(traits: Traits, framing: Framing) -> int:
 
 def squared(picture: Image.Image, traits: Traits, framing: Framing) -> Tensor:
     """A 1×3×S×S image in [0, 1], whose central `traits.size` pixels are what the backbone sees."""
-    picture = at_depth(picture, framing.grey_bits)
-    if picture.mode == "RGBA":
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    picture = on_white(at_depth(picture, framing.grey_bits))
     side = framed_side(traits, framing)
     resampling = Image.Resampling[traits.interpolation.upper()]
     box = None
@@ -133,7 +132,7 @@ def content_keys(files: Sequence[SourceFile]) -> list[bytes]:
     except OSError as error:
         raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
     stamps = [key_of(repr((file.location, file.member, status[file.location])).encode()) for file in files]
-    memo = Entries(cache_dir() / "features" / "files", KEY_BYTES)
+    memo = KeyedCache(cache_dir() / "features" / "files", KEY_BYTES)
     known = dict(memo.read(stamps))
     new = [(key, file) for key, file in zip(stamps, files, strict=True) if key not in known]
     for start in range(0, len(new), HASHES_PER_FILE):

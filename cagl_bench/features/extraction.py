@@ -25,8 +25,8 @@ from ..sources.folders import cache_dir
 from ..sources.workers import MAX_THREADS, progress_bar
 from ..vision.fast_inference import for_inference
 from ..vision.frozen import Backbone
-from .backbone_inputs import GENERATOR, FileInputs, Inputs
-from .keyed_cache import Entries, key_of
+from .backbone_inputs import GENERATOR, BackboneInputs, FileInputs
+from .keyed_cache import KeyedCache, key_of
 
 BLOCK = 64
 """Pictures that one thread claims, computes and writes together. A kill loses at most this many a thread."""
@@ -61,7 +61,7 @@ def picture_features(
 
 
 def extract(
-    backbone: Backbone, inputs: Inputs, *, patch_mean: bool = False, device: torch.device | None = None
+    backbone: Backbone, inputs: BackboneInputs, *, patch_mean: bool = False, device: torch.device | None = None
 ) -> Features:
     job = _Extraction(backbone, inputs, patch_mean)
     job.read(list(job.rows_of))
@@ -78,12 +78,12 @@ def extract(
 
 
 class _Extraction:
-    def __init__(self, backbone: Backbone, inputs: Inputs, patch_mean: bool) -> None:
+    def __init__(self, backbone: Backbone, inputs: BackboneInputs, patch_mean: bool) -> None:
         self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
         # The backbone's own crop counts only where the preparation holds it.
         self.key = digest({**asdict(traits), "centre": None}, inputs.preparation, *backbone.code)
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
-        self.entries = Entries(cache_dir() / "features" / self.key, value_bytes)
+        self.entries = KeyedCache(cache_dir() / "features" / self.key, value_bytes)
         self.rows_of: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(inputs.keys):
             self.rows_of[key].append(row)

@@ -23,8 +23,9 @@ from ..sources.decode import Decoded
 from ..sources.files import SourceFile
 from ..vision.frozen import Backbone, canonical_name
 from ..vision.geometry import random_resized_crop
-from .backbone_inputs import ArrayInputs, FileInputs, Inputs
+from .backbone_inputs import ArrayInputs, BackboneInputs, FileInputs
 from .extraction import extract
+from .feature_model import backbone_record
 from .keyed_cache import key_of
 
 
@@ -130,17 +131,12 @@ class FeatureDataset(Dataset):
         """What a saved head needs to become a predictor of pictures."""
         images = self._source.test.images
         from_files = self._files_of(images) is not None
+        framing = self.pictures.framing() if from_files else None
         return {
-            "name": str(self.backbone.name),
-            "weights": str(self.chosen.weights or ""),
+            **backbone_record(self.backbone, framing, torch.from_numpy(self._mean), torch.from_numpy(self._std)),
             "options": {"features": "none", **fields.as_json(vars(self.pictures.options))},
-            "traits": dataclasses.asdict(self.backbone.traits),
-            "probe": self.backbone.answer() if self.backbone.code else None,
-            "framing": dataclasses.asdict(self.pictures.framing()) if from_files else None,
             "stored_shape": None if from_files else tuple(images.shape[1:]),
             "own_preprocess": not from_files and type(self.pictures).preprocess is not Dataset.preprocess,
-            "mean": torch.from_numpy(self._mean),
-            "std": torch.from_numpy(self._std),
         }
 
     def _load_pictures(self) -> Data:
@@ -177,12 +173,12 @@ class FeatureDataset(Dataset):
             )
         return self._array(self._inputs(images, np.arange(len(images))), array_digest(images))
 
-    def _inputs(self, images: np.ndarray, rows: np.ndarray) -> Inputs:
+    def _inputs(self, images: np.ndarray, rows: np.ndarray) -> BackboneInputs:
         if (files := self._files_of(images)) is not None:
             return FileInputs([files[row] for row in rows], self.backbone.traits, self.pictures.framing())
         return ArrayInputs(lambda k: self.pictures.preprocess(_image(images, rows[k])), len(rows), self.backbone.traits)
 
-    def _varied(self, train: Split, copies: int, purpose: str) -> Inputs:
+    def _varied(self, train: Split, copies: int, purpose: str) -> BackboneInputs:
         """So many random versions of each training example."""
         if (files := self._files_of(train.images)) is not None:
             return FileInputs([files[row] for row in train.rows], self.backbone.traits, self.pictures.framing(), copies)
@@ -200,7 +196,7 @@ class FeatureDataset(Dataset):
         seeds = [derive_seed(purpose, name, copy) for name in names for copy in range(copies)]
         return ArrayInputs(make, len(seeds), self.backbone.traits, seeds)
 
-    def _array(self, inputs: Inputs, made_from: str | None = None) -> np.ndarray:
+    def _array(self, inputs: BackboneInputs, made_from: str | None = None) -> np.ndarray:
         """Arrays' keys hash floats that a data set computed, so the fingerprint takes the stored images instead."""
         found, fingerprint = extract(self.backbone, inputs), made_from or self._source.train.digest()
         if found.corrupt:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,22 @@ from ..vision.geometry import center_crop
 from .backbone_inputs import squared
 
 
+def backbone_record(backbone: Backbone, framing: Framing | None, mean: Tensor, std: Tensor) -> dict[str, Any]:
+    """What a model file holds in place of its frozen half. `framing` is None if that was not fed picture files."""
+    return {
+        "name": str(backbone.name),
+        "weights": str(backbone.weights.absolute()) if backbone.weights else "",
+        "traits": asdict(backbone.traits),
+        "probe": backbone.answer() if backbone.code else None,
+        "framing": asdict(framing) if framing else None,
+        "stored_shape": None,
+        "mean": mean,
+        "std": std,
+    }
+
+
 class FeatureModel(nn.Module):
-    """From images to the features that the head was trained on. `about` is `FeatureDataset.for_predictor()`."""
+    """From images to the features that the head was trained on. `about` is a `backbone_record`."""
 
     mean: Tensor
     std: Tensor
@@ -56,10 +71,10 @@ class FeatureModel(nn.Module):
 
     def for_extraction(self) -> Backbone:
         """The backbone with the traits that were trained on, which one rebuilt from moved weights may lack."""
-        return _Loaded(self._backbone, self.traits, self.encoder)
+        return _LoadedBackbone(self._backbone, self.traits, self.encoder)
 
 
-class _Loaded(Backbone):
+class _LoadedBackbone(Backbone):
     def __init__(self, source: Backbone, traits: Traits, encoder: Encoder) -> None:
         super().__init__(source.name, source.size, source.weights)
         self.traits, self.code, self._encoder = traits, source.code, encoder

@@ -27,7 +27,7 @@ def key_of(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:KEY_BYTES]
 
 
-class Entries:
+class KeyedCache:
     def __init__(self, folder: Path, value_bytes: int) -> None:
         self.folder, self.value_bytes = folder, value_bytes
         self._file_of: dict[bytes, str] = {}

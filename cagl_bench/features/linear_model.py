@@ -1,7 +1,6 @@
 """A linear head on frozen features that no run trained, such as the audit's, as a folder that `load_model` opens."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 
 from ..plugin.frozen import Framing
 from ..vision.frozen import Backbone
+from .feature_model import backbone_record
 
 FILE_NAME = "linear-head.pt"
 FORMAT_VERSION = 1
@@ -26,16 +26,7 @@ def save_linear_model(
         "format_version": FORMAT_VERSION,
         "classes": [str(name) for name in classes],
         "head": head,
-        "features": {
-            "name": str(backbone.name),
-            "weights": str(Path(backbone.weights).absolute()) if backbone.weights else "",
-            "traits": asdict(backbone.traits),
-            "probe": backbone.answer() if backbone.code else None,
-            "framing": asdict(framing),
-            "stored_shape": None,
-            "mean": torch.zeros(width),
-            "std": torch.ones(width),
-        },
+        "features": backbone_record(backbone, framing, torch.zeros(width), torch.ones(width)),
     }
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / FILE_NAME, "wb") as file:

@@ -15,7 +15,7 @@ from ..plugin.hparams import hparam
 from ..protocol.stratified import make_split, strata
 from ..sources.depth import grey_bits
 from ..sources.pictures import FULL_BITS, ImageFormat
-from .picture_dataset import PictureDataset, Pictures, context_names
+from .picture_dataset import PictureDataset, ReadPictures, context_names
 
 FEWEST_TO_DIVIDE = 5
 KEEP_TOGETHER = "; stratify=true keeps them together"
@@ -41,7 +41,7 @@ class CollectionDataset(PictureDataset):
 
     def pictures_of(
         self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str], classes: Sequence[str] = ()
-    ) -> Pictures:
+    ) -> ReadPictures:
         bits, notes = grey_bits([example.file for example in examples], getattr(self.options, "bits", None))
         self._grey_bits = bits
         pictures = super().pictures_of(examples, held_out, contexts, classes)
@@ -128,7 +128,7 @@ def _has_units(examples: Sequence[Example]) -> bool:
     return len(set(units)) < len(units)
 
 
-def _stratified(data: Data, pictures: Pictures) -> Data:
+def _stratified(data: Data, pictures: ReadPictures) -> Data:
     """Trials will divide it class by class, with each unit and the copies of each picture on one side."""
     units = np.zeros(len(data.train.images), np.int64)
     units[pictures.rows] = joined_units(pictures.kept, pictures.content)

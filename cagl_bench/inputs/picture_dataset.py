@@ -20,7 +20,7 @@ from ..vision.colour import domain_augmentation
 from ..vision.geometry import random_resized_crop
 
 
-class Pictures(NamedTuple):
+class ReadPictures(NamedTuple):
     data: Data
     kept: list[Example]
     """The examples that can be read."""
@@ -65,7 +65,7 @@ class PictureDataset(Dataset):
 
     def pictures_of(
         self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str], classes: Sequence[str] = ()
-    ) -> Pictures:
+    ) -> ReadPictures:
         notes = check_spellings("classes", ((example.label, example.part) for example in examples))
         files = [example.file for example in examples]
         decoded = self.read_pictures(files, skip_corrupt=self.options.skip_corrupt)
@@ -90,13 +90,15 @@ class PictureDataset(Dataset):
         labels = _numbers([example.label for example in kept], classes)
         numbered = _numbers([example.context for example in kept], contexts) if contexts else None
         everything = Split(decoded.images, labels, numbered, rows=decoded.readable)
-        return Pictures(Data(everything, everything, classes, contexts, notes=notes), kept, decoded.readable, content)
+        return ReadPictures(
+            Data(everything, everything, classes, contexts, notes=notes), kept, decoded.readable, content
+        )
 
     def load_splits(self, examples: Sequence[Example]) -> Data:
         """For examples whose parts are train, test and perhaps val."""
         return self.given_splits(examples).data
 
-    def given_splits(self, examples: Sequence[Example]) -> Pictures:
+    def given_splits(self, examples: Sequence[Example]) -> ReadPictures:
         parts = np.array([example.part for example in examples])
         if absent := [name for name in ("train", "test") if name not in parts]:
             hint = (

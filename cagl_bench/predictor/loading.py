@@ -36,7 +36,7 @@ CPU = torch.device("cpu")
 _UNREADABLE = (pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, OSError, EOFError, LookupError, TypeError)
 
 
-class _Blank(Dataset):
+class _BlankDataset(Dataset):
     """Stands in for data that is not here, and changes no image."""
 
     name = "blank"
@@ -87,7 +87,7 @@ def _linear_model(path: Path, backbone_file: Path | None) -> Predictor:
     except _UNREADABLE:
         raise _damaged(path) from None
     about = {**saved, "step": 0, "image_format": None}
-    return FeaturePredictor(nn.Sequential(nn.Flatten(), head), _Blank(), about, backbone_file)
+    return FeaturePredictor(nn.Sequential(nn.Flatten(), head), _BlankDataset(), about, backbone_file)
 
 
 def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file: Path | None) -> Predictor:
@@ -99,7 +99,7 @@ def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file:
     if backbone_file and not features:
         raise UserError(f"the model of {folder.path} has no frozen backbone, and holds all its weights; give none")
     options = features["options"] if features else spec.options
-    dataset = dataset_class(options, None, spec.trial) if dataset_class else _Blank()
+    dataset = dataset_class(options, None, spec.trial) if dataset_class else _BlankDataset()
     if features and features["own_preprocess"] and not dataset_class:
         raise UserError(f"this model needs {absent[0]}; {GIVE_PLUGIN}")
     hparams, cause = {**spec.hparams, "pretrained": False}, ""  # the weights are about to be replaced
@@ -110,7 +110,7 @@ def _run_model(folder: RunFolder, selection: str, select_by: str, backbone_file:
         try:
             with own_randomness(0, CPU):
                 model = build(spec, hparams, saved)
-            is_same = predicts_as_saved(model, (_Blank() if features else dataset).preprocess, saved, CPU)
+            is_same = predicts_as_saved(model, (_BlankDataset() if features else dataset).preprocess, saved, CPU)
         except (UserError, RuntimeError) as error:
             cause = describe(error)[:300]
             continue
@@ -138,7 +138,7 @@ def _read(folder: RunFolder, selection: str, select_by: str) -> tuple[RunSpec, d
         advice = f", such as {example.parent}; `collect_results --best_hparams` names the winners" if example else ""
         raise UserError(f"{folder.path} holds no run.json; give the folder of an audit, or of one run{advice}")
     if (state := folder.state()).name != "done":
-        fix = "launch it again" + " without --halving" * (state.name == "stopped")
+        fix = "launch it again without --halving" if state.name == "stopped" else "launch it again"
         raise UserError(f"the run in {folder.path} is {state.name} ({state.cause or 'no model yet'}); {fix}")
     paths = [path for name in folder.own_names() if name.startswith("model-") and (path := folder.path / name).exists()]
     if not paths:
@@ -183,7 +183,7 @@ def _network(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) -> n
 
 def _algorithm(spec: RunSpec, hparams: dict[str, Any], saved: dict[str, Any]) -> nn.Module:
     """The whole algorithm, on a blank training set of the right size."""
-    algorithm_class, positions, blank = ALGORITHMS.get(spec.algorithm), np.arange(saved["n_examples"]), _Blank()
+    algorithm_class, positions, blank = ALGORITHMS.get(spec.algorithm), np.arange(saved["n_examples"]), _BlankDataset()
     labels, contexts = positions % len(saved["classes"]), positions % max(saved["n_contexts"], 1)
     split = Split(np.zeros((1, *saved["input_shape"]), np.uint8), labels, contexts, rows=0 * positions)
     blank.data = Data(split, split, saved["classes"], domains=saved["domains"])

@@ -17,10 +17,9 @@ from ..errors import UserError
 from ..features.backbone_inputs import resized
 from ..features.feature_model import FeatureModel
 from ..plugin.dataset import Dataset
-from ..plugin.inference import in_batches
-from ..plugin.training_set import inference_batch_size
+from ..plugin.inference import in_batches, inference_batch_size
 from ..sources.depth import depth_doubt
-from ..sources.pictures import FULL_BITS, ImageFormat, as_colour, deep_peak, open_picture
+from ..sources.pictures import FULL_BITS, ImageFormat, as_colour, deep_peak, on_white, open_picture
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
@@ -34,9 +33,7 @@ class OblongFormat(ImageFormat):
     width: int = 0
 
     def apply(self, picture: Image.Image) -> np.ndarray:
-        if picture.mode == "RGBA":
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-        picture = picture.convert("RGB" if self.channels == 3 else "L")
+        picture = on_white(picture).convert("RGB" if self.channels == 3 else "L")
         picture = picture.resize((self.width, self.size), Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
 
@@ -117,7 +114,7 @@ class Predictor(nn.Module):
             warnings.warn(doubt, stacklevel=2)
 
     def _check_range(self, low: float, high: float) -> None:
-        """Resampling or a perturbation overshoots a little. Models of release 0.1.0 may not say what they stored."""
+        """Resampling or a perturbation overshoots a little. Models of format 1 may not say what they stored."""
         problem = f"these float pictures run from {low:.3g} to {high:.3g}"
         if self._stores_bytes and not -0.5 <= low <= high <= 1.5:
             raise UserError(f"{problem}, and this model takes floats in [0, 1]; scale them so, or give them as uint8")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
-from ..features.backbone_inputs import ArrayInputs, FileInputs, Inputs
+from ..features.backbone_inputs import ArrayInputs, BackboneInputs, FileInputs
 from ..features.extraction import extract
 from ..sources.decode import MAX_PICTURE_BYTES, read_picture
 from ..sources.files import SourceFile
@@ -90,7 +90,9 @@ def _stored(model: Predictor, files: Sequence[SourceFile], rows: list[int], caus
     return {row: image for row, image in zip(rows, images, strict=True) if image is not None}
 
 
-def _from_features(model: FeaturePredictor, inputs: Inputs, rows: list[int], causes: Causes) -> dict[int, Tensor]:
+def _from_features(
+    model: FeaturePredictor, inputs: BackboneInputs, rows: list[int], causes: Causes
+) -> dict[int, Tensor]:
     features = extract(model.backbone.for_extraction(), inputs, device=model.device)
     causes.update({rows[position]: cause for position, cause in features.corrupt.items()})
     batches = torch.from_numpy(features.pooled).to(model.device).split(1024)

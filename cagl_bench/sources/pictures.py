@@ -12,20 +12,9 @@ from PIL import Image, ImageOps
 
 MAX_PIXELS = 64_000_000
 SUFFIXES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".pbm",
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".jpe", ".mpo", ".avif", ".heic", ".heif", ".hif"),
 )
-SUFFIXES += (".jpe", ".mpo", ".avif", ".heic", ".heif", ".hif")
 # Pillow goes by content, not by name, and would hand a PostScript file to Ghostscript.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF")
 DAMAGE = (OSError, SyntaxError, EOFError, TypeError, IndexError, RuntimeError, struct.error)  # as the parsers report it
@@ -68,6 +57,12 @@ def as_colour(picture: Image.Image) -> Image.Image:
     return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
 
 
+def on_white(picture: Image.Image) -> Image.Image:
+    if picture.mode != "RGBA":
+        return picture
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+
+
 def at_depth(picture: Image.Image, grey_bits: int) -> Image.Image:
     """A picture as `open_picture` gave it, scaled anew if its file was 16-bit grey that uses only so many bits."""
     if grey_bits == FULL_BITS or _ORIGINAL not in picture.info:
@@ -99,10 +94,7 @@ class ImageFormat:
 
     def apply(self, picture: Image.Image) -> np.ndarray:
         """C×H×W uint8. Transparent parts become white."""
-        picture = at_depth(picture, self.grey_bits)
-        if picture.mode == "RGBA":
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-        picture = picture.convert("RGB" if self.channels == 3 else "L")
+        picture = on_white(at_depth(picture, self.grey_bits)).convert("RGB" if self.channels == 3 else "L")
         square, bilinear = (self.size, self.size), Image.Resampling.BILINEAR
         picture = ImageOps.fit(picture, square, bilinear) if self.fit == "crop" else picture.resize(square, bilinear)
         return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)

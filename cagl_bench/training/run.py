@@ -25,9 +25,9 @@ from ..store.spec import RunSpec
 from . import sharing, tensor_files, tensorboard
 from .evaluation import Diverged
 from .loop import Trainer
-from .model_files import save_models
 from .process import check_bfloat16
 from .provenance import code_hashes, commit, hardware, versions
+from .saved_models import save_models
 from .settings import Outcome, WorkerSettings
 from .speed import onednn
 from .speed.convolutions import KernelSearch

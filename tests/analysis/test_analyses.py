@@ -138,25 +138,25 @@ def test_gradcam_shows_both_models_and_marks_mistakes(sweep, capsys):
 def test_gradcam_points_at_the_evidence_and_declines_an_mlp():
     pytest.importorskip("captum")
     from cagl_bench.analysis.finished import DoesNotApply
-    from cagl_bench.analysis.gradcam import Head, explain
+    from cagl_bench.analysis.gradcam import AlgorithmOutput, explain
 
     algorithm, x = make_trainer("ERM", network="mlp").algorithm.eval(), torch.zeros(1, 3, 8, 8)
     with pytest.raises(DoesNotApply, match="no convolutional"):
-        explain(Head(algorithm, "predict"), x)
+        explain(AlgorithmOutput(algorithm, "predict"), x)
     convolution = nn.Conv2d(3, 3, 1, bias=False)
     nn.init.dirac_(convolution.weight)
     algorithm.network = nn.Sequential(convolution, nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     x[0, 1, 2, 5], x[0, 0, 6, 6] = 1, 0.5
-    found = explain(Head(algorithm, "predict"), x)
+    found = explain(AlgorithmOutput(algorithm, "predict"), x)
     assert found.predictions == [1]
     assert found.heat.nonzero().tolist() == found.guided.nonzero().tolist() == [[0, 2, 5]]
 
 
 def test_the_selected_checkpoint_is_the_one_reopened(sweep):
-    from cagl_bench.analysis.job import Inquiry, Job
+    from cagl_bench.analysis.job import Analysis, AnalysisRequest
 
     for rule in ("test_val", "last"):
-        job = Job(Inquiry("weights", [sweep], selection=rule))
+        job = Analysis(AnalysisRequest("weights", [sweep], selection=rule))
         for finished in (run for runs in job.finished(all_trials=True) for run in runs):
             model = job.reopen(finished)
             test = model.splits["test"]
@@ -180,11 +180,11 @@ def test_what_does_not_apply_says_why(sweep, tmp_path, capsys):
 
 
 def test_a_model_is_rebuilt_as_load_model_does(sweep, tmp_path, capsys):
-    from cagl_bench.analysis.job import Inquiry, Job
+    from cagl_bench.analysis.job import Analysis, AnalysisRequest
 
     flags = ["--plugin", sweep / "tint.py", "--datasets", "Tinted", "--n_trials", 1]
     assert launch(tmp_path, *flags, "--algorithms", "Grows", "Forgets") == 0
-    job = Job(Inquiry("weights", [tmp_path], selection="last", algorithms=["Grows"], device="cpu"))
+    job = Analysis(AnalysisRequest("weights", [tmp_path], selection="last", algorithms=["Grows"], device="cpu"))
     grown = job.reopen(next(job.finished())[0]).algorithm
     assert grown.seen.tolist() == [1] * 4 and grown.latest.shape == (16,)
     assert run("weights", tmp_path, "--algorithms", "Forgets") == 2

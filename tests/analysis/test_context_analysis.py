@@ -9,7 +9,7 @@ from helpers import launch
 from torch import nn
 
 from cagl_bench import Composition, Objects, analyze
-from cagl_bench.analysis.background_attack import Posed, attack_background, attacked_accuracy
+from cagl_bench.analysis.background_attack import PosedObjects, attack_background, attacked_accuracy
 from cagl_bench.analysis.context import _attack_figure, _bias_figure
 from cagl_bench.analysis.context_bias import context_bias
 
@@ -46,7 +46,7 @@ def test_attacked_accuracy_of_a_linear_model(weight, epsilon, start, expected):
         score = 1000 * (x[:, 0, 0, 0] - 0.5 + weight * (x[:, 0, 0, 1] - 0.5))  # so confident that softmax saturates
         return torch.stack([0 * score, score], 1)
 
-    batch = Posed(Objects(torch.ones(1, 1, 1, 2), torch.tensor([[[[1.0, 0.0]]]])), torch.tensor([1]))
+    batch = PosedObjects(Objects(torch.ones(1, 1, 1, 2), torch.tensor([[[[1.0, 0.0]]]])), torch.tensor([1]))
     assert attacked_accuracy(model, GreyContexts(), [batch] * 4, epsilon, start, steps=5) == expected
 
 

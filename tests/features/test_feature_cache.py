@@ -18,7 +18,7 @@ from tiny_backbones import PASSES, write_model_folder
 from cagl_bench import UserError, get_dataset_class, picture_features
 from cagl_bench.features import extraction
 from cagl_bench.features.backbone_inputs import FileInputs
-from cagl_bench.features.keyed_cache import Entries
+from cagl_bench.features.keyed_cache import KeyedCache
 from cagl_bench.sources.files import SourceFile
 from cagl_bench.vision.frozen import Backbone
 
@@ -96,7 +96,7 @@ def test_a_corrupt_picture_is_named_and_loses_nothing(tmp_path, own_cache):
 
 def test_two_fillers_share_the_work(paths, monkeypatch):
     monkeypatch.setattr(extraction, "MAX_THREADS", 1)
-    both, write, met = threading.Barrier(2, timeout=60), Entries.write, set()
+    both, write, met = threading.Barrier(2, timeout=60), KeyedCache.write, set()
 
     def write_together(self, values):
         if self.folder.name != "files" and self not in met:
@@ -104,7 +104,7 @@ def test_two_fillers_share_the_work(paths, monkeypatch):
             both.wait()
         write(self, values)
 
-    monkeypatch.setattr(Entries, "write", write_together)
+    monkeypatch.setattr(KeyedCache, "write", write_together)
     backbones, files = [Backbone("tiny_backbone", 16) for _ in range(2)], [SourceFile(p.name, str(p)) for p in paths]
     inputs = [FileInputs(files, backbone.traits, extraction.Framing()) for backbone in backbones]
     with ThreadPoolExecutor(2) as pool:

@@ -18,8 +18,8 @@ from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.sources.pictures import ImageFormat
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.store.spec import RunSpec
-from cagl_bench.training.model_files import save_models
 from cagl_bench.training.run import open_dataset
+from cagl_bench.training.saved_models import save_models
 
 PLUGIN = """
 import torch

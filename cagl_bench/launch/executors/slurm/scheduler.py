@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from ..errors import UserError
+from ....errors import UserError
 
 # A job in any other state, also one that a later Slurm adds, may still run.
 ENDED_STATES = {
