@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import finish, make_trainer
+from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageOps
 
 from cagl_bench import UserError, data, testing
@@ -283,7 +284,7 @@ def test_data_show_draws_the_chain(tmp_path, monkeypatch):
     from cagl_bench.analysis import contact_sheet
 
     drawn = {}
-    monkeypatch.setattr(contact_sheet, "_draw", lambda panels, *_: drawn.update(panels))
+    monkeypatch.setattr(contact_sheet, "_draw", lambda panels, *_: drawn.update(panels) or Figure())
     assert data.main(["show", "BiasedDigits", "--output_dir", str(tmp_path)]) == 0
     _, _, composed, refined = drawn["GreedyBiasCorrection: rendered → context → composed → refined"].split(10)
     assert (refined - composed).abs().max() == pytest.approx(10 / 255, abs=1e-6)

@@ -10,6 +10,7 @@ import pytest
 import timm
 import torch
 from helpers import csv_rows, finish, launch, make_trainer
+from matplotlib.figure import Figure
 from own_pictures import write_picture, write_tree
 from PIL import Image
 from stand_ins import write_data_dir
@@ -251,7 +252,8 @@ def signed(shape):
 def test_figures_show_the_pictures_and_not_their_features(tree, tmp_path, monkeypatch):
     dataset, shown = f"ImageFolder:root={tree},features=tiny_backbone,image_size=16", []
     monkeypatch.setattr("cagl_bench.analysis.weights.show_picture", lambda axes, picture: shown.append(picture))
-    monkeypatch.setattr("cagl_bench.analysis.contact_sheet._draw", lambda panels, *_: shown.extend(panels.values()))
+    draw = "cagl_bench.analysis.contact_sheet._draw"
+    monkeypatch.setattr(draw, lambda panels, *_: shown.extend(panels.values()) or Figure())
     assert launch(tmp_path, "--datasets", dataset, "--algorithms", "LfF", "--steps", 2, *ONCE) == 0
     assert analyze.main(["weights", "--input_dir", str(tmp_path), "--device", "cpu"]) == 0
     assert data.main(["show", dataset, "--output_dir", str(tmp_path)]) == 0

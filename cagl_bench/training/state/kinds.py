@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from ...errors import UserError
+from ...features.feature_dataset import FeatureDataset
 from ...plugin.algorithm import Algorithm
 from ...plugin.composition import Composition
 from ...plugin.data import Data, Split
@@ -37,6 +38,11 @@ LARGEST_SAVED_DATA_SET_ARRAY = 4096
 
 class UnsavableState(UserError):
     """The run holds something that a resumed run would lack."""
+
+
+def class_of(value: Any) -> type:
+    """A checkpoint knows a data set on frozen features by the class that it wraps."""
+    return type(value.pictures if isinstance(value, FeatureDataset) else value)
 
 
 def native_base(cls: type) -> type:

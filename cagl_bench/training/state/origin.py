@@ -6,12 +6,11 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from ...features.feature_dataset import FeatureDataset
 from ...plugin.algorithm import Algorithm, Stage
 from ...plugin.dataset import Dataset
 from ..batch_norm import HOOKS
 from .catalogue import Catalogue
-from .kinds import GENERATORS, reaches, state_attributes
+from .kinds import GENERATORS, class_of, reaches, state_attributes
 from .packing import Packer
 
 _STAGE_PARTS = ("loss", "update", "optimizers", "sampler", "augment", "start")
@@ -38,8 +37,7 @@ def separate_generators(dataset: Dataset) -> None:
 class Origin:
     def __init__(self, algorithm: Algorithm, stages: Sequence[Stage]) -> None:
         self._algorithm, self._stages = algorithm, stages
-        dataset = algorithm.train_set._dataset
-        plugins = [type(algorithm), type(dataset.pictures if isinstance(dataset, FeatureDataset) else dataset)]
+        plugins = [type(algorithm), class_of(algorithm.train_set._dataset)]
         packer = Packer(algorithm.train_set.device, catalogue=Catalogue(plugins))
         packer.pack_roots(roots(algorithm, stages, packer.catalogue))
         # The objects are kept, so that no other can take their ids.

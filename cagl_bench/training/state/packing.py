@@ -76,7 +76,12 @@ class Packer:
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.nodes)
             first = self.origin.node_of(id(value)) if self.origin else None
-            node = {"path": path, "origin": first and first["path"], "class": type(value).__name__, "kind": ""}
+            node = {
+                "path": path,
+                "origin": first and first["path"],
+                "class": kinds.class_of(value).__name__,
+                "kind": "",
+            }
             self.nodes.append(node)
             self.objects.append(value)
             if first and first["class"] != node["class"]:

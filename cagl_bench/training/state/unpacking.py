@@ -54,7 +54,7 @@ class Unpacker:
     def _restore(self, number: int) -> Any:
         node = self.nodes[number]
         value = self.origin.objects.get(node["origin"])
-        if value is not None and type(value).__name__ != node["class"]:
+        if value is not None and kinds.class_of(value).__name__ != node["class"]:
             raise self._missing(node)
         match node["kind"]:
             case "storage":
