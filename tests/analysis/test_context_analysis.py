@@ -90,7 +90,7 @@ def test_analyze_context_tells_a_biased_model_from_an_agnostic_one(sweep, capsys
     printed = capsys.readouterr()
     assert "does not apply" in printed.out and "ColoredDigits" in printed.err
     names = {f"context-{name}.{suffix}" for name in ("attack", "bias") for suffix in ("csv", "png", "pdf")}
-    assert {path.name for path in (sweep / "analysis").iterdir()} == names
+    assert {path.name for path in (sweep / "analysis").glob("[!.]*")} == names
     bias = pd.read_csv(sweep / "analysis/context-bias.csv").groupby("algorithm").K.mean()
     assert bias["ERM"] > 1.5 * bias["GreedyBiasCorrection"]
     accuracy = pd.read_csv(sweep / "analysis/context-attack.csv").groupby(["algorithm", "epsilon"]).accuracy.mean()
