@@ -6,7 +6,7 @@ Names resolve on first use, so that importing the package loads no torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .auditing.run import audit_pictures as audit_pictures

@@ -1,8 +1,8 @@
-"""`python -m cagl_bench`."""
+"""`python -m cagl_bench`, which is `cagl list`."""
 
 import sys
 
-from .commands.listing import main
+from .commands.list import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -1,14 +1,15 @@
 """Draw what finished runs learned, as PNG and PDF, with the numbers in a CSV beside them."""
 
 import argparse
-import sys
-from collections.abc import Sequence
+import functools
 from importlib import import_module
 
+from ..launch.request import METRIC_NAMES, RULE_NAMES
 from ..protocol.metric_catalogue import USUAL
-from .cli import Parser, add_data_flags, exit_code, user_path
-from .flags import METRIC_NAMES, RULE_NAMES
-from .narrowing import add_narrowing_flags
+from ..training.settings import DEVICES
+from . import flags
+from .cli import CommandParser, run_command
+from .flags import user_path
 
 # Each is a module of `analysis`, with `_` for `-`, whose `analyze(job)` returns the rows of a summary, or None if
 # it prints its own.
@@ -22,45 +23,35 @@ ANALYSES = {
 EPSILONS = (0, 2, 4, 8, 16, 32, 64, 128, 255)
 
 
-def add_context_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--epsilons", type=float, nargs="+", default=EPSILONS, metavar="E", help="budgets, of 255")
-    parser.add_argument("--attack_steps", type=int, default=10, metavar="N", help="steps of PGD")
-    parser.add_argument("--n_objects", type=int, default=256, metavar="N", help="posed objects for each run")
-    parser.add_argument("--n_contexts", type=int, default=32, metavar="N", help="contexts for each object, for K")
-
-
-def _parser() -> Parser:
-    parser = Parser(
-        prog="python -m cagl_bench.analyze", description=__doc__, example="embedding --input_dir runs/quick"
-    )
-    parser.add_argument("what", choices=ANALYSES, help="; ".join(f"{name}: {text}" for name, text in ANALYSES.items()))
-    parser.add_argument(
-        "--input_dir", type=user_path, nargs="+", action="extend", required=True, metavar="DIR", help="sweeps' folders"
-    )
-    parser.add_argument("--output_dir", type=user_path, help="default: analysis/ in the sweep's folder")
-    parser.add_argument("--selection", default="test_val", help=f"which checkpoint and draw to look at: {RULE_NAMES}")
-    parser.add_argument("--select_by", default=USUAL, metavar="METRIC", help=f"what the rule goes by: {METRIC_NAMES}")
-    add_narrowing_flags(parser)
-    parser.add_argument("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
-    parser.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one"
-    )
-    add_data_flags(parser)
+def make_parser() -> CommandParser:
+    parser = CommandParser("cagl analyze", __doc__, "embedding --input_dir runs/quick")
+    add = parser.add_argument
+    add("what", choices=ANALYSES, help="; ".join(f"{name}: {text}" for name, text in ANALYSES.items()))
+    flags.add_input_flag(add, "sweeps' folders")
+    add("--output_dir", type=user_path, metavar="DIR", help="default: analysis/ in the sweep's folder")
+    add = parser.group("choosing the runs")
+    add("--selection", default="test_val", metavar="RULE", help=f"which checkpoint and draw to look at: {RULE_NAMES}")
+    add("--select_by", default=USUAL, metavar="METRIC", help=f"what the rule goes by: {METRIC_NAMES}")
+    flags.add_narrowing_flags(add)
+    add("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
+    add = parser.group("opening them")
+    add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if there is one")
+    flags.add_data_dir_flag(add)
+    flags.add_plugin_flags(add)
+    add = parser.group("for `context` alone")
+    add("--epsilons", type=float, nargs="+", default=EPSILONS, metavar="E", help="budgets, of 255")
+    add("--attack_steps", type=int, default=10, metavar="N", help="steps of PGD")
+    add("--n_objects", type=int, default=256, metavar="N", help="posed objects for each run")
+    add("--n_contexts", type=int, default=32, metavar="N", help="contexts for each object, for K")
     return parser
 
 
-def _analyze(argv: Sequence[str] | None) -> int:
-    words, parser = sys.argv[1:] if argv is None else argv, _parser()
-    if words and words[0] == "context":
-        add_context_flags(parser)
-    args = parser.parse_args(words)
+def _analyze(args: argparse.Namespace) -> None:
     from ..analysis.job import Analysis, AnalysisRequest
 
     module = import_module(f"..analysis.{args.what.replace('-', '_')}", __package__)
     job = Analysis(AnalysisRequest(**vars(args)))
     job.conclude(module.analyze(job))
-    return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: _analyze(argv))
+main = functools.partial(run_command, make_parser, _analyze)

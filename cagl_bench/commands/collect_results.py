@@ -1,9 +1,11 @@
 """Print the tables of one or more output folders."""
 
+import argparse
+import functools
 import sys
-from collections.abc import Sequence
 
 from ..errors import UserError
+from ..launch.request import METRIC_NAMES, RULE_NAMES
 from ..loading.plugin_files import load_plugin_files
 from ..messages import say
 from ..protocol.metric_catalogue import USUAL
@@ -12,59 +14,51 @@ from ..report.best_hparams import best_hparams
 from ..report.charts import FILE_FORMATS, KINDS
 from ..report.printing import FORMATS, paper_report, report
 from ..results.loading import export, load_folders
+from ..results.narrowing import narrowed_to
 from ..results.scores import ERRORS, TableView
-from .cli import Parser, add_plugin_flag, exit_code, user_path
-from .flags import METRIC_NAMES, RULE_NAMES, add_unsupported
-from .narrowing import add_narrowing_flags, narrowed
+from . import flags
+from .cli import CommandParser, run_command
+from .flags import user_path
 
 
-def _parser() -> Parser:
-    parser = Parser(prog="collect_results", description=__doc__, example="--input_dir runs/quick --compare ERM")
-    parser.add_argument(
-        "--input_dir",
-        type=user_path,
-        nargs="+",
-        action="extend",
-        required=True,
-        metavar="DIR",
-        help="sweeps' folders, or exports",
-    )
-    add_narrowing_flags(parser)
-    parser.add_argument("--selection", default="test_val", help=f"how checkpoint and draw are chosen: {RULE_NAMES}")
-    parser.add_argument("--metric", default=USUAL, help=f"what is reported: {METRIC_NAMES}")
-    parser.add_argument("--select_by", default=USUAL, metavar="METRIC", help="what the rule goes by; defaults likewise")
-    parser.add_argument("--error", choices=ERRORS, default="std", help="what follows the ±")
-    parser.add_argument("--format", choices=FORMATS, default="text", help="of the tables (default: text)")
-    parser.add_argument("--latex", dest="format", action="store_const", const="latex", help="--format latex")
-    parser.add_argument("--published", action="store_true", help="put the papers' figures beside ours")
-    parser.add_argument("--compare", metavar="BASELINE", help="test every row against this one, and rank them")
-    parser.add_argument("--selection_effect", action="store_true", help="show what each rule adds to `last`")
-    parser.add_argument(
-        "--test_bias", type=float, nargs="+", default=(), metavar="PERCENT", help="add accuracy at these test biases"
-    )
-    parser.add_argument("--cost", action="store_true", help="add what each row was given, and its steps and time")
-    parser.add_argument("--paper", action="store_true", help="print one table of all data sets, with ties marked")
-    for flag, what in (("--rows", "LABEL"), ("--columns", "DATASET[/SETTING]")):
-        parser.add_argument(
-            flag, nargs="+", default=(), metavar=f"{what}[=NAME]", help=f"--paper, with these {flag[2:]} in this order"
-        )
-    parser.add_argument("--charts", type=user_path, metavar="DIR", help="also write the charts there, a file each")
-    parser.add_argument("--chart_format", nargs="+", choices=FILE_FORMATS, default=(), help="default: svg")
-    parser.add_argument("--chart_kinds", nargs="+", choices=KINDS, default=(), help="default: all")
-    parser.add_argument("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
-    parser.add_argument("--best_hparams", action="store_true", help="print the winning draws as a sweep file")
-    parser.add_argument("--unfinished", action="store_true", help="count DomainBed's half-finished runs, as it does")
-    add_plugin_flag(parser)
-    add_unsupported(parser, "--auto_lr", "--selection alone chooses among the draws")
+def make_parser() -> CommandParser:
+    parser = CommandParser("cagl collect_results", __doc__, "--input_dir runs/quick --compare ERM")
+    add = parser.add_argument
+    flags.add_input_flag(add, "sweeps' folders, or exports")
+    add("--selection", default="test_val", metavar="RULE", help=f"how checkpoint and draw are chosen: {RULE_NAMES}")
+    add("--metric", default=USUAL, help=f"what is reported: {METRIC_NAMES}")
+    add("--format", choices=FORMATS, default="text", help="of the tables (default: text)")
+    add("--compare", metavar="BASELINE", help="test every row against this one, and rank them")
+    add = parser.group("choosing the runs")
+    flags.add_narrowing_flags(add)
+    add("--select_by", default=USUAL, metavar="METRIC", help="what the rule goes by; its default is --metric's default")
+    add("--unfinished", action="store_true", help="count DomainBed's half-finished runs, as it does")
+    flags.add_plugin_flags(add)
+    flags.add_unsupported(add, "--auto_lr", "--selection alone chooses among the draws", nargs=0)
+    add = parser.group("what the tables show")
+    add("--error", choices=ERRORS, default="std", help="what follows the ±")
+    add("--published", action="store_true", help="put the papers' figures beside ours")
+    add("--selection_effect", action="store_true", help="show what each rule adds to `last`")
+    add("--test_bias", type=float, nargs="+", default=(), metavar="PERCENT", help="add accuracy at these test biases")
+    add("--cost", action="store_true", help="add what each row was given, and its steps and time")
+    add = parser.group("for a paper")
+    add("--latex", dest="format", action="store_const", const="latex", help="--format latex")
+    add("--paper", action="store_true", help="print one table of all data sets, with ties marked")
+    add("--rows", nargs="+", default=(), metavar="LABEL[=NAME]", help="--paper, with these rows in this order")
+    add("--columns", nargs="+", default=(), metavar="DATASET[/SETTING][=NAME]", help="likewise, its columns")
+    add("--charts", type=user_path, metavar="DIR", help="also write the charts there, a file each")
+    add("--chart_format", nargs="+", choices=FILE_FORMATS, default=(), help="default: svg")
+    add("--chart_kinds", nargs="+", choices=KINDS, default=(), help="default: all")
+    add("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
+    add("--best_hparams", action="store_true", help="print the winning draws as a sweep file")
     return parser
 
 
-def _collect(argv: Sequence[str] | None) -> int:
-    args = _parser().parse_args(argv)
+def _collect(args: argparse.Namespace) -> None:
     if (args.chart_format or args.chart_kinds) and not args.charts:
         raise UserError("--chart_format and --chart_kinds need a folder to write to; add --charts DIR")
     load_plugin_files(args.plugin)
-    results = narrowed(load_folders(args.input_dir, args.unfinished), args)
+    results = narrowed_to(load_folders(args.input_dir, args.unfinished), args.datasets, args.algorithms, args.settings)
     view = TableView(args.selection, args.metric, args.select_by, args.error)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias, args.cost)
     if args.best_hparams:
@@ -78,12 +72,10 @@ def _collect(argv: Sequence[str] | None) -> int:
 
         formats, kinds = args.chart_format or "svg", args.chart_kinds or KINDS
         files = Charts(results, view).save(args.charts, formats, kinds, args.rows, args.columns)
-        say(f"wrote {len(files)} chart file{'s' * (len(files) > 1)} to {args.charts}")
+        say(f"wrote {len(files)} chart {'file' if len(files) == 1 else 'files'} to {args.charts}")
     if args.export:
         export(results, args.export)
         say(f"exported the records to {args.export}")
-    return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: _collect(argv))
+main = functools.partial(run_command, make_parser, _collect)

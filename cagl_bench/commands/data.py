@@ -1,22 +1,26 @@
 """Prepare data sets (download, check, decode and cache), or draw a contact sheet of one."""
 
-from collections.abc import Sequence
+import argparse
+import functools
 
 from ..loading.plugin_files import load_plugin_files
-from .cli import Parser, add_data_flags, exit_code, user_path
+from . import flags
+from .cli import CommandParser, run_command
+from .flags import user_path
 
 
-def _parser() -> Parser:
-    parser = Parser(prog="python -m cagl_bench.data", description=__doc__, example="show ColoredDigits")
-    parser.add_argument("command", choices=("prepare", "show"), help="`show` also draws a sample of the pictures")
-    parser.add_argument("datasets", nargs="+", metavar="NAME[:OPTION=VALUE,...]", help="the data sets")
-    parser.add_argument("--output_dir", type=user_path, default=".", help="where `show` writes its PNG file")
-    add_data_flags(parser)
+def make_parser() -> CommandParser:
+    parser = CommandParser("cagl data", __doc__, "show ColoredDigits")
+    add = parser.add_argument
+    add("command", choices=("prepare", "show"), help="`show` also draws a sample of the pictures")
+    add("datasets", nargs="+", metavar=flags.DATASET, help="the data sets")
+    add("--output_dir", type=user_path, default=".", metavar="DIR", help="where `show` writes its PNG file")
+    flags.add_data_dir_flag(add)
+    flags.add_plugin_flags(add)
     return parser
 
 
-def _data(argv: Sequence[str] | None) -> int:
-    args = _parser().parse_args(argv)
+def _data(args: argparse.Namespace) -> None:
     from ..plugin.dataset import expand_dataset
 
     load_plugin_files(args.plugin)
@@ -31,8 +35,6 @@ def _data(argv: Sequence[str] | None) -> int:
                 from ..analysis.contact_sheet import save_contact_sheet
 
                 print(f"wrote {save_contact_sheet(dataset, title, args.output_dir)}")
-    return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: _data(argv))
+main = functools.partial(run_command, make_parser, _data)

@@ -2,47 +2,42 @@
 
 import argparse
 import contextlib
+import functools
 import sys
-from collections.abc import Sequence
 
+from ..errors import UserError
+from ..launch.request import METRIC_NAMES, RULE_NAMES
 from ..messages import say
 from ..protocol.metric_catalogue import USUAL
-from .cli import Parser, add_plugin_flag, exit_code, user_path
-from .flags import METRIC_NAMES, RULE_NAMES
+from . import flags
+from .cli import CommandParser, run_command
+from .flags import user_path
 
 
-def _parser() -> Parser:
-    parser = Parser(
-        prog="python -m cagl_bench.predict",
-        example="audit/model new_pictures --output predictions.csv",
-        description=__doc__,
-        epilog="A picture that cannot be read gets a row with the cause, and the exit code is then 1.",
-    )
+def make_parser() -> CommandParser:
+    epilog = "A picture that cannot be read gets a row with the cause, and the exit code is then 1."
+    parser = CommandParser("cagl predict", __doc__, "audit/model new_pictures --output predictions.csv", epilog=epilog)
     add = parser.add_argument
     add("run", type=user_path, metavar="RUN", help="the folder of one run, or of an audit")
     add("pictures", nargs="*", default=[], metavar="PICTURES", help="folders, archives, pictures, .txt or .csv lists")
     add("--output", type=user_path, metavar="FILE.csv", help="write the table there instead of printing it")
     add("--export", type=user_path, metavar="FILE.onnx", help="write backbone and head as one model")
+    add = parser.group("loading the model")
     add("--selection", default="test_val", metavar="RULE", help=f"which checkpoint, as in the tables: {RULE_NAMES}")
     add("--select_by", default=USUAL, metavar="METRIC", help=f"what the rule goes by: {METRIC_NAMES}")
     add("--weights", type=user_path, metavar="FILE", help="the frozen backbone's weights, if they have moved")
     add("--device", default="cpu", help="cpu (the default), cuda, cuda:N or auto")
-    add_plugin_flag(parser)
+    flags.add_plugin_flags(add)
     return parser
 
 
-def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
-    args = parser.parse_intermixed_args(argv)
-    if not args.pictures and (args.output or not args.export):
-        parser.error("give the PICTURES to predict" + ", or --export FILE.onnx" * (not args.output))
+def _predict(args: argparse.Namespace) -> int:
+    if not args.pictures and args.output:
+        raise UserError("give the PICTURES to predict")
+    if not args.pictures and not args.export:
+        raise UserError("give the PICTURES to predict, or --export FILE.onnx")
     if args.output and args.export and args.output.resolve() == args.export.resolve():
-        parser.error("--output and --export name one file; give each its own")
-    return args
-
-
-def _predict(argv: Sequence[str] | None) -> int:
-    args, failed = _arguments(argv), 0
+        raise UserError("--output and --export name one file; give each its own")
     from ..predictor import finding, onnx_file, output, table
     from ..predictor.loading import load_model
 
@@ -50,7 +45,7 @@ def _predict(argv: Sequence[str] | None) -> int:
         onnx_file.check_export(args.export)
     if args.output:
         output.check_output(args.output, ".csv")
-    files = finding.find_pictures(args.pictures)
+    files, failed = finding.find_pictures(args.pictures), 0
     model = load_model(
         args.run,
         args.selection,
@@ -74,5 +69,4 @@ def _predict(argv: Sequence[str] | None) -> int:
     return 1 if failed else 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: _predict(argv))
+main = functools.partial(run_command, make_parser, _predict)

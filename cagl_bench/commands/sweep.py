@@ -1,11 +1,22 @@
 """Launch a sweep, see where it stands, cancel it, or delete its incomplete runs."""
 
-from collections.abc import Sequence
+import argparse
+import functools
+import sys
+from typing import TYPE_CHECKING
 
 from ..launch import status
+from ..launch.request import LaunchOptions, SweepRequest
+from ..launch.slurm_options import SlurmOptions
+from ..messages import say
+from ..plugin.fields import field_types
+from ..training.settings import WORKER_FLAGS, WorkerSettings
 from . import flags
-from .cli import Parser, exit_code, user_path
-from .slurm_flags import add_slurm_flags
+from .cli import AddFlag, CommandParser, run_command
+from .flags import add_fields
+
+if TYPE_CHECKING:
+    from ..launch.order import LaunchOrder
 
 _LAUNCH_EXAMPLE = "--datasets ColoredDigits --algorithms ERM LfF --output_dir runs/first"
 _SUMMARIES = {
@@ -16,62 +27,90 @@ _SUMMARIES = {
 }
 
 
-def _add_launch_flags(parser: Parser) -> None:
+def add_run_flags(parser: CommandParser) -> AddFlag:
+    """The groups that `train` has too. Returns the last, for more."""
+    add = parser.group("training and scoring")
+    add_fields(add, SweepRequest, "checkpoint_freq", "holdout_fraction", "seed", "selection", "metric", "select_by")
+    add("--test_envs", nargs="+", metavar="ENV", help="the domains to hold out together, by number or name")
+    adaptation = "no algorithm here sees unlabelled test data"
+    flags.add_unsupported(add, "--task", adaptation, const="domain_generalization")
+    flags.add_unsupported(add, "--uda_holdout_fraction", adaptation, const=0.0, type=float)
+    kept = "runs keep the last weights and the best under each rule"
+    flags.add_unsupported(add, "--save_model_every_checkpoint", kept, nargs=0)
+    add = parser.group("where and how runs train")
+    flags.add_data_dir_flag(add)
+    add_fields(add, WorkerSettings, *WORKER_FLAGS)
+    add_fields(add, LaunchOptions, "retry_failed")
+    return add
+
+
+def _add_launch_flags(parser: CommandParser) -> None:
     add = parser.add_argument
     add("sweep", nargs="?", help="a built-in sweep or a TOML file (default: quick, unless --datasets is given)")
-    add("--datasets", nargs="+", action="extend", metavar="NAME[:OPTION=VALUE,...]", help="the data sets to train on")
+    add("--datasets", nargs="+", action="extend", metavar=flags.DATASET, help="the data sets to train on")
     add("--algorithms", nargs="+", action="extend", metavar="NAME", help="default: the sweep's, or all that fit")
-    add("--n_trials", type=flags.at_least_one, help="repeats, each with its own split and seed (default: 3)")
-    add("--n_hparams", type=flags.at_least_one, help="hyper-parameter draws; the first is the defaults (default: 1)")
-    add("--n_hparams_from", type=int, help="the first draw to run")
-    add(
-        "--halving", action="store_const", const=True, help="stop the weaker draws early, by the selection rule's score"
-    )
-    add("--reseed", type=int, metavar="N", help="train each trial's winning draw on N fresh seeds, and report those")
-    add("--leave_one_out", action="store_const", const=True, help="add the runs that hold out pairs of domains")
-    add("--single_test_envs", dest="leave_one_out", action="store_const", const=False, help="the default: no pairs")
-    add(
-        "--command_launcher",
-        choices=("local", "multi_gpu", "slurm", "dummy", "inline"),
-        default="local",
-        help="where the runs train (default: local)",
-    )
-    add("--workers", type=flags.at_least_one, help="local processes (default: one a core, or one a GPU)")
-    add("--runs_per_gpu", type=flags.at_least_one, default=1, help="local processes on each GPU")
-    add("--skip_confirmation", action="store_true", help="accepted for DomainBed's sake; nothing is ever asked")
-    flags.add_run_flags(parser)
-    add_slurm_flags(parser)
+    add_fields(add, SweepRequest, "n_trials", "n_hparams", "steps")
+    flags.add_hparams_flag(add)
+    flags.add_plugin_flags(add)
+    add = parser.group("the search")
+    add_fields(add, SweepRequest, "n_hparams_from", "halving", "reseed", "leave_one_out")
+    add_fields(add, LaunchOptions, "single_test_envs")
+    add = add_run_flags(parser)
+    add_fields(add, LaunchOptions, "command_launcher", "workers", "runs_per_gpu", "skip_confirmation")
+    add = parser.group("Slurm (each flag but --wait also works with a slurm_ prefix)")
+    add_fields(add, SlurmOptions, *field_types(SlurmOptions), prefix="slurm_")
+    add_fields(add, LaunchOptions, "wait")
+    parser.set_defaults(command_launcher="local")
 
 
-def _parser() -> Parser:
-    parser = Parser(prog="python -m cagl_bench.sweep", description=__doc__, example="launch quick")
-    commands = parser.add_subparsers(dest="command", required=True)
+def make_parser() -> CommandParser:
+    parser = CommandParser("cagl sweep", __doc__, "launch quick")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.subcommands = commands.choices
     for name, summary in _SUMMARIES.items():
         aliases = [name.replace("_", "-")] if "_" in name else []
         example = _LAUNCH_EXAMPLE if name == "launch" else "--output_dir runs/first"
         command = commands.add_parser(name, aliases=aliases, help=summary, description=summary, example=example)
-        command.add_argument(
-            "--output_dir", type=user_path, required=name != "launch", help="the sweep's folder (launch: runs/NAME)"
-        )
+        command.set_defaults(command=name)
+        about = "the sweep's folder (launch: runs/NAME)"
+        command.add_argument("--output_dir", type=flags.user_path, required=name != "launch", metavar="DIR", help=about)
         if name in ("launch", "delete_incomplete"):  # DomainBed's scripts pass the same flags to both
             _add_launch_flags(command)
     return parser
 
 
-def _sweep(argv: Sequence[str] | None) -> int:
-    args = _parser().parse_args(argv)
-    if args.command == "launch":
-        from .launch import launch
+def launch(order: "LaunchOrder") -> int:
+    from ..launch.launcher import launch_sweep
 
-        return launch(args)
-    if args.command == "status":
-        print(status.status_report(args.output_dir))
-    elif args.command == "cancel":
-        status.cancel(args.output_dir)
-    else:
-        status.delete_incomplete(args.output_dir, args.datasets, args.algorithms)
+    results = launch_sweep(order)
+    if results.preview:
+        print(results.preview)
+        return 0
+    if results.stop:
+        return results.stop.exit_code
+    if results.states.intersection(status.LIVE_STATES):
+        say(f"follow it with: cagl sweep status --output_dir {order.root}")
+        return int("failed" in results.states)
+    sys.stdout.write(results.table())
+    if "failed" in results.states:
+        say("some runs failed; `sweep status` shows their logs, and --retry_failed runs them again")
+    return int(bool(results.states - {"done", "stopped"}))
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    given = vars(args)
+    match given.pop("command"):
+        case "launch":
+            from ..launch.order import make_order
+
+            return launch(make_order(given.pop("sweep"), given))
+        case "status":
+            print(status.status_report(args.output_dir))
+        case "cancel":
+            status.cancel(args.output_dir)
+        case "delete_incomplete":
+            status.delete_incomplete(args.output_dir, args.datasets, args.algorithms)
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: _sweep(argv))
+main = functools.partial(run_command, make_parser, _sweep)

@@ -3,62 +3,17 @@
 import os
 import signal
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..code.reader import lives_in_memory
 from ..errors import UserError
 from ..plugin.algorithm import Algorithm, register_algorithm
 from ..plugin.dataset import Dataset, register_dataset
 from ..plugin.registry import ALGORITHMS, DATASETS
-from ..protocol.metric_catalogue import USUAL
-from ..report.additions import Additions, sections
-from ..report.formats import as_html
-from ..report.printing import report
-from ..results.scores import TableView
-from ..results.tables import build_views
-from .launcher import Launched, launch_sweep
-from .order import listed, make_order
-from .request import SweepRequest
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from ..report.charts.api import Charts
-
-
-class SweepResults:
-    """Printing it gives the tables, and a notebook shows them as HTML."""
-
-    def __init__(self, launched: Launched, request: SweepRequest) -> None:
-        self.output_dir: Path = launched.root
-        self._results, self._preview = launched.results(), launched.preview
-        self._view, self._additions = TableView(request.selection), Additions(test_bias=request.test_bias)
-
-    def frame(self, selection: str | None = "", select_by: str = USUAL) -> "pd.DataFrame":
-        """As `load_results`, by default under the sweep's own selection rule."""
-        from ..results.frame import results_frame
-
-        return results_frame(self._results, self._view.selection if selection == "" else selection, select_by)
-
-    def charts(self) -> "Charts":
-        """As `load_charts`, under the sweep's own selection rule."""
-        from ..report.charts.api import Charts
-
-        return Charts(self._results, self._view)
-
-    def table(self, format: str = "text") -> str:
-        """As `collect_results --format`."""
-        return report(self._results, self._view, format, self._additions)
-
-    def __repr__(self) -> str:
-        return self._preview or self.table().removesuffix("\n")
-
-    def _repr_html_(self) -> str | None:
-        if self._preview:
-            return None
-        parts = sections(build_views(self._results, self._additions.views(self._view)), self._view, self._additions)
-        return "\n".join(as_html(sheet) for part in parts for sheet in part.sheets())
+from .launcher import launch_sweep
+from .order import make_order
+from .request import listed
+from .sweep_results import SweepResults
 
 
 def run_sweep(sweep: str | os.PathLike[str] | None = None, **flags: Any) -> SweepResults:
@@ -79,11 +34,10 @@ def run_sweep(sweep: str | os.PathLike[str] | None = None, **flags: Any) -> Swee
             else item
             for item in listed(flags["variants"])
         ]
-    order = make_order(None if sweep is None else os.fspath(sweep), flags)
-    launched = launch_sweep(order)
-    if launched.signal:  # now that the runs are saved, it does what it would have done
-        signal.raise_signal(launched.signal)
-    return SweepResults(launched, order.request)
+    results = launch_sweep(make_order(None if sweep is None else os.fspath(sweep), flags))
+    if results.stop and results.stop.signal:  # now that the runs are saved, it does what it would have done
+        signal.raise_signal(results.stop.signal)
+    return results
 
 
 def _follow_redefinitions() -> None:

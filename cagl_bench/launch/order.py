@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..errors import UserError, unknown_name
 from ..loading.domainbed.checkout import checkout_root, is_checkout
@@ -13,77 +13,68 @@ from ..loading.plugin_files import load_plugin_files
 from ..plugin import fields
 from ..plugin.algorithm import get_algorithm_class
 from ..plugin.dataset import parse_dataset
-from ..plugin.hparams import hparam
 from ..sources.dataset_text import format_dataset, split_dataset
-from ..sources.folders import default_data_dir
 from ..store.spec import file_name
 from ..training import tensorboard
-from ..training.settings import WorkerSettings, check_device
+from ..training.settings import WORKER_FLAGS, WorkerSettings, check_device
 from ..training.speed import onednn
-from .executors.slurm.options import SlurmOptions
-from .request import SweepRequest, read_sweep, with_values
+from .request import LaunchOptions, SweepRequest, listed, read_sweep, with_values
+from .slurm_options import SlurmOptions
 
 
 @dataclass(frozen=True)
-class Execution:
-    """The flags that no sweep file holds, since they suit a machine rather than an experiment."""
-
-    command_launcher: Literal["local", "multi_gpu", "slurm", "dummy", "inline"] | None = None
-    """By default local, or inline for a class that was defined in a notebook or a script."""
-    workers: int | None = hparam(None, within=(1, None))
-    runs_per_gpu: int = hparam(1, within=(1, None))
-    retry_failed: bool = False
-    wait: bool = False
-    skip_confirmation: bool = False
-    device: str = "auto"
-    threads: int = hparam(1, within=(1, None))
-    save_seconds: float = 60.0
-    skip_model_save: bool = False
-    cuda_graphs: bool = False
-    onednn: bool = False
-    tensorboard: bool = False
-
-
-@dataclass(frozen=True)
-class Order:
+class LaunchOrder(LaunchOptions):
     request: SweepRequest
     hparams: Mapping[str, Any]
     """The flag's, which win over the sweep file's."""
     root: Path
     settings: WorkerSettings
-    execution: Execution
     slurm: SlurmOptions
     single_trial: int | None = None
     """Set for one run that has `root` as its own folder."""
 
 
 _SLURM_FLAGS = {prefix + name: name for prefix in ("", "slurm_") for name in fields.field_types(SlurmOptions)}
-_OTHER_FLAGS = ("output_dir", "data_dir", "plugin", "test_envs", "single_test_envs")
-FLAGS = (*fields.field_types(SweepRequest), *fields.field_types(Execution), *_SLURM_FLAGS, *_OTHER_FLAGS)
+_OTHER_FLAGS = ("output_dir", "data_dir", "plugin", "test_envs")
+FLAGS = (*fields.field_types(SweepRequest), *fields.field_types(LaunchOptions), *WORKER_FLAGS, *_OTHER_FLAGS)
 
 
-def make_order(sweep: str | None, flags: Mapping[str, Any]) -> Order:
+def make_order(sweep: str | None, flags: Mapping[str, Any]) -> LaunchOrder:
     """A flag that is None is not given. Loads the plugins too."""
-    for name in flags.keys() - FLAGS:
-        raise unknown_name("flag", name, (flag for flag in FLAGS if not flag.startswith("slurm_")))
-    flags = {name: value for name, value in flags.items() if value is not None}
-    request = (
-        read_sweep(sweep or "quick")
-        if sweep or not (flags.get("datasets") or flags.get("variants"))
-        else SweepRequest()
-    )
-    given = {name: flags[name] for name in fields.field_types(Execution) if name in flags}
-    execution = Execution(**{name: fields.checked(Execution, name, value, "flag") for name, value in given.items()})
-    settings = settings_for(execution, flags.get("data_dir"), _plugins(request, flags))
-    if not isinstance(hparams := flags.get("hparams", {}), Mapping):
+    for name in flags.keys() - FLAGS - _SLURM_FLAGS.keys():
+        raise unknown_name("flag", name, [*FLAGS, *_SLURM_FLAGS.values()])
+    flags = {"device": "auto"} | {name: value for name, value in flags.items() if value is not None}
+    request = SweepRequest()
+    if sweep or not (flags.get("datasets") or flags.get("variants")):
+        request = read_sweep(sweep or "quick")
+    options = _checked(LaunchOptions, fields.field_types(LaunchOptions), flags)
+    settings = _settings(request, flags)
+    hparams = flags.get("hparams", {})
+    if not isinstance(hparams, Mapping):
         raise UserError(f'hparams must be a dictionary, such as {{"lr": 0.01}}, not {hparams!r}')
     request = _with_flags(request, flags)
-    slurm = {name: flags[flag] for flag, name in _SLURM_FLAGS.items() if flag in flags}
-    options = SlurmOptions.with_flags(request.slurm, slurm)
-    if slurm and execution.command_launcher not in ("slurm", "dummy"):
-        raise UserError(f"--{next(iter(slurm))} is for Slurm; add --command_launcher slurm, or leave it out")
+    slurm_flags = {name: flags[flag] for flag, name in _SLURM_FLAGS.items() if flag in flags}
+    slurm = SlurmOptions.from_values(request.slurm, slurm_flags)
+    if slurm_flags and options.get("command_launcher") not in ("slurm", "dummy"):
+        raise UserError(f"--{next(iter(slurm_flags))} is for Slurm; add --command_launcher slurm, or leave it out")
     root = flags.get("output_dir") or Path("runs", *map(_folder_name, filter(None, request.name.split("/"))))
-    return Order(request, hparams, Path(root).expanduser().absolute(), settings, execution, options)
+    return LaunchOrder(request, hparams, Path(root).expanduser().absolute(), settings, slurm, **options)
+
+
+def _checked(schema: type, names: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: fields.checked(schema, name, flags[name], "flag") for name in names if name in flags}
+
+
+def _settings(request: SweepRequest, flags: Mapping[str, Any]) -> WorkerSettings:
+    settings = WorkerSettings(**_checked(WorkerSettings, WORKER_FLAGS, flags))
+    check_device(settings.device)
+    if settings.onednn:
+        onednn.check_available()
+    if settings.tensorboard:
+        tensorboard.check_available()
+    data_dir = Path(flags.get("data_dir") or settings.data_dir).expanduser().absolute()
+    plugins = load_plugin_files(Path(path).expanduser() for path in _plugins(request, flags))
+    return dataclasses.replace(settings, data_dir=data_dir, plugins=plugins)
 
 
 def _plugins(request: SweepRequest, flags: Mapping[str, Any]) -> list[Any]:
@@ -96,36 +87,12 @@ def _plugins(request: SweepRequest, flags: Mapping[str, Any]) -> list[Any]:
     return [*request.plugins, *given, *([checkout_root(request.domainbed)] if request.domainbed else [])]
 
 
-def listed(value: Any) -> list[Any]:
-    """One value stands for a list of it."""
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
-
-
 def _folder_name(part: str) -> str:
     """A sweep's name must not lead out of `runs`."""
     return file_name(part) if part == ".." or "\\" in part or ":" in part else part
 
 
-def settings_for(execution: Execution, data_dir: Path | str | None, plugins: Iterable[Path | str]) -> WorkerSettings:
-    """Loads the plugins too."""
-    if execution.onednn:
-        onednn.check_available()
-    if execution.tensorboard:
-        tensorboard.check_available()
-    return WorkerSettings(
-        data_dir=Path(data_dir).expanduser().absolute() if data_dir else default_data_dir(),
-        plugins=load_plugin_files(Path(path).expanduser() for path in plugins),
-        device=check_device(execution.device),
-        threads=execution.threads,
-        save_seconds=execution.save_seconds,
-        skip_model_save=execution.skip_model_save,
-        cuda_graphs=execution.cuda_graphs,
-        onednn=execution.onednn,
-        tensorboard=execution.tensorboard,
-    )
-
-
-def holding_out(dataset: str, test_envs: Sequence[Any] | None) -> str:
+def _holding_out(dataset: str, test_envs: Sequence[Any] | None) -> str:
     if not test_envs:
         return dataset
     name, options = split_dataset(dataset)
@@ -147,7 +114,7 @@ def _with_flags(request: SweepRequest, flags: Mapping[str, Any]) -> SweepRequest
     request = with_values(request, values)
     datasets, algorithms = (listed(flags.get(name, ())) for name in ("datasets", "algorithms"))
     values = {
-        "datasets": [holding_out(text, listed(flags.get("test_envs", ()))) for text in datasets or request.datasets]
+        "datasets": [_holding_out(text, listed(flags.get("test_envs", ()))) for text in datasets or request.datasets]
     }
     if "variants" in flags:  # they are further rows, not ones to pick from
         return with_values(request, values | {"algorithms": algorithms or request.algorithms})

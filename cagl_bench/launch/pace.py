@@ -11,7 +11,7 @@ from ..hashing import digest
 from .submissions import FOLDER
 
 
-class Pace(NamedTuple):
+class RunPace(NamedTuple):
     done: int
     total: int
     steps_a_second: float
@@ -36,7 +36,7 @@ class Pace(NamedTuple):
         return f"step {self.done}/{self.total} ({100 * self.done // self.total}%), {self.time_left}"
 
 
-def seconds_for_all(running: Sequence[Pace], others: int) -> float:
+def seconds_for_all(running: Sequence[RunPace], others: int) -> float:
     """If the `others`, which have not begun, are like the running ones, and as many run at once as now."""
     runs_left = others + sum(1 - pace.done / pace.total for pace in running)
     runs_a_second = sum(pace.steps_a_second / pace.total for pace in running)
@@ -57,7 +57,7 @@ def _file(root: Path, path: str) -> Path:
     return root / FOLDER / f"{digest(path)}.pace"
 
 
-def write(root: Path, path: str, pace: Pace) -> None:
+def write(root: Path, path: str, pace: RunPace) -> None:
     with contextlib.suppress(OSError):  # a full disk is for the run to report
         write_json(_file(root, path), pace._asdict(), indent=None)
 
@@ -67,8 +67,8 @@ def forget(root: Path, path: str) -> None:
         _file(root, path).unlink()
 
 
-def read(root: Path, path: str) -> Pace | None:
+def read(root: Path, path: str) -> RunPace | None:
     try:
-        return Pace(**json.loads(_file(root, path).read_bytes()))
+        return RunPace(**json.loads(_file(root, path).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None

@@ -2,16 +2,21 @@
 
 import importlib.resources
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import UserError, unknown_name
 from ..plugin import fields, hparams
 from ..plugin.hparams import Distribution, hparam
+from ..protocol.metric_catalogue import BUILT_IN
+from ..protocol.selection import RULES
 from ..report.shifted_bias import check_biases
+
+RULE_NAMES = f"{', '.join(RULES)}, or a plugin's"
+METRIC_NAMES = f"{', '.join(BUILT_IN)}, or a plugin's (default: the sweep's, the data set's, or acc)"
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class SweepRequest:
-    """The keys of a sweep file."""
+    """The keys of a sweep file. A field with `help` is also a flag."""
 
     name: str = "sweep"
     description: str = ""
@@ -40,25 +45,43 @@ class SweepRequest:
     hparams: dict = field(default_factory=dict)
     grid: dict = field(default_factory=dict)
     search: dict = field(default_factory=dict)
-    n_hparams: int = hparam(1, within=(1, None))
-    n_hparams_from: int = hparam(0, within=(0, None))
-    n_trials: int = hparam(3, within=(1, None))
-    seed: int = 0
-    steps: int | None = hparam(None, within=(1, None))
-    checkpoint_freq: int | None = hparam(None, within=(1, None))
-    holdout_fraction: float | None = hparam(None, within=(0, 0.99))
-    leave_one_out: bool = False
-    selection: str = "test_val"
+    n_hparams: int = hparam(1, within=(1, None), help="hyper-parameter draws; the first is the defaults (default: 1)")
+    n_hparams_from: int = hparam(0, within=(0, None), help="the first draw to run")
+    n_trials: int = hparam(3, within=(1, None), help="repeats, each with its own split and seed (default: 3)")
+    seed: int = hparam(0, help="another initialisation and batch order on the same splits")
+    steps: int | None = hparam(None, within=(1, None), help="the length of the last stage; the others scale with it")
+    checkpoint_freq: int | None = hparam(None, within=(1, None), help="steps between evaluations")
+    holdout_fraction: float | None = hparam(
+        None, within=(0, 0.99), help="of the training data (default: 0.2 for domain sets; else 0.1 if blind, or 0)"
+    )
+    leave_one_out: bool = hparam(False, help="add the runs that hold out pairs of domains")
+    selection: str = hparam("test_val", help=f"the rule of the tables printed at the end: {RULE_NAMES}")
     test_bias: tuple[float, ...] = ()
     slurm: dict = field(default_factory=dict)
-    metric: str | None = None
-    select_by: str | None = None
+    metric: str | None = hparam(None, help=f"what this folder's tables show: {METRIC_NAMES}")
+    select_by: str | None = hparam(None, help="the metric that chooses this folder's checkpoints, draws and weights")
     domainbed: str | None = None
-    halving: bool = False
-    reseed: int = hparam(0, within=(0, 100))
+    halving: bool = hparam(False, help="stop the weaker draws early, by the selection rule's score")
+    reseed: int = hparam(0, within=(0, 100), help="train each trial's winning draw on N fresh seeds, and report those")
 
     def __post_init__(self) -> None:
         check_biases(self.test_bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchOptions:
+    """The launcher's own flags, which no sweep file holds. Those for its workers are in `WorkerSettings`."""
+
+    command_launcher: Literal["local", "multi_gpu", "slurm", "dummy", "inline"] | None = hparam(
+        None, help="where the runs train (default: local)"
+    )
+    """None stands for local, or for inline if a class was defined in a notebook or a script."""
+    workers: int | None = hparam(None, within=(1, None), help="local processes (default: one a core, or one a GPU)")
+    runs_per_gpu: int = hparam(1, within=(1, None), help="local processes on each GPU")
+    retry_failed: bool = hparam(False, help="run failed runs again, from their last save")
+    wait: bool = hparam(False, help="wait for the jobs, submit what a limit on jobs held back, then print the tables")
+    single_test_envs: bool = hparam(False, help="the default: no pairs")
+    skip_confirmation: bool = hparam(False, help="accepted for DomainBed's sake; nothing is ever asked")
 
 
 def builtin_sweeps() -> dict[str, Traversable]:
@@ -90,9 +113,7 @@ def read_sweep(name_or_path: str) -> SweepRequest:
 
 
 def with_values(request: SweepRequest, values: Mapping[str, Any]) -> SweepRequest:
-    return SweepRequest(
-        **{**vars(request), **{name: _checked(SweepRequest, name, value) for name, value in values.items()}}
-    )
+    return replace(request, **{name: _checked(SweepRequest, name, value, "flag") for name, value in values.items()})
 
 
 def _from_table(schema: type, table: Any) -> Any:
@@ -101,15 +122,15 @@ def _from_table(schema: type, table: Any) -> Any:
     return schema(**{name: _checked(schema, name, value) for name, value in table.items()})
 
 
-def _checked(schema: type, name: str, value: Any) -> Any:
+def _checked(schema: type, name: str, value: Any, kind: str = "key") -> Any:
     expected = fields.field_types(schema).get(name)
     if expected == tuple[Variant, ...]:
-        variants = tuple(v if isinstance(v, Variant) else _from_table(Variant, v) for v in _as_list(value))
+        variants = tuple(v if isinstance(v, Variant) else _from_table(Variant, v) for v in listed(value))
         if not all(variant.algorithm for variant in variants):
             raise UserError('each [[variants]] table needs algorithm = "NAME"')
         return variants
     if expected is not dict:
-        return fields.checked(schema, name, _as_list(value) if expected == tuple[str, ...] else value, "key")
+        return fields.checked(schema, name, listed(value) if expected == tuple[str, ...] else value, kind)
     if not isinstance(value, dict):
         raise UserError(f"'{name}' must be a table of names and values, not {value!r}")
     if name == "search":
@@ -120,8 +141,9 @@ def _checked(schema: type, name: str, value: Any) -> Any:
     return value
 
 
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+def listed(value: Any) -> list[Any]:
+    """One value stands for a list of it."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
 
 
 def _distribution(name: str, value: Any) -> Distribution:

@@ -26,7 +26,7 @@ Wanted = dict[str, float]
 WHOLE = 1.0
 
 
-class Search:
+class SearchRounds:
     def __init__(self, root: Path, plan: Plan, request: SweepRequest, retry_failed: bool) -> None:
         self.root, self.plan, self.request, self.retry_failed = root, plan, request, retry_failed
         self._tried: dict[str, set[float]] = defaultdict(set)

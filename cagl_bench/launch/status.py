@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 from tabulate import tabulate
 
 from ..errors import unknown_name
@@ -16,19 +17,19 @@ from ..plugin.registry import normal_name
 from ..sources.dataset_text import split_dataset
 from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
-from . import pace
-from .executors.slurm import scheduler
+from . import pace, slurm_queue
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
 
 STATES = (
     *("done", "stopped", "running", "queued", "paused", "interrupted"),
     *("failed", "not launched", "damaged", "unreadable", "unknown"),
 )
+LIVE_STATES = ("running", "queued", "unknown")
 MAX_RUNNING_SHOWN = 20
 SECONDS_UNTIL_OLD = 300
 
 
-class Standing(NamedTuple):
+class RunStanding(NamedTuple):
     state: str
     cause: str = ""
     log: Path | None = None
@@ -36,25 +37,18 @@ class Standing(NamedTuple):
     """Whether a live Slurm task holds the run."""
 
 
-def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) -> dict[str, Standing]:
+def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) -> dict[str, RunStanding]:
     """If Slurm does not answer, this raises, or with `tolerate_silence` calls its unfinished runs unknown."""
     submissions = read_submissions(root)
-    logs = {
-        path: (s, task)
-        for s in submissions
-        if s.kind == "slurm" and not s.rejected
-        for task, runs in enumerate(s.tasks)
-        for path in runs
-    }
-    local = {path for launcher in live_launchers(root, submissions) for path in launcher.tasks[0]}
+    jobs = [item for item in submissions if item.kind == "slurm" and not item.rejected]
+    logs = {path: job.log(root, task) for job in jobs for task, runs in enumerate(job.tasks) for path in runs}
+    local = {path for launcher in live_launchers(submissions) for path in launcher.tasks[0]}
     # Slurm is asked before the folders are read, so a run that ends in between is seen as done, not as lost.
     on_slurm: set[str] = set()
-    silence: scheduler.SchedulerSilent | None = None
+    silence: slurm_queue.SchedulerSilent | None = None
     try:
-        on_slurm = {
-            path for submission, task in live_slurm_tasks(submissions) for path in submission.tasks[task.position]
-        }
-    except scheduler.SchedulerSilent as error:
+        on_slurm = {path for job, task in live_slurm_tasks(jobs) for path in job.tasks[task.position]}
+    except slurm_queue.SchedulerSilent as error:
         silence = error
     standings = {}
     for path in paths:
@@ -74,28 +68,24 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
                 name, cause = state.name, state.cause
             name = "interrupted" if name == "unfinished" else name
         cause = "" if state.name == "stopped" else cause
-        if (
-            name not in ("done", "paused", "stopped")
-            and path in logs
-            and (candidate := logs[path][0].log(root, logs[path][1])).exists()
-        ):
-            log = candidate
+        if name not in ("done", "paused", "stopped") and path in logs and logs[path].exists():
+            log = logs[path]
             cause = cause or ("its Slurm job ended first" if name in ("interrupted", "not launched") else "")
-        standings[path] = Standing(name, cause, log, path in on_slurm)
+        standings[path] = RunStanding(name, cause, log, path in on_slurm)
     return standings
 
 
-def summary(standings: Iterable[Standing]) -> str:
+def summary(standings: Iterable[RunStanding]) -> str:
     counts = Counter(standing.state for standing in standings)
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
 
 
-def _paces(root: Path, standings: Mapping[str, Standing]) -> dict[str, pace.Pace]:
+def _paces(root: Path, standings: Mapping[str, RunStanding]) -> dict[str, pace.RunPace]:
     noted = {path: pace.read(root, path) for path, standing in standings.items() if standing.state == "running"}
     return {path: note for path, note in noted.items() if note}
 
 
-def outlook(root: Path, standings: Mapping[str, Standing]) -> str:
+def outlook(root: Path, standings: Mapping[str, RunStanding]) -> str:
     """The summary, with the time left if any running run has told its pace."""
     line, paces = summary(standings.values()), list(_paces(root, standings).values())
     if not paces:
@@ -104,13 +94,15 @@ def outlook(root: Path, standings: Mapping[str, Standing]) -> str:
     return f"{line}; about {pace.duration(pace.seconds_for_all(paces, others))} left at this pace"
 
 
-def _running(root: Path, standings: Mapping[str, Standing]) -> list[str]:
+def _running(root: Path, standings: Mapping[str, RunStanding]) -> list[str]:
     lines = []
     for path, note in _paces(root, standings).items():
         age = time.time() - note.at
-        lines.append(f"running: {path}: {note}" + f", as of {pace.duration(age)} ago" * (age > SECONDS_UNTIL_OLD))
-    more = len(lines) - MAX_RUNNING_SHOWN
-    return lines[:MAX_RUNNING_SHOWN] + [f"... and {more} more that are running"] * (more > 0)
+        as_of = f", as of {pace.duration(age)} ago" if age > SECONDS_UNTIL_OLD else ""
+        lines.append(f"running: {path}: {note}{as_of}")
+    if len(lines) > MAX_RUNNING_SHOWN:
+        lines[MAX_RUNNING_SHOWN:] = [f"... and {len(lines) - MAX_RUNNING_SHOWN} more that are running"]
+    return lines
 
 
 def status_report(root: Path) -> str:
@@ -136,16 +128,16 @@ def status_report(root: Path) -> str:
 
 def cancel(root: Path) -> None:
     StoredPlan.read(root)
-    submissions = read_submissions(root)
-    launchers = live_launchers(root, submissions)
-    for launcher in launchers:
-        launcher.file(root, "cancel").touch()
-    jobs = sorted({(task.cluster, task.job_id.partition("_")[0]) for _, task in live_slurm_tasks(submissions)})
+    with sweep_lock(root):  # a launcher holds it while it submits
+        submissions = read_submissions(root)
+        stopped = []
+        for launcher in live_launchers(submissions):
+            launcher.file("cancel").touch()
+            stopped.append("a launcher")
+        jobs = sorted({(task.cluster, task.job_id.partition("_")[0]) for _, task in live_slurm_tasks(submissions)})
     for cluster in dict(jobs):
-        scheduler.cancel_jobs([job for its_cluster, job in jobs if its_cluster == cluster], cluster)
-    stopped = [f"Slurm job {job}" + f" on {cluster}" * bool(cluster) for cluster, job in jobs]
-    stopped += ["a local launcher"] * sum(any(launcher.tasks) for launcher in launchers)
-    stopped += ["the later rounds of a search"] * any(not any(launcher.tasks) for launcher in launchers)
+        slurm_queue.cancel_jobs([job for its_cluster, job in jobs if its_cluster == cluster], cluster)
+    stopped += [f"Slurm job {job} on {cluster}" if cluster else f"Slurm job {job}" for cluster, job in jobs]
     say(f"cancelled {', '.join(stopped)}; launch again to resume" if stopped else "nothing is queued or running")
 
 
@@ -176,16 +168,14 @@ def _is_named(cell: Cell, kind: str, text: str) -> bool:
 
 
 def _delete(folder: RunFolder) -> bool:
-    import filelock
-
     try:
         with folder.lock():
             if folder.state(models=True).name == "done":
                 return False
             folder.clear()
-            (folder.path / ".lock").unlink(missing_ok=True)
     except filelock.Timeout:
         return False
     with contextlib.suppress(OSError):  # the user may have put files of their own there
+        (folder.path / ".lock").unlink(missing_ok=True)  # only now, since Windows keeps a file that is open
         folder.path.rmdir()
     return True

@@ -1,17 +1,24 @@
-"""Turning signals into a flag that the training loop reads between steps."""
+"""Turning signals, and `sweep cancel`, into a flag that the training loop reads between steps."""
 
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+SECONDS_BETWEEN_LOOKS = 0.15
 
 
 class StopFlag:
-    def __init__(self) -> None:
+    def __init__(self, is_cancelled: Callable[[], bool] = lambda: False) -> None:
         self.signal: int | None = None
+        self._is_cancelled, self._was_cancelled, self._looked_at = is_cancelled, False, time.monotonic()
 
     def __call__(self) -> bool:
-        return self.signal is not None
+        # An inline run asks at every step, which is too often for a network file system.
+        if not self._was_cancelled and time.monotonic() - self._looked_at > SECONDS_BETWEEN_LOOKS:
+            self._was_cancelled, self._looked_at = self._is_cancelled(), time.monotonic()
+        return self._was_cancelled or self.signal is not None
 
     def set(self, number: int = signal.SIGTERM, frame: object = None) -> None:
         if number == self.signal == signal.SIGINT and frame is not None:  # a step that hangs must not cost the kernel
@@ -20,20 +27,16 @@ class StopFlag:
 
     @property
     def exit_code(self) -> int:
-        return 128 + (self.signal or 0)
+        return 128 + self.signal if self.signal else 1
 
 
 @contextmanager
-def stop_on(*signals: int) -> Iterator[StopFlag]:
-    """A handler may run in the middle of an optimiser step, so it only sets the flag.
-
-    Python gives signals to the main thread alone, so in another the flag is never set.
-    """
-    flag = StopFlag()
+def handling(handler: Callable[..., None] | signal.Handlers, *signals: int) -> Iterator[None]:
+    """Python gives signals to the main thread alone, so in another this does nothing."""
     signals = signals if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, flag.set) for number in signals}
+    previous = {number: signal.signal(number, handler) for number in signals}
     try:
-        yield flag
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

@@ -12,7 +12,7 @@ from typing import Literal
 from ..atomic import file_lock, write_json
 from ..errors import UserError
 from ..store.run_folder import RunFolder, is_locked
-from .executors.slurm import scheduler
+from . import slurm_queue
 
 FOLDER = "submissions"
 LOG_FOLDER = "slurm"
@@ -41,12 +41,20 @@ class Submission:
     ) -> "Submission":
         return cls(f"{prefix}-{secrets.token_hex(5)}", kind, tasks, time.time(), str(root.resolve()))
 
-    def file(self, root: Path, suffix: str) -> Path:
-        return root / FOLDER / f"{self.name}.{suffix}"
+    def file(self, suffix: str) -> Path:
+        return Path(self.root, FOLDER, f"{self.name}.{suffix}")
 
-    def write(self, root: Path) -> None:
-        (root / FOLDER).mkdir(exist_ok=True)
-        write_json(self.file(root, "json"), vars(self), indent=None)
+    def write(self) -> None:
+        self.file("json").parent.mkdir(exist_ok=True)
+        write_json(self.file("json"), vars(self), indent=None)
+
+    def hold(self, paths: list[str]) -> None:
+        """For a launcher: these runs, and no others, now count as queued."""
+        self.tasks = [paths]
+        self.write()
+
+    def is_cancelled(self) -> bool:
+        return self.file("cancel").exists()
 
     def log_folder(self, root: Path) -> Path:
         """submitit names its files by job id, and two clusters may give the same one."""
@@ -72,32 +80,32 @@ def read_submissions(root: Path) -> list[Submission]:
 
 @contextmanager
 def local_submission(root: Path, paths: list[str]) -> Iterator[Submission]:
-    """A local launcher's claim. The lock ends with the process, however that ends."""
+    """A launcher's claim, through which `cancel` reaches it. The lock ends with the process, however that ends."""
     submission = Submission.new(root, "local", [paths])
     (root / FOLDER).mkdir(exist_ok=True)
     try:
-        with file_lock(submission.file(root, "lock")):
-            submission.write(root)
+        with file_lock(submission.file("lock")):
+            submission.write()
             yield submission
     finally:
         for suffix in ("json", "lock", "cancel"):
-            submission.file(root, suffix).unlink(missing_ok=True)
+            submission.file(suffix).unlink(missing_ok=True)
 
 
-def live_launchers(root: Path, submissions: list[Submission]) -> list[Submission]:
-    return [item for item in submissions if item.kind == "local" and is_locked(item.file(root, "lock"))]
+def live_launchers(submissions: list[Submission]) -> list[Submission]:
+    return [item for item in submissions if item.kind == "local" and is_locked(item.file("lock"))]
 
 
-def live_slurm_tasks(submissions: list[Submission]) -> list[tuple[Submission, scheduler.Task]]:
+def live_slurm_tasks(submissions: list[Submission]) -> list[tuple[Submission, slurm_queue.SqueueLine]]:
     by_name = {item.name: item for item in submissions if item.kind == "slurm" and not item.rejected}
-    here = scheduler.cluster_name() if any(item.home for item in by_name.values()) else ""
+    here = slurm_queue.cluster_name() if any(item.home for item in by_name.values()) else ""
     names_on: dict[str, list[str]] = {}
     for item in by_name.values():
         if item.home in ("", here):
             names_on.setdefault(item.clusters, []).append(item.name)
         elif not _has_ended(item):  # its cluster may be out of reach from here, so it is asked only if it matters
             names_on.setdefault(item.home, []).append(item.name)
-    tasks = (task for clusters, names in names_on.items() for task in scheduler.live_tasks(names, clusters))
+    tasks = (task for clusters, names in names_on.items() for task in slurm_queue.live_tasks(names, clusters))
     return [(by_name[task.name], task) for task in tasks]
 
 

@@ -14,13 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .. import __version__
 from ..errors import UserError, describe
 from ..features.backbone_inputs import framed_side, to_backbone_size
 from ..messages import say
 from ..protocol.metric_catalogue import USUAL
 from ..sources.pictures import ImageFormat
 from ..store.outputs import write_owned
+from ..version import __version__
 from .finding import Location
 from .loading import load_model
 from .models import FeaturePredictor, OblongFormat, Predictor

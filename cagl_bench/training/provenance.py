@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
-from .. import __version__
 from ..code.module_files import ModuleFile, as_loaded
 from ..code.reader import LIVE
 from ..errors import UserError
 from ..hashing import digest
 from ..loading.run_plugins import PluginReader
 from ..store.spec import RunSpec
+from ..version import __version__
 
 ENGINE_FOLDERS = ("plugin", "protocol", "training")
 LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", "pillow")

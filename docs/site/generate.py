@@ -14,16 +14,15 @@ import nbformat
 from tabulate import tabulate
 
 import cagl_bench
-from cagl_bench.commands.analyze import add_context_flags
-from cagl_bench.commands.cli import Parser
-from cagl_bench.commands.listing import details
+from cagl_bench.commands.cagl import COMMANDS
+from cagl_bench.commands.cli import CommandParser
+from cagl_bench.commands.list import details
 from cagl_bench.launch.request import builtin_sweeps, read_sweep
 from cagl_bench.plugin.algorithm import NEEDS
 from cagl_bench.plugin.registry import ALGORITHMS, DATASETS
 from cagl_bench.testing import check_algorithm
 
 DOCS = Path(__file__).resolve().parents[1]
-COMMANDS = ("sweep", "collect_results", "audit", "predict", "train", "data", "analyze", "listing")
 NOTICE = "<!-- Written by `make docs`. Edit the code, not this page. -->"
 CODE_BLOCK = re.compile(r"(?ms)^```(sh|python)\n(.*?)\n```\n")
 
@@ -41,22 +40,25 @@ def narrow(markdown: str) -> str:
 
 
 def commands() -> Iterator[str]:
-    yield "Every command prints this with `--help`. A flag may be written with `-` in place of `_`."
+    yield (
+        "`cagl --help` lists the commands, and each prints its flags with `--help`, the usual ones first. A flag may "
+        "be written with `-` in place of `_`. `cagl COMMAND` is also `python -m cagl_bench.COMMAND`, except that "
+        "`cagl list` is `python -m cagl_bench`. `collect_results` also works without `cagl`."
+    )
     for name in COMMANDS:
-        parser = import_module(f"cagl_bench.commands.{name}")._parser()
-        if name == "analyze":
-            add_context_flags(parser)
-        for command in dict.fromkeys(parser.subcommands().values()) or [parser]:
+        parser = import_module(f"cagl_bench.commands.{name}").make_parser()
+        for command in dict.fromkeys(parser.subcommands.values()) or [parser]:
             yield from command_section(command)
 
 
-def command_section(parser: Parser) -> Iterator[str]:
+def command_section(parser: CommandParser) -> Iterator[str]:
     about = parser.description or ""
     yield f"## {parser.prog}\n\n{about[0].upper()}{about[1:].removesuffix('.')}.\n\n```sh\n{parser.example}\n```"
     if parser.prog.endswith("delete_incomplete"):
         yield "It accepts the flags of `launch`, and heeds `--output_dir`, `--datasets` and `--algorithms`."
     else:
-        yield table([(spelling(one), one.help or "") for one in parser.shown_arguments()[1:]], "Argument", "Meaning")
+        shown = [one for one in parser.shown_arguments() if one.dest != "help"]
+        yield table([(spelling(one), one.help or "") for one in shown], "Argument", "Meaning")
 
 
 def spelling(action: argparse.Action) -> str:
@@ -85,7 +87,7 @@ def algorithms() -> Iterator[str]:
 def datasets() -> Iterator[str]:
     yield (
         "Options follow the name after a colon, as in `ColoredMNIST:ratio=99`. Every data set also takes the "
-        "[options for frozen features](../photographs.md#options). `python -m cagl_bench NAME` prints its recipe. "
+        "[options for frozen features](../photographs.md#options). `cagl list NAME` prints its recipe. "
         "Sources and terms of use are with each benchmark: [context bias](../context-bias.md#data-sets), "
         "[domains](../domain-generalization.md#data-sets), [photographs](../photographs.md) and "
         "[synthetic to real](../synthetic-to-real.md#data-sets)."
@@ -96,7 +98,7 @@ def datasets() -> Iterator[str]:
 
 
 def sweeps() -> Iterator[str]:
-    yield "Launch one with `python -m cagl_bench.sweep launch NAME`. Flags override what its file says."
+    yield "Launch one with `cagl sweep launch NAME`. Flags override what its file says."
     rows = [(f"[{name}](../../sweeps/{name}.toml)", read_sweep(name).description) for name in builtin_sweeps()]
     yield table(rows, "Sweep", "Runs")
 

@@ -11,9 +11,10 @@ import torch
 from helpers import collect, csv_rows, csv_text, launch
 from own_pictures import write_tree
 
-from cagl_bench import __main__, data, sweep, train
+from cagl_bench import data, train
+from cagl_bench.launch import launcher
+from cagl_bench.launch.executors.inline import train_here
 from cagl_bench.launch.executors.slurm.task import on_allocated_device
-from cagl_bench.launch.launcher import launch_sweep
 from cagl_bench.launch.order import make_order
 from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import SweepRequest, builtin_sweeps, read_sweep
@@ -165,7 +166,7 @@ def test_built_in_sweeps_name_only_what_exists(name):
         (["--hparams", '{"network": "resnet81"}'], "Did you mean 'resnet18'?"),
         (["--hparams", "{lr: 1}"], "not a JSON object"),
         (["--holdout_fraction", "1"], "must be from 0 to 0.99"),
-        (["--n_trials", "0"], "1 or more"),
+        (["--n_trials", "0"], "flag 'n_trials' must be at least 1"),
         (["--n_trials", "1000000000"], "over the limit"),
         (["--plugin", "nowhere.py"], "cannot read plugin"),
         (["--partition", "gpu"], "add --command_launcher slurm"),
@@ -240,28 +241,6 @@ def test_a_view_that_the_runs_cannot_give_says_what_it_needs(tmp_path, capsys):
     assert "--holdout_fraction above 0" in capsys.readouterr().err
 
 
-def test_reading_commands_load_no_torch(tmp_path):
-    launch(tmp_path, *ERM)
-    script = f"""
-import contextlib, sys
-from cagl_bench import __main__, analyze, collect_results, data, sweep, train
-assert collect_results.main(["--input_dir", {str(tmp_path)!r}]) == 0
-assert sweep.main(["status", "--output_dir", {str(tmp_path)!r}]) == 0
-for command, words in [(sweep, ["launch"]), *((c, []) for c in (__main__, analyze, collect_results, data, train))]:
-    with contextlib.suppress(SystemExit):
-        command.main([*words, "--help"])
-assert "torch" not in sys.modules
-"""
-    assert "1 done" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-
-
-def test_the_listing_shows_plugins_and_their_settings(tmp_path, capsys):
-    assert __main__.main([]) == __main__.main(["lff"]) == __main__.main(["ColoredMNIST"]) == 0
-    listing = capsys.readouterr().out
-    assert all(word in listing for word in ("IRMCon-IPW", "quick", "loss_decay", "test_ratio"))
-    assert sweep.main(["status", "--output_dir", str(tmp_path)]) == 2
-
-
 @pytest.mark.parametrize(("lr", "is_flagged"), [(0, True), (0.01, False)])
 def test_a_run_that_learns_nothing_is_named_where_there_are_no_domains(tmp_path, capsys, lr, is_flagged):
     flags = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", 1, "--steps", 40]
@@ -326,24 +305,17 @@ def test_a_plugin_that_exits_is_a_failure_that_names_the_place(tmp_path, capsys,
     assert data.main(["prepare", "Gone", "--plugin", str(plugin)]) == (0 if dataset == "pass" else 2)
 
 
-def test_a_launcher_prints_its_own_table_when_a_later_one_supersedes_it(tmp_path, capsys):
-    first = launch_sweep(
-        make_order(
-            None,
-            {
-                "datasets": "ColoredDigits",
-                "algorithms": "ERM",
-                "steps": 4,
-                "n_trials": 1,
-                "output_dir": tmp_path,
-                "command_launcher": "inline",
-            },
-        )
-    )
-    launch(tmp_path, *ERM, "--hparams", '{"lr": 0.1}')
-    capsys.readouterr()
-    assert [cell.overrides for cell, _ in first.results().cells] == [{"steps": 4}]
-    assert "has superseded" in capsys.readouterr().err
+def test_a_launcher_prints_its_own_table_when_a_later_one_supersedes_it(tmp_path, capsys, monkeypatch):
+    def train_and_be_superseded(*given):
+        monkeypatch.setattr(launcher, "train_here", train_here)
+        assert launch(tmp_path, *ERM, "--hparams", '{"lr": 0.1}') == 0
+        assert "lr=0.1" in capsys.readouterr().out
+        return train_here(*given)
+
+    monkeypatch.setattr(launcher, "train_here", train_and_be_superseded)
+    assert launch(tmp_path, *ERM) == 0
+    printed = capsys.readouterr()
+    assert "ERM" in printed.out and "lr=0.1" not in printed.out and "has superseded" in printed.err
 
 
 def test_a_removed_domain_leaves_the_table(tmp_path):

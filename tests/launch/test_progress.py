@@ -9,7 +9,7 @@ from helpers import launch
 
 from cagl_bench import train
 from cagl_bench.launch import pace, progress
-from cagl_bench.launch.progress import Progress
+from cagl_bench.launch.progress import SweepProgress
 from cagl_bench.launch.status import status_report
 from cagl_bench.training.loop import Trainer
 from cagl_bench.training.settings import Outcome
@@ -18,15 +18,19 @@ from cagl_bench.training.settings import Outcome
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now, time=lambda: clock.now))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(time=lambda: 1e9 + clock.now))
     return clock
 
 
-def test_time_left_goes_by_the_steps_since_the_resume(clock, capsys):
-    shown = Progress(3)
+def of_runs(root, count):
+    return SweepProgress(root, {f"path {number}": "run" for number in range(count)})
+
+
+def test_time_left_goes_by_the_steps_since_the_resume(tmp_path, clock, capsys):
+    shown = of_runs(tmp_path, 3)
     for second in range(121):
         clock.now = 1000 + second
-        shown.update(0, "run", 4000 + 2 * second, 10_000)
+        shown.update("path 0", 4000 + 2 * second, 10_000)
     assert capsys.readouterr().err.splitlines() == [
         "run: step 4120/10000 (41%), about 49 min left",
         "0 of 3 runs have ended; about 3 h 36 min left",
@@ -35,11 +39,11 @@ def test_time_left_goes_by_the_steps_since_the_resume(clock, capsys):
     ]
 
 
-def test_a_cheap_early_stage_says_nothing_about_the_last(clock, capsys):
-    shown = Progress(1)
+def test_a_cheap_early_stage_says_nothing_about_the_last(tmp_path, clock, capsys):
+    shown = of_runs(tmp_path, 1)
     for second in range(161):  # 1,000 steps at ten a second, and then 3,000 at one
         clock.now, done = second, min(10 * second, 900 + second)
-        shown.update(0, "run", done, 4000, stage_end=1000 if done < 1000 else 4000)
+        shown.update("path 0", done, 4000, stage_end=1000 if done < 1000 else 4000)
     assert capsys.readouterr().err.splitlines() == [
         "run: step 600/4000 (15%), about 40 s left in an early stage",
         "run: step 1020/4000 (25%), about 50 min left",
@@ -47,40 +51,38 @@ def test_a_cheap_early_stage_says_nothing_about_the_last(clock, capsys):
 
 
 def test_a_closing_step_does_not_make_the_training_an_early_stage():
-    assert pace.Pace(2500, 5002, 1, 0, stage_end=5001).time_left == "about 42 min left"
+    assert pace.RunPace(2500, 5002, 1, 0, stage_end=5001).time_left == "about 42 min left"
 
 
 def test_a_run_tells_where_its_stages_end(tmp_path, monkeypatch):
     ends = {}
-    monkeypatch.setattr(Progress, "update", lambda *given: ends.update({given[3]: given[6]}))
+    monkeypatch.setattr(SweepProgress, "update", lambda *given: ends.update({given[2]: given[4]}))
     flags = ["--dataset", "ColoredDigits", "--algorithm", "IRMCon-IPW", "--output_dir", str(tmp_path)]
     assert train.main([*flags, "--hparams", '{"scorer_steps": 2, "encoder_steps": 2, "steps": 2}']) == 0
     assert ends == {1: 2, 2: 4, 3: 4, 4: 6, 5: 6, 6: 6}
 
 
-def test_a_sweep_of_short_runs_goes_by_those_that_have_ended(clock, capsys):
-    shown = Progress(100)
+def test_a_sweep_of_short_runs_goes_by_those_that_have_ended(tmp_path, clock, capsys):
+    shown = of_runs(tmp_path, 100)
     for number in range(7):  # each takes 8 s to start, and 2 s to train
         for step in (0, 1):
             clock.now = 10 * number + step
-            shown.update(0, "run", step, 2)
-        shown.clear(0)
-        shown.finish("run", Outcome("done"))
+            shown.update("path 0", step, 2)
+        assert shown.has_ended("path 0", Outcome("done"))
     assert "6 of 100 runs have ended; about 15 min left" in capsys.readouterr().err
 
 
-def test_a_terminal_gets_bars_and_no_lines(clock, monkeypatch):
+def test_a_terminal_gets_one_bar_and_no_lines(tmp_path, clock, monkeypatch):
     terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
     monkeypatch.setattr("sys.stderr", terminal)
-    shown = Progress(2)
+    shown = of_runs(tmp_path, 2)
     for step in (10, 20):
         clock.now += 100
-        shown.update(0, "run-1", step, 100)
-    bar = str(shown.bars[0])
+        shown.update("path 0", step, 100)
     shown.close()
     text = terminal.getvalue()
-    assert "step 20/100, about 13 min left" in bar
-    assert "runs 0/2, about 30 min left" in text and "step 10/100" in text and "have ended" not in text
+    assert "0 of 2 runs have ended; about 30 min left | step 20/100 (20%), about 13 min left" in text
+    assert " 10%|" in text and "\n" not in text
 
 
 @pytest.mark.parametrize("is_single", [True, False])

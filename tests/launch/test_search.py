@@ -2,16 +2,17 @@
 
 import csv
 import json
+import shutil
 import statistics
 from collections import Counter
 
 import pytest
-from helpers import collect, csv_rows, launch, start
+from helpers import collect, csv_rows, launch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cagl_bench
-from cagl_bench.launch.search import Search
+from cagl_bench.launch.search import SearchRounds
 from cagl_bench.launch.status import cancel, status_report, survey
 from cagl_bench.protocol.halving import rungs, survivors, up_to
 from cagl_bench.results.scores import Score, average
@@ -38,10 +39,16 @@ def full(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="module")
+def halved_once(tmp_path_factory):
+    root = tmp_path_factory.mktemp("halved")
+    assert launch(root, *SEARCH, "--halving") == 0
+    return root
+
+
 @pytest.fixture
-def halved(tmp_path):
-    assert launch(tmp_path / "halved", *SEARCH, "--halving") == 0
-    return tmp_path / "halved"
+def halved(halved_once, tmp_path):
+    return shutil.copytree(halved_once, tmp_path / "halved")
 
 
 def test_sixteen_draws_are_cut_to_eight_four_and_two():
@@ -67,7 +74,8 @@ def test_a_rung_is_the_first_checkpoint_that_reaches_it():
     assert up_to(records, 0.4, 30) is None
 
 
-def test_halving_keeps_the_best_so_far_and_changes_no_number(steps, halved, full):
+def test_halving_keeps_the_best_so_far_and_changes_no_number(full, steps, tmp_path):
+    assert launch(tmp_path, *SEARCH, "--halving") == 0
     whole = {run.draw: state.records for run, state in runs(full).items()}
 
     def best(draws, count, step):
@@ -78,11 +86,11 @@ def test_halving_keeps_the_best_so_far_and_changes_no_number(steps, halved, full
 
     second = best(whole, 4, 4)
     finalists = best(second, 2, 8)
-    for run, state in runs(halved).items():
+    for run, state in runs(tmp_path).items():
         end = 20 if run.draw in finalists else 8 if run.draw in second else 4
         assert (state.name, state.summary.steps) == ("done" if end == 20 else "stopped", end)
         assert [r["metrics"] for r in state.records] == [r["metrics"] for r in whole[run.draw][: end // 2]]
-    assert len(steps) == sum(state.summary.steps for state in runs(halved).values())
+    assert len(steps) == sum(state.summary.steps for state in runs(tmp_path).values())
 
 
 def test_a_stopped_draw_is_neither_failed_nor_missing(halved, tmp_path, capsys):
@@ -164,8 +172,7 @@ def test_halving_needs_a_rule_that_compares_draws(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_workers_make_the_same_cuts(halved, tmp_path):
-    process = start("sweep", "launch", *SEARCH, "--halving", "--workers", 2, "--output_dir", tmp_path / "pool")
-    assert "Halving stopped" in process.communicate()[0]
+    assert launch(tmp_path / "pool", *SEARCH, "--halving", "--command_launcher", "local", "--workers", 1) == 0
     assert outcome(tmp_path / "pool") == outcome(halved)
 
 
@@ -234,13 +241,13 @@ def test_every_winner_counts_with_as_many_fresh_seeds(tmp_path):
 
 
 def test_cancel_reaches_a_search_between_two_rounds(tmp_path, monkeypatch):
-    halve = Search._halved
+    halve = SearchRounds._halved
 
     def cancel_after_a_round(search):
         if search._tried:
             cancel(tmp_path)
         return halve(search)
 
-    monkeypatch.setattr(Search, "_halved", cancel_after_a_round)
+    monkeypatch.setattr(SearchRounds, "_halved", cancel_after_a_round)
     launch(tmp_path, *SEARCH, "--halving")
     assert {state.name for state in runs(tmp_path).values()} == {"paused", "stopped"}

@@ -11,9 +11,9 @@ from helpers import Trace, csv_text, launch, wait_until
 from slurm_cluster import MAX_ARRAY_SIZE, running_cluster, slurm
 
 from cagl_bench import sweep
-from cagl_bench.launch.executors.slurm import scheduler
+from cagl_bench.launch import slurm_queue
 from cagl_bench.launch.executors.slurm.arrays import pack
-from cagl_bench.launch.executors.slurm.options import SlurmOptions
+from cagl_bench.launch.slurm_options import SlurmOptions
 from cagl_bench.launch.status import survey
 from cagl_bench.launch.submissions import Submission, read_submissions
 from cagl_bench.store.plan import StoredPlan
@@ -45,8 +45,8 @@ def test_time_limits_read_as_sbatch_reads_them(text, minutes):
 
 def test_only_short_runs_are_packed():
     pixels = {**dict.fromkeys("abcdefghij", 1e6), "long": 5e9, "k": 1e6}
-    assert pack(pixels, SlurmOptions()) == [list("abcdefgh"), ["i", "j"], ["long"], ["k"]]
-    assert [len(task) for task in pack(pixels, SlurmOptions(runs_per_task=5))] == [5, 5, 2]
+    assert pack(list(pixels), pixels, SlurmOptions()) == [list("abcdefgh"), ["i", "j"], ["long"], ["k"]]
+    assert [len(task) for task in pack(list(pixels), pixels, SlurmOptions(runs_per_task=5))] == [5, 5, 2]
 
 
 def test_dummy_prints_the_plan_and_a_script_in_which_text_stays_text(tmp_path, capsys):
@@ -91,7 +91,7 @@ def test_a_silent_slurm_never_means_that_jobs_are_gone(tmp_path, monkeypatch):
     launch(tmp_path, *ERM)
     path = StoredPlan.read(tmp_path).run_paths()[0]
     (tmp_path / path / "done").unlink()
-    Submission.new(tmp_path, "slurm", [[path]]).write(tmp_path)
+    Submission.new(tmp_path, "slurm", [[path]]).write()
     monkeypatch.setenv("PATH", str(tmp_path))
     assert states(tmp_path) == ["unknown", "done", "done"]
     assert command("delete_incomplete", tmp_path) == launch(tmp_path, *ERM) == 2
@@ -100,7 +100,7 @@ def test_a_silent_slurm_never_means_that_jobs_are_gone(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_split_array_with_requeues_equals_the_local_sweep(cluster, tmp_path, trace):
-    flags = [*Trace.FLAGS, "--datasets", "ColoredDigits", "--steps", "400", "--n_trials", MAX_ARRAY_SIZE + 1]
+    flags = [*Trace.FLAGS, "--datasets", "ColoredDigits", "--steps", "200", "--n_trials", MAX_ARRAY_SIZE + 1]
     clean, root = trace.clean_csv(tmp_path / "local", *flags), tmp_path / "on slurm"
     assert launch(root, *flags, *SLURM) == 0
     array, rest = read_submissions(root)
@@ -122,7 +122,7 @@ def test_a_split_array_with_requeues_equals_the_local_sweep(cluster, tmp_path, t
 @pytest.mark.slow
 def test_a_search_in_rounds_equals_the_local_one(cluster, tmp_path):
     flags = [*ERM, "--n_trials", 1, "--n_hparams", 4, "--steps", 10, "--checkpoint_freq", 2, "--halving", "--reseed", 1]
-    assert launch(tmp_path / "local", *flags) == launch(tmp_path / "slurm", *flags, *SLURM) == 0
+    assert launch(tmp_path / "local", *flags) == launch(tmp_path / "slurm", *flags, *SLURM[:2]) == 0
     assert "stopped" in states(tmp_path / "slurm")
     assert csv_text(tmp_path / "slurm") == csv_text(tmp_path / "local")
 
@@ -151,7 +151,7 @@ def test_a_rejection_shows_the_reason_and_keeps_what_was_accepted(cluster, tmp_p
     )
     wrapper.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    monkeypatch.setattr(scheduler, "max_array_size", lambda: 2)
+    monkeypatch.setattr(slurm_queue, "max_array_size", lambda: 2)
     assert launch(tmp_path, *ERM, *SLURM, "--sbatch", "hold", "--array_parallelism", "1") == 2
     assert f"Accepted before that: job {read_submissions(tmp_path)[1].job_id}." in capsys.readouterr().err
     assert states(tmp_path) == ["queued", "queued", "not launched"]

@@ -9,9 +9,10 @@ from helpers import launch
 from slurm_stand_in import FIRST_ID, StandIn
 
 from cagl_bench import sweep
-from cagl_bench.launch.executors.slurm import environment, scheduler, waiting
-from cagl_bench.launch.executors.slurm.options import SlurmOptions
+from cagl_bench.launch import slurm_queue
+from cagl_bench.launch.executors.slurm import environment, waiting
 from cagl_bench.launch.executors.slurm.task import on_allocated_device
+from cagl_bench.launch.slurm_options import SlurmOptions
 from cagl_bench.launch.status import cancel, summary, survey
 from cagl_bench.launch.submissions import read_submissions
 from cagl_bench.store.plan import StoredPlan
@@ -108,8 +109,8 @@ def test_only_a_state_from_which_a_job_cannot_run_ends_it(slurm):
     ended = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT REVOKED"
     live = "COMPLETING CONFIGURING PENDING REQUEUED REQUEUE_FED REQUEUE_HOLD RUNNING SPECIAL_EXIT STOPPED SUSPENDED NEW"
     slurm.set_queue(f"{FIRST_ID}_{k}|{state}|ours" for k, state in enumerate(f"{live} {ended}".split()))
-    assert [(task.position, task.state) for task in scheduler.live_tasks(["ours"])] == list(enumerate(live.split()))
-    assert scheduler.live_tasks(["ours"], "here")[-1].state == "REVOKED"  # one cluster cannot tell where it went
+    assert [(task.position, task.state) for task in slurm_queue.live_tasks(["ours"])] == list(enumerate(live.split()))
+    assert slurm_queue.live_tasks(["ours"], "here")[-1].state == "REVOKED"  # one cluster cannot tell where it went
 
 
 @pytest.mark.parametrize("how", ["SLURM_CLUSTERS=far", "SBATCH_CLUSTERS=far", "clusters=far", "cluster=near,far"])

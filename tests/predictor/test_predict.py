@@ -220,7 +220,7 @@ def test_a_model_of_the_release_predicts(tmp_path):
 def test_the_help_starts_with_an_example(capsys):
     with pytest.raises(SystemExit):
         predict.main(["--help"])
-    assert capsys.readouterr().out.startswith("example: python -m cagl_bench.predict audit/model new_pictures")
+    assert capsys.readouterr().out.startswith("example: cagl predict audit/model new_pictures")
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
-from helpers import launch
-
-from cagl_bench import collect_results, data, train
+from cagl_bench.commands import cagl
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
@@ -16,22 +13,23 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"))
 
 
-def run_commands(page, capsys):
+def run_line(line, capsys, run_flags=()):
+    """In this process, in any of a command's spellings. Returns what it printed."""
+    command, _, target = line.partition(" > ")
+    words = shlex.split(re.sub(r"^(cagl |python -m cagl_bench\.)", "", command))
+    if run_flags and words[0] in ("sweep", "train"):
+        words += [*run_flags, *(["--command_launcher", "inline"] if words[0] == "sweep" else [])]
+    capsys.readouterr()
+    code, printed = cagl.main(words), capsys.readouterr()
+    assert code == 0, f"{line}: {printed.err}"
+    if target:
+        Path(target).write_text(printed.out, "utf-8")
+    return printed.out
+
+
+def run_commands(page, capsys, having=""):
+    """Those of its shell blocks' lines that match `having`, with shorter runs."""
     for line in "".join(blocks(page, "sh")).splitlines():
-        command, _, target = line.partition(" > ")
-        short = [] if "best.toml" in command else ["--steps", "2", "--checkpoint_freq", "2"]
-        capsys.readouterr()
-        match shlex.split(command):
-            case ["python", "-m", "cagl_bench.sweep", "launch", *flags, "--output_dir", output_dir]:
-                code = launch(output_dir, *flags, *short)
-            case ["python", "-m", "cagl_bench.train", *flags]:
-                code = train.main([*flags, *short])
-            case ["python", "-m", "cagl_bench.data", *flags]:
-                code = data.main(flags)
-            case ["collect_results", *flags]:
-                code = collect_results.main(flags)
-            case _:
-                pytest.fail(f"cannot run {line}")
-        assert code == 0, line
-        if target:
-            Path(target).write_text(capsys.readouterr().out)
+        if re.search(having, line):
+            short = [] if "best.toml" in line else ["--steps", "2", "--checkpoint_freq", "2"]
+            run_line(line, capsys, ["--device", "cpu", *short])

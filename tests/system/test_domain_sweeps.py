@@ -74,10 +74,9 @@ def test_the_best_settings_launch_and_repeat_the_winning_runs(swept, tmp_path, c
     assert first == second
 
 
-@pytest.mark.slow
 def test_domainbeds_flags(dataset, swept, tmp_path, capsys):
     flags = ["--datasets", dataset, "--algorithms", "ERM", "--n_hparams_from", 1, "--n_hparams", 2, "--n_trials", 1]
-    flags += ["--single_test_envs", "--skip_confirmation", "--command_launcher", "local", "--holdout_fraction", 0.2]
+    flags += ["--single_test_envs", "--skip_confirmation", "--holdout_fraction", 0.2]
     flags += ["--task", "domain_generalization", "--data_dir", tmp_path, "--seed", 0, *BRIEF]
     assert launch(tmp_path / "one", *flags, "--test_envs", 2) == 0
     ((spec, steps),) = runs_in(tmp_path / "one")

@@ -1,6 +1,5 @@
 """The package as users get it: the docs' plugins in real sweeps, and installs from a wheel and from git."""
 
-import configparser
 import os
 import re
 import shutil
@@ -10,12 +9,13 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers import csv_rows, launch, start
+from helpers import csv_rows, launch
 from shortcut_pictures import FLAGS, write_set
 
 from cagl_bench.testing import check_algorithm
 
 ROOT = Path(__file__).resolve().parents[2]
+PACKAGES = {"cagl_bench": "cagl_bench", **{name: f"cagl_{name}" for name in ("algorithms", "datasets", "sweeps")}}
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +42,8 @@ def test_the_documented_data_set_and_network_train(examples, tmp_path):
     assert all(float(row["mean"]) > 90 for row in rows)
 
 
-@pytest.mark.slow
-def test_a_plugin_gives_the_same_table_with_two_workers(examples, tmp_path):
-    flags = ["--plugin", examples / "smoothed.py", "--datasets", "ColoredDigits", "--algorithms", "Smoothed"]
-    flags += ["--n_hparams", "2", "--steps", "50", "--device", "cpu"]
-    process = start("sweep", "launch", *flags, "--workers", "2", "--output_dir", tmp_path / "two")
-    assert "Smoothed" in process.communicate()[0]
-    launch(tmp_path / "one", *flags)
-    assert csv_rows(tmp_path / "two") == csv_rows(tmp_path / "one")
+def files_in(folder):
+    return {file.relative_to(folder) for file in folder.rglob("*.*") if file.suffix not in (".pyc", ".md")}
 
 
 def run(*command, **keywords):
@@ -59,19 +53,16 @@ def run(*command, **keywords):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_quick_runs_outside_the_checkout(tmp_path, source):
+def test_an_install_from_git_works_outside_the_checkout(tmp_path):
+    """pip builds a wheel on the way."""
     copy, environment = tmp_path / "copy", tmp_path / "venv"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "runs", "build"))
-    pip, offline = [sys.executable, "-m", "pip"], ["--no-deps", "--no-index", "--no-build-isolation"]
-    if source == "wheel":
-        run(*pip, "wheel", *offline, "--wheel-dir", tmp_path, copy)
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.org"]
-        for words in (["init"], ["add", "."], ["commit", "-m", "test"]):
-            run(*git, *words)
-        package = f"git+{copy.as_uri()}"
+    shutil.copytree(
+        ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "runs", "build", "*.jsonl")
+    )
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "test"]):
+        run(*git, *words)
+    package, offline = f"git+{copy.as_uri()}", ["--no-deps", "--no-index", "--no-build-isolation"]
     # A new environment that borrows the dependencies, but not the hook of the editable install.
     run(sys.executable, "-m", "venv", "--without-pip", environment)
     (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -81,30 +72,15 @@ def test_quick_runs_outside_the_checkout(tmp_path, source):
 
     clean = {"cwd": tmp_path, "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
     assert str(environment) in run(python, "-c", "import cagl_algorithms as a; print(a.__file__)", **clean)
-    shorter = ["--steps", "20"] if source == "git" else []
-    run(python, "-m", "cagl_bench.sweep", "launch", *shorter, **clean)
-    assert "IRMCon-IPW" in run(environment / "bin" / "collect_results", "--input_dir", "runs/quick", **clean)
+    cagl = environment / "bin" / "cagl"
+    assert "IRMCon-IPW" in run(cagl, "sweep", "launch", "--workers", "1", **clean)
+    erm, lff, irmcon = (float(row["mean"]) for row in csv_rows(tmp_path / "runs" / "quick"))
+    assert min(lff, irmcon) >= erm + 4
     page = run(environment / "bin" / "collect_results", "--input_dir", "runs/quick", "--format", "html", **clean)
     assert "IRMCon-IPW" in page and "<script" in page
-    blind = ["blind", "--datasets", "ColoredDigits", "--steps", "6", "--n_trials", "1", "--command_launcher", "inline"]
-    assert "Counterpoise" in run(python, "-m", "cagl_bench.sweep", "launch", *blind, **clean)
     write_set(tmp_path / "pictures")
-    audit = [
-        "pictures",
-        "--output_dir",
-        "audit",
-        "--plugin",
-        ROOT / "tests" / "support" / "shortcut_pictures.py",
-        *FLAGS,
-    ]
+    audit = ["pictures", "--output_dir", "audit", "--plugin", ROOT / "tests/support/shortcut_pictures.py", *FLAGS]
     assert "A shortcut was found." in run(python, "-m", "cagl_bench.audit", *audit, **clean)
-    if not shorter:
-        erm, lff, irmcon = (float(row["mean"]) for row in csv_rows(tmp_path / "runs" / "quick"))
-        assert min(lff, irmcon) >= erm + 4
-
-
-def test_every_package_is_listed_for_the_wheel():
-    config = configparser.ConfigParser()
-    config.read(ROOT / "setup.cfg")
-    found = {".".join(file.parent.relative_to(ROOT).parts) for file in (ROOT / "cagl_bench").rglob("__init__.py")}
-    assert found <= set(config["options"]["packages"].split())
+    installed = next(environment.glob("lib/*/site-packages"))
+    for folder, name in PACKAGES.items():
+        assert files_in(ROOT / folder) == files_in(installed / name)

@@ -11,10 +11,6 @@ from helpers import csv_rows, make_trainer
 from manual_blocks import blocks, run_commands
 from own_pictures import write_tree
 
-from cagl_bench.code.installed import load_installed_plugins
-from cagl_bench.loading import plugin_files as loading
-from cagl_bench.plugin import registry
-
 pytestmark = pytest.mark.slow
 
 
@@ -31,15 +27,12 @@ def test_from_a_folder_to_a_table_and_a_model(tmp_path, monkeypatch, capsys):
 
 def test_moving_from_domainbed(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    load_installed_plugins()
-    monkeypatch.setattr(registry.ALGORITHMS, "_entries", dict(registry.ALGORITHMS._entries))
-    monkeypatch.setattr(loading, "_plugin_files", {})
     monkeypatch.setenv("CAGL_DATA_DIR", str(tmp_path))
     write_tree(tmp_path / "VLCS", ("Caltech101", "LabelMe", "SUN09", "VOC2007"), count=2)
     write_run(tmp_path / "domainbed_sweep", [0], [0.5])
     theirs, ours = blocks("from-domainbed.md", "python")
     Path("even_risk.py").write_text(ours)
-    run_commands("from-domainbed.md", capsys)
+    run_commands("from-domainbed.md", capsys, having="^(?!.*--domainbed)")
 
     algorithm = make_trainer("EvenRisk", "domains", network="mlp", dropout=0).algorithm
     batch, network = algorithm.train_set.fetch(torch.arange(0, 72, 5)), copy.deepcopy(algorithm.network)

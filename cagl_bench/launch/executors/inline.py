@@ -1,4 +1,4 @@
-"""Running a sweep in the calling process, where `breakpoint()` and a notebook's classes work."""
+"""Training runs one after another in the calling process, where `breakpoint()` and a notebook's classes work."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -8,30 +8,22 @@ from pathlib import Path
 from ...store.spec import RunSpec
 from ...training.process import borrowed_process
 from ...training.run import Runner
-from ...training.settings import Outcome, WorkerSettings
-from ..progress import Progress
+from ...training.settings import WorkerSettings
+from ..progress import SweepProgress
 
 
-class Inline:
-    def __init__(self, root: Path, specs: Mapping[str, RunSpec], settings: WorkerSettings) -> None:
-        self.root, self.specs, self.settings = root, specs, settings
+def train_here(root: Path, specs: Mapping[str, RunSpec], settings: WorkerSettings, stop: Callable[[], bool]) -> bool:
+    """Returns whether every run ended, here or under another launcher."""
+    waiting = deque(specs)
+    progress = SweepProgress(root, {path: spec.path for path, spec in specs.items()}, settings.save_seconds)
 
-    def run(self, should_stop: Callable[[], bool]) -> dict[str, Outcome]:
-        """The outcome of every run that ended, here or under another launcher."""
-        outcomes, waiting = dict[str, Outcome](), deque(self.specs)
-        progress = Progress(len(self.specs), self.root, self.settings.save_seconds)
+    def report(done: int, total: int) -> None:
+        progress.update(path, done, total, runner.stage_end)
 
-        def report(done: int, total: int) -> None:
-            progress.update(0, self.specs[waiting[0]].path, done, total, waiting[0], runner.stage_end)
-
-        with closing(progress), borrowed_process(self.settings) as settings:
-            runner = Runner(settings, should_stop, report)
-            while waiting and not should_stop():
-                outcome = runner(self.specs[waiting[0]], self.root / waiting[0])
-                progress.clear(0)
-                if outcome.name == "busy":  # finding that out took a while, so this is no tight loop
-                    waiting.rotate(-1)
-                elif outcome.name != "interrupted":
-                    outcomes[path := waiting.popleft()] = outcome
-                    progress.finish(self.specs[path].path, outcome)
-        return outcomes
+    with closing(progress), borrowed_process(settings) as settings:
+        runner = Runner(settings, stop, report)
+        while waiting and not stop():
+            path = waiting.popleft()
+            if not progress.has_ended(path, runner(specs[path], root / path)):
+                waiting.append(path)  # finding a run busy takes a while, so this is no tight loop
+    return not waiting

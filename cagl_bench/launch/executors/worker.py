@@ -9,15 +9,17 @@ import threading
 import time
 from multiprocessing.connection import Connection
 
+from ...errors import describe
 from ...training.settings import WorkerSettings
-from ..stopping import StopFlag, stop_on
+from ..stopping import StopFlag, handling
 
+READY = "ready"
 SECONDS_TO_SAVE = 30
 SECONDS_BETWEEN_REPORTS = 0.25
 
 
 def serve(connection: Connection, settings: WorkerSettings) -> None:
-    """Take (spec, path) pairs until the launcher hangs up; answer with reports of progress, then an outcome."""
+    """Say READY, then take (spec, path) pairs until the launcher hangs up; answer with progress, then an outcome."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # where it is not inherited: on Windows, or from a thread
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a plugin's prints must not land among the tables
     stop, working, reported_at = StopFlag(), threading.Event(), 0.0
@@ -33,10 +35,14 @@ def serve(connection: Connection, settings: WorkerSettings) -> None:
     from ...training.process import prepare_process
     from ...training.run import Runner
 
-    settings = prepare_process(settings)
-    with stop_on(signal.SIGTERM) as terminated, contextlib.suppress(EOFError, OSError):
-        runner = Runner(settings, lambda: stop() or terminated(), report)
-        while not terminated():
+    try:
+        settings = prepare_process(settings)
+    except Exception as error:
+        sys.exit(f"a worker cannot start: {describe(error)}")
+    with handling(stop.set, signal.SIGTERM), contextlib.suppress(EOFError, OSError):
+        runner = Runner(settings, stop, report)
+        connection.send(READY)
+        while not stop():
             job = connection.recv()
             working.set()
             outcome = runner(*job)

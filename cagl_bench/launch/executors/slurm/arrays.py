@@ -6,6 +6,7 @@ import io
 import math
 import re
 import shlex
+import shutil
 import signal
 import sys
 from collections.abc import Mapping
@@ -14,10 +15,11 @@ from pathlib import Path
 from ....errors import UserError
 from ....messages import say
 from ....store.spec import RunSpec
-from ....training.settings import WorkerSettings
+from ... import slurm_queue
+from ...order import LaunchOrder
+from ...slurm_options import SlurmOptions
 from ...submissions import LOG_FOLDER, Submission, live_slurm_tasks, read_submissions
-from . import environment, scheduler
-from .options import SlurmOptions
+from . import environment
 from .task import SlurmTask
 
 # A task should train on about this much to be worth its start-up and its turn in the queue.
@@ -27,15 +29,13 @@ MAX_PACKED_RUNS = 8
 _SUBMIT_LIMIT = re.compile(r"\w*(?:Max|Grp)SubmitJob\w*")
 
 
-def pack(pixels: Mapping[str, float], options: SlurmOptions) -> list[list[str]]:
+def pack(paths: list[str], pixels: Mapping[str, float], options: SlurmOptions) -> list[list[str]]:
     """Group the runs, in order, into tasks."""
     tasks: list[list[str]] = []
-    for path, size in pixels.items():
-        if options.runs_per_task:
-            fits = bool(tasks) and len(tasks[-1]) < options.runs_per_task
-        else:
-            fits = bool(tasks) and len(tasks[-1]) < MAX_PACKED_RUNS
-            fits = fits and size + sum(pixels[other] for other in tasks[-1]) <= PIXELS_PER_TASK
+    for path in paths:
+        fits = bool(tasks) and len(tasks[-1]) < (options.runs_per_task or MAX_PACKED_RUNS)
+        if fits and not options.runs_per_task:
+            fits = sum(pixels[one] for one in (*tasks[-1], path)) <= PIXELS_PER_TASK
         if fits:
             tasks[-1].append(path)
         else:
@@ -43,79 +43,80 @@ def pack(pixels: Mapping[str, float], options: SlurmOptions) -> list[list[str]]:
     return tasks
 
 
-def check_output_dir(root: Path) -> None:
+def _check_output_dir(root: Path) -> None:
     if any(character in str(root) for character in "%\\\n\r"):
         raise UserError(f"Slurm reads %, \\ and line breaks in a log path as patterns; rename {str(root)!r}")
 
 
-def sbatch_script(root: Path, n_tasks: int, options: SlurmOptions, device: str) -> str:
-    """The script of the first array, without needing Slurm."""
-    from submitit.slurm.slurm import _make_sbatch_string
-
-    command = shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(root / LOG_FOLDER)])
-    parameters = {**options.submitit_parameters(device), "map_count": n_tasks if n_tasks > 1 else None}
-    return _make_sbatch_string(command, root / LOG_FOLDER, job_name=options.name_prefix, **parameters)
-
-
-def check_signal() -> None:
+def check_can_submit(root: Path) -> None:
     from submitit import JobEnvironment
 
+    for command in ("sbatch", "srun", "squeue", "scontrol"):
+        if not shutil.which(command):
+            fix = "launch from a login node, or use --command_launcher local"
+            raise UserError(f"Slurm was asked for, but {command} is not on PATH; {fix}")
+    _check_output_dir(root)
     if f"SIG{JobEnvironment.USR_SIG}" not in signal.Signals.__members__:
         raise UserError(f"SUBMITIT_PREEMPT_SIGNAL={JobEnvironment.USR_SIG} names no signal; write it as in USR1")
 
 
-def submit(
-    root: Path, specs: Mapping[str, RunSpec], tasks: list[list[str]], options: SlurmOptions, settings: WorkerSettings
-) -> None:
-    """The caller holds the sweep's lock."""
-    submitter = Submitter(root, specs, tasks, options, settings)
-    submitter.submit()
-    if submitter.waiting:
-        raise submitter.refusal()
+def sbatch_script(order: LaunchOrder, n_tasks: int) -> str:
+    """The script of the first array, without needing Slurm."""
+    from submitit.slurm.slurm import _make_sbatch_string
+
+    _check_output_dir(order.root)
+    folder = order.root / LOG_FOLDER
+    command = shlex.join([sys.executable, "-u", "-m", "submitit.core._submit", str(folder)])
+    parameters = order.slurm.submitit_parameters(order.settings.device, order.settings.threads)
+    parameters["map_count"] = n_tasks if n_tasks > 1 else None
+    return _make_sbatch_string(command, folder, job_name=order.slurm.name_prefix, **parameters)
 
 
-class Submitter:
-    """Hands tasks to Slurm as far as its limit on submitted jobs allows, and keeps the others `waiting`."""
+class ArraySubmitter:
+    """Hands tasks to Slurm as far as its limit on jobs allows. The others are `waiting`, held by the `claim`."""
 
     def __init__(
-        self,
-        root: Path,
-        specs: Mapping[str, RunSpec],
-        tasks: list[list[str]],
-        options: SlurmOptions,
-        settings: WorkerSettings,
+        self, order: LaunchOrder, specs: Mapping[str, RunSpec], tasks: list[list[str]], claim: Submission
     ) -> None:
-        self.root, self.specs, self.waiting, self.settings = root, specs, tasks, settings
-        self.options = options.for_threads(settings.threads)
-        self.clusters = environment.clusters(options)
+        self.order, self.specs, self.waiting, self.claim = order, specs, tasks, claim
+        self.clusters = environment.clusters(order.slurm)
         self.accepted: list[Submission] = []
-        self.limit = ""
-        """Slurm's name for the limit that was met."""
+        self.limit, self.n_live_at_limit = "", 0
+        """Slurm's name for the limit that was met, and how many of the sweep's tasks it had then."""
+
+    def live_tasks(self) -> list[tuple[Submission, slurm_queue.SqueueLine]]:
+        return live_slurm_tasks(read_submissions(self.order.root))
 
     def submit(self) -> None:
-        """The caller holds the sweep's lock. Only slurmdbd knows the limit, so a refused array is halved."""
-        if not self.waiting:
-            return
-        size = scheduler.max_array_size(*(name for name in self.clusters.split(",") if name not in ("", "all")))
-        home, least = "" if self.clusters else scheduler.cluster_name(), 1
+        """The caller holds the sweep's lock."""
+        try:
+            if self.waiting:
+                self._submit_what_fits()
+        finally:
+            self.claim.hold([path for task in self.waiting for path in task])
+
+    def _submit_what_fits(self) -> None:
+        """Only slurmdbd knows the limit, so a refused array is halved."""
+        size = slurm_queue.max_array_size(*(name for name in self.clusters.split(",") if name not in ("", "all")))
+        home, least = "" if self.clusters else slurm_queue.cluster_name(), 1
         while self.waiting:
-            submission = Submission.new(self.root, "slurm", self.waiting[:size], self.options.name_prefix)
+            submission = Submission.new(self.order.root, "slurm", self.waiting[:size], self.order.slurm.name_prefix)
             submission.clusters, submission.home = self.clusters, home
             self._send(submission)
             if submission.rejected is None:
                 self.accepted.append(submission)
                 self.waiting = self.waiting[size:]
-                least = self.options.array_parallelism or 1  # arrays that take turns should each fill the cap
+                least = self.order.slurm.array_parallelism or 1  # arrays that take turns should each fill the cap
             elif limit := _SUBMIT_LIMIT.search(submission.rejected):
-                submission.file(self.root, "json").unlink()
+                submission.file("json").unlink()
                 self.limit = limit[0]
                 if len(submission.tasks) <= least:
+                    self.n_live_at_limit = len(self.live_tasks())
                     return
                 size = max(least, math.ceil(len(submission.tasks) / 2))
             else:
-                hint = "; under a limit on submitted jobs, raise --runs_per_task" * (
-                    "submit limit" in submission.rejected
-                )
+                is_limit = "submit limit" in submission.rejected
+                hint = "; under a limit on submitted jobs, raise --runs_per_task" if is_limit else ""
                 raise UserError(
                     f"Slurm rejected the submission: {submission.rejected}. {self._so_far()}. Mend that and launch "
                     f"again; only what is missing is submitted{hint}"
@@ -123,7 +124,7 @@ class Submitter:
 
     def refusal(self) -> UserError:
         """For when tasks are left waiting, and nobody will come back for them."""
-        left, live = sum(map(len, self.waiting)), live_slurm_tasks(read_submissions(self.root))
+        left, live = sum(map(len, self.waiting)), self.live_tasks()
         if live:
             runs = left + sum(len(submission.tasks[task.position]) for submission, task in live)
             fix = (
@@ -145,36 +146,39 @@ class Submitter:
         import submitit
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-        options, folder = self._taking_turns(), submission.log_folder(self.root)
+        root, settings = self.order.root, self.order.settings
+        options, folder = self._taking_turns(), submission.log_folder(root)
         executor = submitit.SlurmExecutor(folder, max_num_timeout=options.max_requeues)
-        executor.update_parameters(job_name=submission.name, **options.submitit_parameters(self.settings.device))
-        tasks = [SlurmTask(self.root, [self.specs[path] for path in task], self.settings) for task in submission.tasks]
-        submission.write(self.root)  # first, so that a launcher killed inside sbatch leaves no job unrecorded
+        executor.update_parameters(
+            job_name=submission.name, **options.submitit_parameters(settings.device, settings.threads)
+        )
+        tasks = [SlurmTask(root, {path: self.specs[path] for path in task}, settings) for task in submission.tasks]
+        submission.write()  # first, so that a launcher killed inside sbatch leaves no job unrecorded
         try:
             # submitit prints the reason for a rejection, besides raising it.
-            with environment.for_sbatch(options, self.settings.device), contextlib.redirect_stderr(io.StringIO()):
+            with environment.for_sbatch(options, settings.device), contextlib.redirect_stderr(io.StringIO()):
                 submission.job_id = executor.submit_array(tasks)[0].job_id.partition("_")[0]
         except (FailedJobError, FailedSubmissionError) as error:
             submission.rejected = " ".join(str(error).split())
             for leftover in list(folder.glob("[0-9a-f]" * 32 + ".pkl")):
                 leftover.unlink()
-        submission.write(self.root)
+        submission.write()
         if submission.job_id:
             say(f"submitted job {submission.job_id}: {sum(map(len, submission.tasks))} runs in {len(tasks)} tasks")
 
     def _taking_turns(self) -> SlurmOptions:
         """Slurm's cap on tasks at once holds for one array, so each waits for the sweep's last, on its cluster."""
-        if not self.options.array_parallelism:
-            return self.options
-        live = live_slurm_tasks([item for item in read_submissions(self.root) if item.clusters == self.clusters])
+        if not self.order.slurm.array_parallelism:
+            return self.order.slurm
+        live = live_slurm_tasks([item for item in read_submissions(self.order.root) if item.clusters == self.clusters])
         live = [(item, task) for item, task in live if self.clusters or not task.cluster]
         if not live:
-            return self.options
+            return self.order.slurm
         _, last = max(live, key=lambda pair: pair[0].created)
-        sbatch, turn = dict(self.options.sbatch), f"afterany:{last.job_id.partition('_')[0]}"
+        sbatch, turn = dict(self.order.slurm.sbatch), f"afterany:{last.job_id.partition('_')[0]}"
         own = str(sbatch.get("dependency") or "")
         # Slurm cannot mix "or" with "and"; the earlier array has waited for the user's.
         sbatch["dependency"] = f"{own},{turn}" if own and "?" not in own else turn
         if self.clusters:
             sbatch["clusters"] = last.cluster
-        return dataclasses.replace(self.options, sbatch=sbatch)
+        return dataclasses.replace(self.order.slurm, sbatch=sbatch)

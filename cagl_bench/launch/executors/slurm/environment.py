@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .options import SlurmOptions, names_a_gpu
+from ...order import LaunchOrder
+from ...slurm_options import SlurmOptions, names_a_gpu
 
 # Every other SLURM_ variable describes a job that we may be running in, or would reshape the task's srun.
 _SITE_SETTINGS = (
@@ -59,10 +60,25 @@ def clusters(options: SlurmOptions) -> str:
     return ",".join(dict.fromkeys(filter(None, map(os.environ.get, ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")))))
 
 
-def asks_for_a_gpu(options: SlurmOptions, device: str) -> bool:
+def remarks(order: LaunchOrder) -> Iterator[str]:
+    """Where the jobs will differ from what a launch's flags and variables seem to ask for."""
+    options, device, threads = order.slurm, order.settings.device, order.settings.threads
+    ignored = overruled(options, device)
+    if ignored:
+        yield f"ignoring {', '.join(ignored)}, since the sweep's own Slurm options decide that"
+    if threads > options.cpus and "cpus-per-gpu" not in options.sbatch:
+        yield f"asking for {threads} CPUs a task, one for each of --threads"
+    if order.runs_per_gpu > 1:
+        yield "--runs_per_gpu has no effect on Slurm, where a task trains one run at a time; see --runs_per_task"
+    if order.workers:
+        yield "--workers has no effect on Slurm; --array_parallelism limits the tasks that run at once"
+    has_gpu = any(names_a_gpu(option, os.environ[name]) for name, option in _options_in_variables().items())
     if "gpus" in options.settled(device):
-        return bool(options.gpus_per_node(device)) or options.asks_for_gpus_itself
-    return any(names_a_gpu(option, os.environ[name]) for name, option in _options_in_variables().items())
+        has_gpu = bool(options.gpus_per_node(device)) or options.asks_for_gpus_itself
+    if device == "auto" and not has_gpu:
+        yield "the tasks ask for no GPU, and use none that Slurm does not give them; --gpus 1 asks for one"
+    if device == "cpu" and has_gpu:
+        yield "the tasks ask for a GPU, which --device cpu leaves idle; --gpus 0 asks for none"
 
 
 @contextmanager

@@ -1,12 +1,10 @@
 """What one Slurm task runs. It imports no torch until its signal handlers stand."""
 
 import dataclasses
-import functools
 import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,39 +12,26 @@ from typing import Any
 from ....messages import say
 from ....store.spec import RunSpec
 from ....training.settings import WorkerSettings
-from ...progress import Progress
-from ...stopping import stop_on
+from ...stopping import StopFlag, handling
 
 
 @dataclass(frozen=True)
 class SlurmTask:
     root: Path
-    specs: list[RunSpec]
+    specs: dict[str, RunSpec]
     settings: WorkerSettings
 
     def __call__(self) -> None:
         from submitit import JobEnvironment
 
-        warning = JobEnvironment._usr_sig()
-        progress = Progress(len(self.specs), self.root, self.settings.save_seconds)
-        with stop_on(*{warning, signal.SIGTERM}) as stop, closing(progress):
+        warning, stop = JobEnvironment._usr_sig(), StopFlag()
+        with handling(stop.set, *{warning, signal.SIGTERM}):
             from ....training.process import prepare_process
-            from ....training.run import Runner
+            from ..inline import train_here
 
-            def report(path: str, done: int, total: int) -> None:
-                progress.update(0, path, done, total, stage_end=runner.stage_end)
-
-            runner = Runner(prepare_process(on_allocated_device(self.settings)), stop)
-            for spec in self.specs:
-                runner.on_progress = functools.partial(report, spec.path)
-                outcome = runner(spec, self.root / spec.path)
-                progress.clear(0)
-                if outcome.name == "interrupted":
-                    say(f"interrupted: {spec.path}")
-                    break
-                progress.finish(spec.path, outcome)
-            else:
+            if train_here(self.root, self.specs, prepare_process(on_allocated_device(self.settings)), stop):
                 return
+        say("interrupted: the run under way is saved")
         if stop.signal == warning:
             _requeue(warning)
         sys.exit(stop.exit_code)  # a plain return would record success

@@ -1,6 +1,5 @@
 """The cluster settings of a sweep, checked and turned into submitit's parameters."""
 
-import dataclasses
 import math
 import re
 import shlex
@@ -8,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....errors import UserError
-from ....plugin import fields
-from ....plugin.hparams import hparam
+from ..errors import UserError
+from ..plugin import fields
+from ..plugin.hparams import hparam
+from .request import listed
 
 # Slurm sends the signal up to a minute early, and a job needs time to import torch and to get somewhere.
 SECONDS_NEEDED_BEFORE_SIGNAL = 90
@@ -40,6 +40,14 @@ def names_a_gpu(option: str, value: object) -> bool:
     return option in _GPU_COUNTS and value is not False and str(value) not in ("", "0")
 
 
+def _as_table(sbatch: Any) -> dict[str, Any]:
+    """From a table, or from the flag's list of KEY[=VALUE]."""
+    if isinstance(sbatch, dict):
+        return sbatch
+    pairs = (str(item).partition("=") for item in listed(sbatch))
+    return {key: text if equals else True for key, equals, text in pairs}
+
+
 @dataclass(frozen=True)
 class SlurmOptions:
     """The keys of a sweep file's [slurm] table, each also a flag."""
@@ -61,36 +69,24 @@ class SlurmOptions:
     )
 
     @classmethod
-    def from_values(cls, values: Mapping[str, Any]) -> "SlurmOptions":
-        values = {**values, "setup": [values["setup"]]} if isinstance(values.get("setup"), str) else dict(values)
-        sbatch = values.pop("sbatch", {})
-        if not isinstance(sbatch, dict):
-            raise UserError('slurm.sbatch must be a table, such as sbatch = {qos = "long"}')
-        checked = {name: fields.checked(cls, name, value, "Slurm option") for name, value in values.items()}
-        sbatch = {key.lstrip("-").replace("_", "-"): value for key, value in sbatch.items()}
+    def from_values(cls, *layers: Mapping[str, Any]) -> "SlurmOptions":
+        """A later layer wins, as flags do over a file, but its `sbatch` adds to the earlier ones."""
+        values = {name: value for layer in layers for name, value in layer.items() if name != "sbatch"}
+        values["setup"] = listed(values.get("setup", ()))
+        checked = {name: fields.checked(cls, name, values[name], "Slurm option", from_text=True) for name in values}
+        sbatch = {
+            key.lstrip("-").replace("_", "-"): value
+            for layer in layers
+            for key, value in _as_table(layer.get("sbatch", {})).items()
+        }
         if "cluster" in sbatch:  # sbatch takes either
             sbatch["clusters"] = sbatch.pop("cluster")
-        if (cpus := sbatch.pop("cpus-per-task", False)) is not False:  # srun must be told too
+        cpus = sbatch.pop("cpus-per-task", False)
+        if cpus is not False:  # srun must be told too
             checked["cpus"] = fields.checked(cls, "cpus", str(cpus), "Slurm option", from_text=True)
         options = cls(**checked, sbatch=sbatch)
         options._check()
         return options
-
-    @classmethod
-    def with_flags(cls, from_file: Mapping[str, Any], flags: Mapping[str, Any]) -> "SlurmOptions":
-        """`sbatch` is a table, or a list of KEY[=VALUE], and adds to the file's."""
-        values = dict(from_file)
-        for name, value in flags.items():
-            if name == "sbatch":
-                if not isinstance(value, dict):
-                    pairs = (item.partition("=") for item in ([value] if isinstance(value, str) else value))
-                    value = {key: text if equals else True for key, equals, text in pairs}
-                values[name] = {**values.get(name, {}), **value}
-            else:
-                values[name] = (
-                    value if name == "setup" else fields.checked(cls, name, value, "Slurm option", from_text=True)
-                )
-        return cls.from_values(values)
 
     def _check(self) -> None:
         for key, value in self.sbatch.items():
@@ -111,7 +107,8 @@ class SlurmOptions:
     @property
     def minutes(self) -> int:
         """From any of sbatch's spellings: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-        if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(self.time))):
+        match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(self.time))
+        if not match:
             raise UserError(f"cannot read the time limit '{self.time}'; give minutes, or [D-]HH:MM:SS")
         parts = [int(part) for part in match[2].split(":")]
         hours, minutes, seconds = ([*parts, 0, 0] if match[1] or len(parts) == 3 else [0, *parts, 0])[:3]
@@ -128,9 +125,6 @@ class SlurmOptions:
     def gpus_per_node(self, device: str) -> int:
         return int(device == "cuda" and not self.asks_for_gpus_itself) if self.gpus is None else self.gpus
 
-    def for_threads(self, threads: int) -> "SlurmOptions":
-        return dataclasses.replace(self, cpus=max(self.cpus, threads))
-
     def settled(self, device: str) -> set[str]:
         """The sbatch options that the script sets, or leaves out on purpose. `gpus` stands for every way to ask."""
         given = {name for name in ("partition", "account", "constraint", "mem") if getattr(self, name) is not None}
@@ -139,13 +133,13 @@ class SlurmOptions:
             names |= {*_GPU_COUNTS}
         return names.union(*(group for group in _ALTERNATIVES if group & names))
 
-    def submitit_parameters(self, device: str) -> dict[str, Any]:
+    def submitit_parameters(self, device: str, threads: int = 1) -> dict[str, Any]:
         from submitit import JobEnvironment
 
         others = {key: value for key, value in self.sbatch.items() if key != "job-name" and value is not False}
         if "requeue" not in self.sbatch and "no-requeue" not in others:  # a site may have it off by default
             others["requeue"] = True
-        cpus = None if "cpus-per-gpu" in others else self.cpus  # sbatch refuses the two together
+        cpus = None if "cpus-per-gpu" in others else max(self.cpus, threads)  # sbatch refuses the two together
         return {
             "partition": self.partition,
             "account": self.account,

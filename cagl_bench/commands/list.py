@@ -1,6 +1,7 @@
 """List the algorithms, data sets, networks, metrics, rules and sweeps; with a name, show its defaults."""
 
-from collections.abc import Sequence
+import argparse
+import functools
 from typing import Any
 
 from tabulate import tabulate
@@ -14,7 +15,8 @@ from ..plugin.recipe import Recipe
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS
 from ..protocol.metric_catalogue import BUILT_IN, registered_metrics
 from ..protocol.selection import RULES
-from .cli import Parser, add_plugin_flag, exit_code
+from . import flags
+from .cli import CommandParser, run_command
 
 
 def _first_line(entry: Any) -> str:
@@ -45,33 +47,29 @@ def details(name: str, style: str = "simple") -> list[str]:
     raise unknown_name("algorithm or data set", name, [*ALGORITHMS.all(), *ALGORITHMS.members(), *DATASETS.all()])
 
 
-def _parser() -> Parser:
-    parser = Parser(prog="python -m cagl_bench", description=__doc__, example="LfF")
+def make_parser() -> CommandParser:
+    parser = CommandParser("cagl list", __doc__, "LfF")
     parser.add_argument("name", nargs="?", help="an algorithm or a data set")
-    add_plugin_flag(parser)
+    flags.add_plugin_flags(parser.add_argument)
     return parser
 
 
-def _list(argv: Sequence[str] | None) -> int:
-    args = _parser().parse_args(argv)
+def _everything() -> list[str]:
+    lists = {
+        "algorithms": {name: _first_line(entry) for name, entry in ALGORITHMS.all().items()},
+        "algorithms by name only": {name: member.summary for name, member in ALGORITHMS.members().items()},
+        "data sets": {name: _first_line(entry) for name, entry in DATASETS.all().items()},
+        "networks": {name: _first_line(entry) for name, entry in NETWORKS.all().items()},
+        "metrics": {name: metric.description for name, metric in (BUILT_IN | registered_metrics()).items()},
+        "selection rules": {name: rule.description for name, rule in RULES.items()},
+        "sweeps": {name: read_sweep(name).description for name in builtin_sweeps()},
+    }
+    return [tabulate(entries.items(), (heading, "")) for heading, entries in lists.items() if entries]
+
+
+def _list(args: argparse.Namespace) -> None:
     load_plugin_files(args.plugin)
-    if args.name:
-        parts = details(args.name)
-    else:
-        parts = [
-            tabulate([(name, _first_line(entry)) for name, entry in registry.all().items()], (f"{registry.kind}s", ""))
-            for registry in (ALGORITHMS, DATASETS, NETWORKS)
-        ]
-        if members := ALGORITHMS.members():
-            parts.insert(
-                1, tabulate([(name, m.summary) for name, m in members.items()], ("algorithms by name only", ""))
-            )
-        for heading, entries in (("metrics", BUILT_IN | registered_metrics()), ("selection rules", RULES)):
-            parts.append(tabulate([(name, entry.description) for name, entry in entries.items()], (heading, "")))
-        parts.append(tabulate([(name, read_sweep(name).description) for name in builtin_sweeps()], ("sweeps", "")))
-    print("\n\n".join(parts))
-    return 0
+    print("\n\n".join(details(args.name) if args.name else _everything()))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: _list(argv))
+main = functools.partial(run_command, make_parser, _list)

@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
 import subprocess
 from typing import NamedTuple
 
-from ....errors import UserError
+from ..errors import UserError
 
 # A job in any other state, also one that a later Slurm adds, may still run.
 ENDED_STATES = {
@@ -26,7 +25,7 @@ class SchedulerSilent(UserError):
     """Slurm did not answer, which never means that a job is gone."""
 
 
-class Task(NamedTuple):
+class SqueueLine(NamedTuple):
     job_id: str
     """As Slurm prints it: `12_3`, or `12` outside an array."""
     name: str
@@ -37,14 +36,6 @@ class Task(NamedTuple):
     @property
     def position(self) -> int:
         return int(self.job_id.partition("_")[2] or 0)
-
-
-def require_slurm() -> None:
-    if missing := [command for command in ("sbatch", "srun", "squeue", "scontrol") if not shutil.which(command)]:
-        raise UserError(
-            f"Slurm was asked for, but {missing[0]} is not on PATH; launch from a login node, or use "
-            "--command_launcher local"
-        )
 
 
 def _ask(*command: str) -> str:
@@ -77,7 +68,7 @@ def max_array_size(*clusters: str) -> int:
     return max(1, min((int(size or tasks) for size, tasks in limits), default=1001))
 
 
-def live_tasks(names: list[str], clusters: str = "") -> list[Task]:
+def live_tasks(names: list[str], clusters: str = "") -> list[SqueueLine]:
     """The queued and running tasks of the jobs with these names."""
     # A federation may move a job and leave a REVOKED copy. Asked as a whole it lists the real one; one cluster cannot.
     scope, ended = (_on(clusters), ENDED_STATES) if clusters else (["--federation"], {*ENDED_STATES, "REVOKED"})
@@ -91,7 +82,7 @@ def live_tasks(names: list[str], clusters: str = "") -> list[Task]:
         elif line.count("|") >= 2:
             job_id, state, name = line.split("|", 2)
             if name in names and state not in ended:
-                tasks.append(Task(job_id, name, state, cluster))
+                tasks.append(SqueueLine(job_id, name, state, cluster))
     return tasks
 
 
