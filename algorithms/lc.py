@@ -70,7 +70,8 @@ class LC(Algorithm):
         classes = self.one_hot[labels]
         sizes: Tensor | int
         if self.hparams.prior == "joint":
-            estimate = p.T @ classes / (sizes := len(labels))
+            sizes = len(labels)
+            estimate = p.T @ classes / sizes
         else:
             members = self.one_hot[contexts].T
             sizes = members @ classes

@@ -112,7 +112,8 @@ class SWAD(Algorithm):
             return None
         loss = self.minimize(self.loss(batch), self.optimizer)
         self.segment_total.add_(self.flat_weights())
-        if self.reached(step=(end := self.segment_end()) - 1):
+        end = self.segment_end()
+        if self.reached(step=end - 1):
             held_out = F.cross_entropy(self.holdout_set.outputs(self.network), self.holdout_set.labels)
             self.valley.add(float(held_out), Weights(self.segment_total.to("cpu", copy=True), end - self.segment_start))
             self.segment_total.zero_()

@@ -18,8 +18,7 @@ from torch import Tensor
 from cagl_bench import Data, Dataset, Framing, ImageFormat, Recipe, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.errors import describe
 from cagl_bench.sources.cache import cached
-from cagl_bench.sources.files import SourceFile, list_files, stamp
-from cagl_bench.sources.pictures import is_picture
+from cagl_bench.sources.files import SourceFile, list_pictures, stamp
 from cagl_bench.vision.geometry import center_crop, random_resized_crop
 from cagl_bench.vision.rand_augment import rand_augment
 
@@ -120,7 +119,7 @@ class BAR(Dataset):
 
 def _pictures(source: Path) -> list[SourceFile]:
     source = source.parent if source.name == "train" else source
-    files = [f for f in list_files(source) if is_picture(f.name) and f.path.parent.name in ("train", "test")]
+    files = [f for f in list_pictures(source) if f.path.parent.name in ("train", "test")]
     if {file.path.parent.name for file in files} != {"train", "test"}:
         raise UserError(f"{source} needs pictures in both train/ and test/; get it again from {SOURCE.urls[0]}")
     if len({file.path.parent.parent for file in files}) > 1:

@@ -8,8 +8,7 @@ import numpy as np
 
 from cagl_bench import Data, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.files import SourceFile, list_files
-from cagl_bench.sources.pictures import is_picture
+from cagl_bench.sources.files import SourceFile, list_pictures
 
 from .biased.contexts import generator
 from .rendering.cutouts import draw_character
@@ -87,7 +86,6 @@ class FontOmniglot(SyntheticTask):
 
     def _drawings(self) -> dict[str, list[SourceFile]]:
         drawings: dict[str, list[SourceFile]] = {}
-        for file in list_files(DRAWINGS.get(self.data_dir)):
-            if is_picture(file.name):
-                drawings.setdefault("/".join(file.name.split("/")[-3:-1]), []).append(file)
+        for file in list_pictures(DRAWINGS.get(self.data_dir)):
+            drawings.setdefault("/".join(file.name.split("/")[-3:-1]), []).append(file)
         return drawings

@@ -10,8 +10,7 @@ from PIL import Image
 
 from cagl_bench import Data, Recipe, Split, UserError, hparam, register_dataset
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.files import SourceFile, list_files
-from cagl_bench.sources.pictures import is_picture
+from cagl_bench.sources.files import SourceFile, list_pictures
 
 from .rendering.cutouts import alpha_of, read_object
 from .rendering.synthetic import SyntheticOptions, SyntheticTask, recipe_for
@@ -82,7 +81,8 @@ class Glyphs(SyntheticTask):
     def _pictures(self, option: str) -> list[SourceFile]:
         if (folder := getattr(self.options, option)) is None:
             raise UserError(f"Glyphs needs the option '{option}'; {USAGE}")
-        if not (files := [file for file in list_files(folder) if is_picture(file.name)]):
+        files = list_pictures(folder)
+        if not files:
             raise UserError(f"{folder} holds no pictures; {USAGE}")
         return files
 

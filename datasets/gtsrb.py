@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cagl_bench import Data, Dataset, ImageFormat, Source, Split, UserError, hparam, register_dataset
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.files import SourceFile, list_files
+from cagl_bench.sources.files import SourceFile, list_files, list_pictures
 from cagl_bench.sources.pictures import is_picture
 
 from .biased.contexts import DEV_NOTE, withheld_for_development
@@ -46,7 +46,7 @@ class Photographs(NamedTuple):
 def training_photographs(data_dir: Path, image_format: ImageFormat) -> Photographs:
     """The frames of a track show one physical sign, so they share a unit."""
     source = TRAIN.get(data_dir)
-    files = [file for file in list_files(source) if is_picture(file.name) and file.path.parent.name.isdigit()]
+    files = [file for file in list_pictures(source) if file.path.parent.name.isdigit()]
     labels = [int(file.path.parent.name) for file in files]
     tracks = [f"{label}/{file.path.stem.partition('_')[0]}" for label, file in zip(labels, files, strict=True)]
     return _photographs(source, files, labels, image_format, N_TRAIN, np.unique(tracks, return_inverse=True)[1])

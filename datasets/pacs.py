@@ -6,8 +6,8 @@ from typing import Literal
 
 from cagl_bench import Data, DomainDataset, Recipe, Source, UserError, hparam, register_dataset
 from cagl_bench.examples.listing import Example
-from cagl_bench.sources.files import SourceFile, list_files
-from cagl_bench.sources.pictures import is_picture, open_picture
+from cagl_bench.sources.files import SourceFile, list_pictures
+from cagl_bench.sources.pictures import open_picture
 
 from .domains import recipes
 from .domains.pictures import DomainPictures
@@ -67,7 +67,7 @@ class PACS(DomainPictures):
 
 def _pictures(source: Path) -> list[SourceFile]:
     """The files DOMAIN/CLASS/NAME, under whatever top folder: the official archive's is kfold."""
-    files = [file for file in list_files(source) if is_picture(file.name)]
+    files = list_pictures(source)
     advice = "it must hold one copy of PACS, as DOMAIN/CLASS/picture. Mend it, or delete it to download it again"
     found, tops = set(), set()
     for file in files:

@@ -26,7 +26,8 @@ def attack_background(
     x, survived = images, torch.ones_like(labels, dtype=torch.bool)
     for _ in range(steps if epsilon else 0):
         with torch.enable_grad():
-            logits = classify(x := x.detach().requires_grad_())
+            x = x.detach().requires_grad_()
+            logits = classify(x)
             # The log-odds against the label rise with the cross-entropy, but their gradient never underflows.
             own = F.one_hot(labels, logits.shape[1]).bool()
             log_odds = logits.masked_fill(own, -torch.inf).logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]

@@ -45,7 +45,8 @@ def save_figure(figure: Figure, rows: Sequence[Mapping[str, Any]], folder: Path,
 def rendered(figure: Figure, **options: Any) -> bytes:
     for text in figure.findobj(Text):
         text.set_text(legible(text.get_text()))
-    figure.savefig(file := io.BytesIO(), **options)
+    file = io.BytesIO()
+    figure.savefig(file, **options)
     return file.getvalue()
 
 

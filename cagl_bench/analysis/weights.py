@@ -38,7 +38,8 @@ def _analyze_run(job: Analysis, run: FinishedRun, model: ReopenedModel) -> dict[
         raise DoesNotApply("example_weights must give each training example one finite weight, from 0 up, not all 0")
     summary: dict[str, Any] = {"effective_examples": round(weights.sum() ** 2 / (weights**2).sum())}
     groups = {"all": np.ones(len(train), bool)}
-    if data.aligned and 0 < (conflicting := train.labels != train.contexts).sum() < len(train):
+    conflicting = train.labels != train.contexts
+    if data.aligned and 0 < conflicting.sum() < len(train):
         groups = {"aligned": ~conflicting, "conflicting": conflicting}
         summary["auroc"] = round(float(roc_auc_score(conflicting, weights)), 4)
         summary["conflicting_before"] = 100 * float(conflicting.mean())

@@ -91,7 +91,8 @@ def own_class_rank(plain: LinearHead, placement: Placement, labels: np.ndarray, 
     flagged, typical, ranks = train[is_flagged], train[~is_flagged], list[float]()
     for label, rival in np.unique(np.column_stack([labels[flagged], placement.rival[flagged]]), axis=0):
         scores = plain.log_probabilities[:, label]
-        if len(others := np.sort(scores[typical[placement.usual[labels[typical]] == rival]])):
+        others = np.sort(scores[typical[placement.usual[labels[typical]] == rival]])
+        if len(others):
             own = scores[flagged[(labels[flagged] == label) & (placement.rival[flagged] == rival)]]
             ranks.extend(np.searchsorted(others, own) / len(others))
     return float(np.mean(ranks)) if ranks else 1.0

@@ -151,7 +151,9 @@ def _splits(examples: list[Example], labels: np.ndarray, units: np.ndarray) -> t
         contexts = np.unique([example.context for example in examples], return_inverse=True)[1]
         fractions = {"train": 1 - TEST_FRACTION, "test": TEST_FRACTION}
         parts = make_split(strata(labels, contexts, units), units.tolist(), fractions, SEED)
-        together = "each unit and " * any(example.unit for example in examples) + "the copies of a picture"
+        together = "the copies of a picture"
+        if any(example.unit for example in examples):
+            together = f"each unit and {together}"
         how = (
             f"The data has no test pictures, so a split was made class by class, with seed {SEED}, keeping {together} "
             "on one side"

@@ -48,7 +48,8 @@ class Prefetcher:
     def take(self, rows: np.ndarray) -> Tensor:
         """On the host. Do not change it: it is kept for a step that makes several views of one batch."""
         self._open_pool()
-        reading = self._expected.pop(key := rows.tobytes(), None)
+        key = rows.tobytes()
+        reading = self._expected.pop(key, None)
         if reading is None:
             reading = self._last if self._last and self._last.key == key else self._start(rows)
         for part in reading.parts:

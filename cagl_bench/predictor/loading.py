@@ -140,7 +140,8 @@ def _read(folder: RunFolder, selection: str, select_by: str) -> tuple[RunSpec, d
     if (state := folder.state()).name != "done":
         fix = "launch it again without --halving" if state.name == "stopped" else "launch it again"
         raise UserError(f"the run in {folder.path} is {state.name} ({state.cause or 'no model yet'}); {fix}")
-    paths = [path for name in folder.own_names() if name.startswith("model-") and (path := folder.path / name).exists()]
+    paths = [folder.path / name for name in folder.own_names() if name.startswith("model-")]
+    paths = [path for path in paths if path.exists()]
     if not paths:
         raise UserError(
             f"{folder.path} has no {folder.model(selection).name}; it needs a run without --skip_model_save"

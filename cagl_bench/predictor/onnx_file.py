@@ -52,7 +52,8 @@ def export_onnx(
 
     The file's metadata holds `classes` and `preprocessing`, as JSON.
     """
-    check_export(path := Path(file).expanduser())
+    path = Path(file).expanduser()
+    check_export(path)
     write_onnx(load_model(run_dir, selection, plugins=plugins, weights=weights, select_by=select_by), path)
     return path
 

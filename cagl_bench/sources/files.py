@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ..errors import UserError, describe
 from .cache import cached
 from .folders import cache_dir
+from .pictures import is_picture
 
 _BAD_COMPRESSION = (EOFError, zlib.error, lzma.LZMAError)
 
@@ -85,6 +86,10 @@ def list_files(source: Path) -> list[SourceFile]:
     else:
         files = [_unpacked(file, source) for file in list_files(_unpacked_tar(source))]
     return sorted(files)
+
+
+def list_pictures(source: Path) -> list[SourceFile]:
+    return [file for file in list_files(source) if is_picture(file.name)]
 
 
 def is_archive(path: Path) -> bool:

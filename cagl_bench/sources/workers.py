@@ -10,7 +10,8 @@ PICTURES_PER_WORKER = 384
 """So many are handed out at a time, so that results never queue in memory behind a slow disk."""
 PICTURES_PER_MESSAGE = 32
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def progress_bar(total: int, activity: str) -> tqdm:

@@ -19,10 +19,8 @@ def published_model(name: str, pretrained: bool | Path, channels: int = 3) -> An
         load_weights(model, pretrained, f"timm/{name}")
         model.pretrained_cfg = model.pretrained_cfg | _preprocessing_beside(pretrained, model)
         return model if channels == 3 else _rebuilt(name, model, True, in_chans=channels)
-    try:
-        import timm
-    except ImportError:
-        raise UserError(f"network timm/{name} needs timm; run `pip install timm`") from None
+    import timm
+
     try:
         return timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=channels)
     except Exception as error:  # the hub's client and the files' readers each have errors of their own

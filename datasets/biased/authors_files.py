@@ -11,8 +11,8 @@ import numpy as np
 from cagl_bench import Data, ImageFormat, Split, UserError, hparam
 from cagl_bench.sources.cache import cached
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.files import list_files, stamp
-from cagl_bench.sources.pictures import is_picture, open_picture
+from cagl_bench.sources.files import list_pictures, stamp
+from cagl_bench.sources.pictures import open_picture
 
 from .contexts import UNBIASED, BiasOptions
 
@@ -100,7 +100,7 @@ def _arrays(folder: Path, side: int) -> Split:
 
 
 def _pictures(folders: list[Path], side: int) -> Split:
-    files = [file for folder in folders for file in list_files(folder) if is_picture(file.name)]
+    files = [file for folder in folders for file in list_pictures(folder)]
     if not files:
         raise UserError(f"{folders[0]} holds no pictures; unpack the files again")
     attributes = []

@@ -13,8 +13,8 @@ from cagl_bench import ImageFormat, Source, UserError
 from cagl_bench.errors import describe
 from cagl_bench.sources.cache import cached
 from cagl_bench.sources.decode import decode_pictures
-from cagl_bench.sources.files import SourceFile, list_files, stamp
-from cagl_bench.sources.pictures import is_picture, open_picture
+from cagl_bench.sources.files import SourceFile, list_files, list_pictures, stamp
+from cagl_bench.sources.pictures import open_picture
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 BATCHES = Source(
@@ -64,7 +64,7 @@ def cifar10(data_dir: Path) -> dict[str, Any]:
 def _read_pictures(sources: dict[str, Path]) -> dict[str, Any]:
     values: dict[str, Any] = {"official": False}
     for part, source in sources.items():
-        files = [file for file in list_files(source) if is_picture(file.name) and file.path.parent.name in CLASSES]
+        files = [file for file in list_pictures(source) if file.path.parent.name in CLASSES]
         if not files:
             raise UserError(f"{source} holds no pictures in folders named {', '.join(CLASSES)}; get it again")
         values[part] = decode_pictures(files, ImageFormat(32)).images

@@ -92,7 +92,8 @@ def cut_out(picture: Image.Image, *, rim: int = 0) -> np.ndarray:
     box = np.s_[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     extent = max(mask[box].shape)
     layers = np.dstack([colours * mask[..., None], mask])[box]
-    layers = np.pad(layers, [(margin := round(0.08 * extent), margin), (margin, margin), (0, 0)])
+    margin = round(0.08 * extent)
+    layers = np.pad(layers, [(margin, margin), (margin, margin), (0, 0)])
     if rim:
         edge = ndimage.distance_transform_edt(layers[..., 3] < 0.5) <= rim * extent / 100
         layers = layers + (edge * (1 - layers[..., 3]))[..., None]

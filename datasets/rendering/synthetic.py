@@ -14,8 +14,7 @@ from torch import Tensor
 from cagl_bench import Composition, Data, Dataset, ImageFormat, Recipe, Source, Split, UserError, hparam
 from cagl_bench.atomic import file_lock
 from cagl_bench.sources.cache import array_digest, cached
-from cagl_bench.sources.files import list_files
-from cagl_bench.sources.pictures import is_picture
+from cagl_bench.sources.files import list_pictures
 
 from . import signs, strokes
 from .checksums import SHA256
@@ -140,7 +139,7 @@ def authors_objects(data_dir: Path, archive: str, folder: str, count: int, suffi
     source = unpacked.with_name(archive) if unpacked.with_name(archive).exists() else unpacked
     if not source.exists():
         _download(data_dir, folder, [f"{k}{suffix}" for k in range(count)], unpacked)
-    files = {file.path.stem: file for file in list_files(source) if is_picture(file.name)}
+    files = {file.path.stem: file for file in list_pictures(source)}
     if missing := [str(k) for k in range(count) if str(k) not in files]:
         raise UserError(f"{source} has no picture of class {', '.join(missing)}; delete it to download it again")
     return [read_object(files[str(k)], str(k)) for k in range(count)]
