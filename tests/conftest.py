@@ -1,13 +1,10 @@
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("browsing")
-
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,13 +45,6 @@ def steps(monkeypatch):
     taken, train_step = [], Trainer.train_step
     monkeypatch.setattr(Trainer, "train_step", lambda self: (taken.append(self.step), train_step(self)))
     return taken
-
-
-@pytest.fixture(scope="session")
-def shared_data():
-    if not SHARED_DATA.is_dir():
-        pytest.skip("needs the data packs in ../shared/data")
-    return SHARED_DATA
 
 
 def pytest_runtest_setup(item):

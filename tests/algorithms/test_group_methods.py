@@ -25,13 +25,14 @@ SIZES = [90, 10, 4, 26]
 class Vectors(Dataset):
     """The first feature shows the class faintly, and the second the context clearly. View k adds k + 1 to the last."""
 
-    name, views = "Vectors", 0
+    name, views, times = "Vectors", 0, 1
     recipe = Recipe(network="linear", lr=0.03, batch_size=32, steps=20, evaluations=1)
 
     def load(self):
         random = np.random.RandomState(0)
 
         def split(sizes, views=0):
+            sizes = self.times * np.array(sizes)
             labels, contexts = np.repeat([0, 0, 1, 1], sizes), np.repeat([0, 1, 0, 1], sizes)
             x = random.randn(len(labels), 6, 1, 1).astype(np.float32)
             x[:, :2, 0, 0] += np.stack([2 * labels - 1, 6 * contexts - 3], 1)
@@ -164,26 +165,16 @@ def test_xrm_in_its_authors_setting_finds_the_conflicting_examples():
     assert not any(network.head.bias.any() for network in (*algorithm.twins, algorithm.network))
 
 
-@pytest.mark.parametrize(
-    ("name", "least"), [("GroupDRO", 0.86), ("DFR", 0.86), ("LogitAdjust", 0.86), ("SUBG", 0.78), ("XRM", 0.75)]
-)
-def test_on_real_features_of_waterbirds_the_worst_validation_group_beats_erms(shared_data, name, least):
-    class Birds(Vectors):
-        recipe = Recipe(network="linear", weight_decay=0.01, steps=600, evaluations=6)
+@pytest.mark.parametrize("name", ["GroupDRO", "DFR", "LogitAdjust", "SUBG", "XRM"])
+def test_the_worst_group_nears_the_best_possible(name):
+    """That is 84%, and ERM, which leans on the context, stays far below."""
 
-        def load(self):
-            file = np.load(shared_data / "features/waterbirds_dinov2_224.npz")
-            x, train, val = file["class_token"].astype(np.float32), file["split"] == 0, file["split"] == 1
-            x = ((x - x[train].mean(0)) / x[train].std(0))[:, :, None, None]
-            splits = [Split(x[part], file["y"][part], file["place"][part]) for part in (train, val)]
-            return Data(*splits, val=splits[1], features="DINOv2")
+    class Many(Vectors):
+        times, recipe = 20, Recipe(network="linear", lr=0.03, steps=200, evaluations=2)
 
-    dataset = Birds()
-    ours, erm = (
-        max(record["metrics"]["val"]["worst_group_acc"] for record in finish(make_trainer(method, dataset)).records)
-        for method in (name, "ERM")
-    )
-    assert erm < least < ours
+    records = (finish(make_trainer(method, Many())).records[-1] for method in (name, "ERM"))
+    ours, erm = (record["metrics"]["val"]["worst_group_acc"] for record in records)
+    assert erm < 0.4 and ours > 0.68
 
 
 def test_a_subclass_of_groupdro_with_its_own_hyper_parameters_still_trains():

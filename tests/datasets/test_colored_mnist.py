@@ -1,9 +1,9 @@
 import gzip
-import shutil
 
 import numpy as np
 import pytest
 from helpers import launch
+from stand_ins import write_mnist
 
 from cagl_bench import UserError
 from cagl_bench.plugin.data import Data, Split
@@ -25,33 +25,36 @@ def test_conflicting_counts_are_the_published_ones(ratio, conflicting, data_seed
     assert (assign_contexts(labels, ratio, data_seed) != labels).sum() == conflicting
 
 
-def test_real_mnist_is_painted_in_its_contexts_colours(shared_data):
-    data = expand_dataset("ColoredMNIST:ratio=99", shared_data)[0].data
-    assert (len(data.train), len(data.test), (data.train.labels != data.train.contexts).sum()) == (60000, 10000, 598)
-    grey = _digits.mnist(shared_data)[1].images[:500]
-    colours = data.test.images[:500].sum((2, 3)) / grey.sum((1, 2))[:, None]
-    assert np.abs(colours - np.array(list(COLOURS.values()))[data.test.contexts[:500]]).max() < 0.03
-    assert np.bincount(data.test.contexts).min() > 990
+@pytest.fixture
+def data_dir(tmp_path, monkeypatch):
+    """It has 40 made-up digits in each of MNIST's parts."""
+    write_mnist(tmp_path, monkeypatch)
+    return tmp_path
 
 
-def test_the_dev_split_holds_only_training_digits(shared_data):
-    train, dev = _digits.mnist(shared_data, "dev")
-    official = _digits.mnist(shared_data)[0]
-    assert len(train.labels) + len(dev.labels) == 60000
-    assert train.images.sum() + dev.images.sum() == official.images.sum()
+def test_digits_are_painted_in_their_contexts_colours(data_dir):
+    data = expand_dataset("ColoredMNIST:ratio=100", data_dir)[0].data
+    assert (data.train.labels == data.train.contexts).all() and (data.test.labels != data.test.contexts).mean() > 0.5
+    colours = data.test.images.sum((2, 3)) / _digits.mnist(data_dir)[1].images.sum((1, 2))[:, None]
+    assert np.abs(colours - np.array(list(COLOURS.values()))[data.test.contexts]).max() < 0.03
 
 
-def test_unpacked_files_do_and_corrupt_ones_are_named(shared_data, tmp_path):
-    folder = shutil.copytree(shared_data / "mnist", tmp_path / "MNIST" / "raw", copy_function=shutil.copyfile)
-    folder.chmod(0o755)
-    packed = folder / "t10k-labels-idx1-ubyte.gz"
-    content = packed.read_bytes()
-    packed.write_bytes(content[:-100])
+def test_the_dev_split_holds_only_training_digits(data_dir):
+    train, dev = _digits.mnist(data_dir, "dev")
+    assert len(dev.labels) and len(train.labels) + len(dev.labels) == 40
+    assert train.images.sum() + dev.images.sum() == _digits.mnist(data_dir)[0].images.sum()
+
+
+def test_packed_files_do_and_corrupt_ones_are_named(data_dir):
+    (data_dir / "MNIST").mkdir()
+    unpacked = (data_dir / "mnist").rename(data_dir / "MNIST" / "raw") / "t10k-labels-idx1-ubyte"
+    packed, content = unpacked.with_suffix(".gz"), gzip.compress(unpacked.read_bytes())
+    unpacked.unlink()
+    packed.write_bytes(content[:-10])
     with pytest.raises(UserError, match="t10k-labels-idx1-ubyte.gz is corrupt.*Delete it"):
-        _digits.mnist(tmp_path)
-    packed.unlink()
-    packed.with_suffix("").write_bytes(gzip.decompress(content))
-    assert _digits.mnist(tmp_path)[1].labels[:3].tolist() == [7, 2, 1]
+        _digits.mnist(data_dir)
+    packed.write_bytes(content)
+    assert _digits.mnist(data_dir)[1].labels[:3].tolist() == [0, 1, 2]
 
 
 def test_a_failed_download_stops_the_launch(tmp_path, monkeypatch, capsys):

@@ -118,13 +118,6 @@ def test_presets_follow_the_held_out_domain_however_it_is_spelt():
     assert encoder_steps("2") == encoder_steps("Photo") == encoder_steps("photo") != encoder_steps("cartoon")
 
 
-@pytest.mark.slow
-def test_the_pack_has_every_picture(shared_data):
-    data = photo(shared_data, "image_size=8").data
-    assert (np.bincount(data.train.contexts).tolist(), len(data.test)) == ([2048, 2344, 0, 3929], 1670)
-    assert not data.official
-
-
 @pytest.mark.parametrize("name", ["brightness", "contrast", "saturation", "hue"])
 def test_colour_changes_agree_with_torchvision(name):
     x = torch.rand(4, 3, 9, 9, generator=torch.Generator().manual_seed(0))

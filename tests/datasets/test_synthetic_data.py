@@ -288,14 +288,3 @@ def test_data_show_draws_the_chain(tmp_path, monkeypatch):
     assert data.main(["show", "BiasedDigits", "--output_dir", str(tmp_path)]) == 0
     _, _, composed, refined = drawn["GreedyBiasCorrection: rendered → context → composed → refined"].split(10)
     assert (refined - composed).abs().max() == pytest.approx(10 / 255, abs=1e-6)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "steps", "least"),
-    [("DigitMNIST", 150, 0.7), ("PictoGTSRB", 200, 0.5), ("FontOmniglot:way=5", 100, 0.6)],
-)
-def test_synthetic_training_transfers_to_real_images(shared_data, name, steps, least):
-    dataset = expand_dataset(f"{name}{',' if ':' in name else ':'}split=dev", shared_data)[0]
-    trainer = finish(make_trainer("GreedyBiasCorrection", dataset, steps=steps, evaluations=1))
-    assert trainer.records[-1]["metrics"]["test"]["acc"] > least

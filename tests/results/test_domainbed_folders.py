@@ -1,7 +1,9 @@
 import itertools
+import json
+import random
 import re
-import shutil
 
+import numpy as np
 import pytest
 from domainbed_runs import write_run
 from helpers import collect, csv_rows
@@ -12,16 +14,38 @@ from cagl_bench.results.scores import TableView
 from cagl_bench.results.tables import build_tables
 
 
-def test_a_real_sweep_gives_every_figure_that_domainbed_prints(shared_data, tmp_path, capsys):
-    shutil.unpack_archive(shared_data / "domainbed" / "vlcs_sweep.zip", tmp_path)
+@pytest.mark.parametrize("rule", ["train_val", "leave_one_out", "oracle"])
+def test_each_rule_gives_the_figures_that_domainbed_defines(tmp_path, capsys, rule):
+    envs, trials, draws, steps, chance, logs = range(3), range(3), range(3), range(4), random.Random(0), {}
+    held_out = [*itertools.combinations(envs, 1), *itertools.combinations(envs, 2)]
+    for number, (test_envs, trial, draw) in enumerate(itertools.product(held_out, trials, draws)):
+        args = {"dataset": "Toy", "algorithm": "ERM", "test_envs": test_envs, "hparams_seed": draw, "trial_seed": trial}
+        log = [{f"env{env}_{side}_acc": chance.random() for env in envs for side in ("in", "out")} for _ in steps]
+        logs[frozenset(test_envs), trial, draw] = log
+        lines = [json.dumps({"args": args, "hparams": {"lr": draw}, "step": step, **log[step]}) for step in steps]
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / "results.jsonl").write_text("\n".join(lines) + "\n")
+        (tmp_path / str(number) / "done").write_text("done")
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    lines = re.findall(r"(?m)^ERM.*", (tmp_path / "expected_tables.txt").read_text())
-    rules = ("train_val", "leave_one_out", "oracle")
-    for rule, by_domain, averages in zip(rules, lines[::2], lines[1::2], strict=True):
-        assert collect(tmp_path / "sweep", "--selection", rule, "--error", "sem") == 0
-        printed = re.search(r"(?m)^ERM.*", capsys.readouterr().out)[0]
-        found, expected, average = (re.findall(r"\d+\.\d", line) for line in (printed, by_domain, averages))
-        assert found == [*expected, average[1]] and found[-2] == average[0] == average[2]
+
+    def result(env, trial):
+        def at(draw, step, name, *also):
+            return logs[frozenset([env, *also]), trial, draw][step][f"env{name}_acc"]
+
+        def validation(draw, step):
+            if rule == "oracle":
+                return at(draw, step, f"{env}_out") if step == steps[-1] else -1
+            if rule == "train_val":
+                return sum(at(draw, step, f"{other}_out") for other in envs if other != env)
+            return sum(at(draw, step, f"{other}_in", other) for other in envs if other != env)
+
+        return 100 * at(*max(itertools.product(draws, steps), key=lambda pair: validation(*pair)), f"{env}_in")
+
+    scores = np.array([[result(env, trial) for trial in trials] for env in envs])
+    expected = [*(figure for row in scores for figure in (row.mean(), row.std() / 3**0.5)), scores.mean()]
+    assert collect(tmp_path, "--selection", rule, "--error", "sem") == 0
+    printed = re.findall(r"\d+\.\d", re.search(r"(?m)^ERM.*", capsys.readouterr().out)[0])
+    assert printed[:7] == [f"{figure:.1f}" for figure in expected]
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 

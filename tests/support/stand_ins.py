@@ -21,7 +21,7 @@ DOMAIN_LAYOUTS = {
 
 def write_data_dir(root, monkeypatch):
     """Returns the options that some data sets need. Checksums are patched to those of the files written."""
-    _mnist(root, monkeypatch)
+    write_mnist(root, monkeypatch)
     _cifar10(root, monkeypatch)
     _photographs(root)
     write_waterbirds(root / "waterbirds")
@@ -59,7 +59,7 @@ def _save(picture, path):
     picture.save(path)
 
 
-def _mnist(root, monkeypatch):
+def write_mnist(root, monkeypatch):
     (root / "mnist").mkdir()
     images, labels = bytes(16) + _noise(40, 28, 28).tobytes(), bytes(8) + bytes(range(10)) * 4
     for name in _digits.MNIST_FILES:
