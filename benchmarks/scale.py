@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import SweepRequest
-from cagl_bench.launch.settings import WorkerSettings
+from cagl_bench.training.settings import WorkerSettings
 from cagl_bench.training.process import tune_for_speed
 from cagl_bench.training.run import Runner
 

@@ -18,7 +18,6 @@ from typing import NamedTuple
 from processes import COLORED_MNIST, LAUNCH, prepare_data, run_all
 from tabulate import tabulate
 
-from cagl_bench.commands.flags import at_least_one
 from cagl_bench.results.frame import load_results
 from cagl_bench.sources.folders import default_data_dir
 
@@ -88,12 +87,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--cuda_graphs", action="store_true", help="for the launcher")
     add("--onednn", action="store_true", help="one more side: the launcher with this flag")
-    add("--workers", type=at_least_one, default=2, help="processes at a time, on every side")
-    add("--runs", type=at_least_one, default=4, help="for each algorithm and side; best a multiple of --workers")
+    add("--workers", type=int, default=2, help="processes at a time, on every side")
+    add("--runs", type=int, default=4, help="for each algorithm and side; best a multiple of --workers")
     add("--sides", nargs="*", choices=SIDES, default=SIDES)
     add("--data_dir", type=Path, default=default_data_dir())
     add("--loader_workers", type=int, default=0, help="for each conventional run")
-    add("--epochs", type=at_least_one, help="shorten the runs of both sides, though not those of --other")
+    add("--epochs", type=int, help="shorten the runs of both sides, though not those of --other")
     add(
         "--other",
         type=named_command,

@@ -31,7 +31,6 @@ nav:
       - docs/identity.md
       - docs/plugins.md
       - docs/from-domainbed.md
-      - docs/domainbed-checkout.md
   - Benchmarks:
       - docs/blind.md
       - docs/group-robustness.md

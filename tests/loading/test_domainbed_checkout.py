@@ -202,7 +202,7 @@ def test_the_documented_commands(checkout, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CAGL_DATA_DIR", str(tmp_path))
     checkout.rename("DomainBed")
     write_tree(tmp_path / "VLCS", ("Caltech101", "LabelMe", "SUN09", "VOC2007"), count=2)
-    run_commands("domainbed-checkout.md", capsys)
+    run_commands("from-domainbed.md", capsys, having="--domainbed")
     assert {row["algorithm"] for row in csv_rows(tmp_path / "runs" / "both")} == {"ERM", "domainbed:ERM"}
 
 
