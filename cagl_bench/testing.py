@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .code.variables import isolated
 from .errors import UserError
 from .loading.plugin_files import load_plugin_files
 from .plugin import fields
@@ -117,9 +118,11 @@ def check_algorithm(
     for dataset in datasets:
         _check_on(name, dataset, hparams or {}, device)
     drawn = draw_values(algorithm, search_space(algorithm, datasets[0]), draw=1, trial=0)
-    _finish(_short_run(name, datasets[0], {**drawn, **(hparams or {})}, device))
+    with isolated([algorithm]):
+        _finish(_short_run(name, datasets[0], {**drawn, **(hparams or {})}, device))
     if algorithm.sharing and device == "cpu":
-        _check_sharing(name, datasets[-1], hparams or {}, drawn)
+        with isolated([algorithm]):
+            _check_sharing(name, datasets[-1], hparams or {}, drawn)
     return [dataset.options.kind for dataset in datasets]
 
 
@@ -136,27 +139,30 @@ def _finish(trainer: Trainer) -> Trainer:
 
 
 def _check_on(name: str, dataset: Dataset, hparams: Mapping[str, Any], device: str) -> None:
-    where = f"{name} on {dataset.options.kind} data"
-    straight = _short_run(name, dataset, hparams, device)
-    before, after = straight.weights(), _finish(straight).weights()
+    where, plugins = f"{name} on {dataset.options.kind} data", [get_algorithm_class(name)]
+    with isolated(plugins):
+        straight = _short_run(name, dataset, hparams, device)
+        before, after = straight.weights(), _finish(straight).weights()
     assert any(not torch.equal(before[key], after[key]) for key in before), f"{where}: training changed no weight"
 
-    resumed = _short_run(name, dataset, hparams, device)
-    while not resumed.finished:
-        resumed.advance()
-        if resumed.step in (0, 4) and not resumed.finished:  # between stages, and inside each one
+    saved = None
+    while True:
+        with isolated(plugins):
+            resumed = _short_run(name, dataset, hparams, device)
             try:
+                if saved:
+                    resumed.load_state_dict(torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True))
+                resumed.advance()
+                while resumed.step not in (0, 4):  # it stops between stages, and inside each one
+                    resumed.advance()
+                if resumed.finished:
+                    break
                 torch.save(resumed.state_dict(), file := io.BytesIO())
-                resumed = _short_run(name, dataset, hparams, device)
-                resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True))
+                saved = file.getvalue()
             except UnsavableState as error:
                 raise AssertionError(f"the state differs after resuming {where}: {error}") from None
     if device == "cpu":
-        _assert_equal(
-            straight,
-            resumed,
-            f"after resuming {where}; keep all state in attributes, not in a module's or class's variables",
-        )
+        _assert_equal(straight, resumed, f"after resuming {where}; keep all state in attributes of self")
 
 
 def _check_sharing(name: str, dataset: Dataset, hparams: Mapping[str, Any], drawn: Mapping[str, Any]) -> None:

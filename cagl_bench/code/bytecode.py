@@ -1,17 +1,48 @@
-"""What a function's bytecode does, apart from its layout, and which outside variables it reads."""
+"""What a function's bytecode does, apart from its layout, and how it uses the names from outside it."""
 
 import bisect
 import dis
+import functools
 import inspect
 import re
-from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 _COLLECTING = ("append", "extend", "write", "add_scalar")
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 # In the letters of `_letter`: `x[k].append(`, `x[k] = `, `x[k] += `, `x.a = ` and `x += 1`.
 _ONLY_WRITES = re.compile(r"(?:v\[)*(?:a|v=|vc|\.)|vos")
+
+
+class Uses(NamedTuple):
+    variables: set[str]
+    """The globals and closed-over variables that it reads."""
+    attributes: set[str]
+    written: set[str]
+    """The variables and attributes that it sets, counts up or logs into."""
+    imports: set[str]
+
+
+@functools.cache
+def uses(code: CodeType) -> Uses:
+    """With those of the functions inside it."""
+    found, instructions = Uses(set(), set(), set(), set()), _instructions(code)
+    for position, step in enumerate(instructions):
+        if step.opname in (*_VARIABLES, *_ATTRIBUTES):
+            following = "".join(_letter(other, step.argval) for other in instructions[position + 1 : position + 12])
+            read = found.variables if step.opname in _VARIABLES else found.attributes
+            (found.written if _ONLY_WRITES.match(following) else read).add(step.argval)
+        elif step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            found.written.add(step.argval)
+        elif step.opname in ("IMPORT_FROM", "LOAD_CONST") and isinstance(step.argval, str):  # as for `getattr`
+            found.attributes.add(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            found.imports.add(step.argval)
+        elif isinstance(step.argval, CodeType):
+            for names, inner in zip(found, uses(step.argval), strict=True):
+                names.update(inner)
+    return found
 
 
 def steps(code: CodeType) -> tuple[Any, ...]:
@@ -25,23 +56,6 @@ def steps(code: CodeType) -> tuple[Any, ...]:
         return bisect.bisect_left(offsets, step.argval) if step.opcode in dis.hasjrel else step.argval
 
     return inspect.getargs(code), *((step.opname, argument(step)) for step in instructions)
-
-
-def imports(code: CodeType) -> list[str]:
-    return [step.argval for step in _instructions(code) if step.opname == "IMPORT_NAME"]
-
-
-def inputs(code: CodeType) -> set[str]:
-    """The globals and closed-over variables that it reads. One that it only counts up or logs into is an output."""
-    names = set()
-    for part in _nested(code):
-        instructions = _instructions(part)
-        for position, step in enumerate(instructions):
-            if step.opname in _LOADS:
-                following = instructions[position + 1 : position + 12]
-                if not _ONLY_WRITES.match("".join(_letter(other, step.argval) for other in following)):
-                    names.add(step.argval)
-    return names
 
 
 def _letter(step: dis.Instruction, variable: str) -> str:
@@ -61,10 +75,3 @@ def _letter(step: dis.Instruction, variable: str) -> str:
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)

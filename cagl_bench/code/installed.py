@@ -1,12 +1,15 @@
 """The packages of plugins that every process loads by itself, through their entry points."""
 
+import contextlib
 import functools
 import importlib.metadata
 import pkgutil
 from types import ModuleType
 
 from ..errors import UserError, describe
+from .built_ins import is_ours
 from .module_files import note_new_modules
+from .outside import watch_loading
 
 
 @functools.cache
@@ -28,9 +31,10 @@ def load_installed_plugins() -> list[list[ModuleType]]:
 
 def _load(entry: importlib.metadata.EntryPoint) -> list[ModuleType]:
     try:
-        root = importlib.import_module(entry.module)
-        children = pkgutil.iter_modules(getattr(root, "__path__", []))
-        return [root, *(importlib.import_module(f"{entry.module}.{child.name}") for child in children)]
+        with contextlib.nullcontext() if is_ours(entry.module) else watch_loading(entry.module.partition(".")[0]):
+            root = importlib.import_module(entry.module)
+            children = pkgutil.iter_modules(getattr(root, "__path__", []))
+            return [root, *(importlib.import_module(f"{entry.module}.{child.name}") for child in children)]
     except Exception as error:
         distribution = entry.dist.name if entry.dist else entry.name
         raise UserError(

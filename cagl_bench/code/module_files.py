@@ -3,15 +3,13 @@
 import contextlib
 import functools
 import importlib.util
-import itertools
 import os
 import site
 import sys
 import sysconfig
 import tokenize
-from collections.abc import Callable, Iterable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType
+from collections.abc import Callable, Collection, Iterable
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
 from ..errors import UserError, describe
@@ -74,7 +72,18 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_library(path: str) -> bool:
-    return path.startswith(_library_folders()) or any(f"{os.sep}{n}-packages{os.sep}" in path for n in ("site", "dist"))
+    return path.startswith(_library_folders()) or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+
+def is_users(module: str | None, packages: Collection[str] = ()) -> bool:
+    """Whether the module is in one of these packages, or else is neither ours nor a library's."""
+    package = (module or "").partition(".")[0]
+    if package in packages:
+        return True
+    if not module or is_ours(module) or package in sys.stdlib_module_names:
+        return False
+    files = [getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in (module, package)]
+    return module == "__main__" or not any(isinstance(file, str) and is_library(file) for file in files)
 
 
 def locate(name: str, beside: str | None = None) -> str | None:
@@ -102,6 +111,8 @@ class _Loaded(NamedTuple):
 
 _loaded: dict[str, _Loaded] = {}
 _libraries: set[str] = set()
+WAITING: dict[str, ModuleFile] = {}
+"""The texts that the next imports of these names will get."""
 TRAVELLING: set[ModuleFile] = set()
 """The plugin files and their helpers, whose text goes to the workers."""
 
@@ -113,7 +124,7 @@ def note_loaded(file: ModuleFile) -> None:
 def as_loaded(name: str) -> ModuleFile | None:
     """The text that the module was, or will be, loaded from, if that is known."""
     if (module := sys.modules.get(name)) is None:
-        return _FROZEN.waiting.get(name)
+        return WAITING.get(name)
     known = _loaded.get(name)
     return known.file if known and known.token is module.__spec__ else None
 
@@ -133,50 +144,3 @@ def note_definition(definition: Any) -> None:
     """A user's file is being imported, so this is the moment to read what it says."""
     if not is_ours(definition.__module__):
         note_new_modules()
-
-
-class _TextLoader(SourceFileLoader):
-    def __init__(self, file: ModuleFile) -> None:
-        super().__init__(file.name, file.path)
-        self.file = file
-
-    def get_code(self, fullname: str) -> CodeType:
-        note_loaded(self.file)
-        _FROZEN.waiting.pop(self.file.name, None)
-        return compile(self.file.source, self.file.path, "exec", dont_inherit=True)
-
-
-class _FrozenFinder:
-    """Serves each text once, and never to `importlib.reload`, which means the file as it is now."""
-
-    def __init__(self) -> None:
-        self.waiting: dict[str, ModuleFile] = {}
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if target is not None or (file := self.waiting.get(name)) is None:
-            return None
-        return importlib.util.spec_from_file_location(name, file.path, loader=_TextLoader(file))
-
-
-_FROZEN = _FrozenFinder()
-
-
-def freeze(files: Sequence[ModuleFile]) -> bool:
-    """Make importing these modules give these texts. Returns whether that replaced any that were loaded."""
-    if _FROZEN not in sys.meta_path:
-        sys.meta_path.insert(0, _FROZEN)
-    note_new_modules()
-    # All of them go, since each may hold names that it took from another.
-    if outdated := any(file.name in sys.modules and not _same(as_loaded(file.name), file) for file in files):
-        for parts in (file.name.split(".") for file in files):
-            for name in itertools.accumulate(parts, "{}.{}".format):  # with its packages, which may have no file
-                sys.modules.pop(name, None)
-    _FROZEN.waiting.update({file.name: file for file in files if file.name not in sys.modules})
-    return outdated
-
-
-def _same(loaded: ModuleFile | None, file: ModuleFile) -> bool:
-    return loaded is not None and (os.path.realpath(loaded.path), loaded.source) == (
-        os.path.realpath(file.path),
-        file.source,
-    )

@@ -1,19 +1,17 @@
 """The code behind a plugin: the files that define it, and their hashes."""
 
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from ..hashing import digest
-from . import module_files
+from . import module_files, outside
 from .built_ins import is_built_in, is_ours, recorded_hashes
+from .inspection import Inspection, is_live
 from .installed import is_installed_plugin
-from .live import Inspection, is_live, live_hash
 from .module_files import ModuleFile
+from .variables import Variables
 
 LIVE = "live:"
-REASSIGNED = "reassigned:"
 
 
 class Code(NamedTuple):
@@ -21,12 +19,14 @@ class Code(NamedTuple):
 
     own: list[str]
     """What a run's identity holds: the hashes of all that is not as released, and the versions of the rest."""
-    released: list[str]
-    files: list[ModuleFile]
-    texts: frozenset[str]
+    released: Sequence[str] = ()
+    files: Sequence[ModuleFile] = ()
+    texts: frozenset[str] = frozenset()
     """The strings in the user's part, which may name further plugins."""
-    departs_from_release: bool
+    departs_from_release: bool = False
     """Whether a built-in's file was edited, or its version is above 1."""
+    values: Mapping[tuple[str, str], Any] = {}
+    """By module and path, the variables that a worker might not get by importing the files."""
 
 
 class CodeReader:
@@ -38,6 +38,7 @@ class CodeReader:
 
     def read(self, entry: Any) -> Code:
         parts = getattr(entry, "__mro__", [entry])
+        variables = Variables([entry])
         inspections = [Inspection(part) for part in parts if lives_in_memory(part)]
         roots = {part.__module__ for part in parts if not lives_in_memory(part)}
         roots.update(_patching_modules(parts))
@@ -52,11 +53,14 @@ class CodeReader:
             if is_built_in(part.__module__) and vars(part).get("version", 1) != 1
         ]
         texts = [*(i.texts for i in inspections), *(f.syntax.texts for f in own if not recorded_hashes().get(f.name))]
-        reassigned = [REASSIGNED + text for file in own if not is_ours(file.name) for text in _reassigned(file)]
+        users = [file for file in own if module_files.is_users(file.name, variables.packages)]
+        values = outside.unexplained(variables, users)
+        hashes = {*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions}
+        hashes.update(text for file in users for text in outside.reassigned(file))
+        hashes |= outside.files_read(file.name for file in users) | outside.environment_read(variables, users)
         return Code(
-            own=sorted(
-                {*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions, *reassigned}
-            ),
+            own=sorted(hashes | outside.variables_read(values)),
+            values=values,
             released=[file.syntax.hash for file in files if file not in own],
             files=files,
             texts=frozenset().union(*texts),
@@ -81,21 +85,6 @@ def _patching_modules(classes: Iterable[Any]) -> set[str]:
     """The plugin files that have put a method of their own onto one of these classes."""
     members = (member for cls in classes if isinstance(cls, type) for member in vars(cls).values())
     return {module for module in {m.__module__ for m in members if isinstance(m, FunctionType)} if travels(module)}
-
-
-def _reassigned(file: ModuleFile) -> Iterator[str]:
-    """The file's constants that now hold something else, as after `config.ALPHA = 2` in a notebook."""
-    module = sys.modules.get(file.name)
-    if module is None or module_files.as_loaded(file.name) != file:
-        return
-    for name, written in file.syntax.constants.items():
-        value: Any = module
-        for part in name.split("."):
-            value = getattr(value, part, written)
-        # A list, a dictionary or None may be there to be filled, and registering sets a class's name.
-        is_setting = isinstance(written, int | float | str | tuple) and not name.endswith(".name")
-        if is_setting and isinstance(value, int | float | str | tuple) and repr(value) != repr(written):
-            yield digest(name, live_hash(value))
 
 
 def lives_in_memory(definition: Any) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import UserError
-from ..loading.domainbed.checkout import checkout_root
+from ..loading.domainbed.layout import checkout_root
 from ..plugin import fields
 from .cli import AddFlag
 

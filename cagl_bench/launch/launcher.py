@@ -11,13 +11,13 @@ from ..store.exports import is_export
 from ..store.plan import sweep_lock
 from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
-from .adoption import Sources
 from .executors.inline import train_here
 from .executors.local import WorkerPool, worker_devices
 from .executors.slurm import arrays, environment, waiting
 from .order import LaunchOrder
 from .plan import Plan
 from .preparing import prepare, record_plan
+from .run_sources import Sources
 from .search import SearchRounds
 from .status import RunStanding, summary, survey
 from .stopping import StopFlag, handling

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError, unknown_name
-from ..loading.domainbed.checkout import checkout_root, is_checkout
+from ..loading.domainbed.layout import checkout_root, is_checkout
 from ..loading.plugin_files import load_plugin_files
 from ..plugin import fields
 from ..plugin.algorithm import get_algorithm_class

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..code.variables import isolated
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..loading.run_plugins import Plugin, PluginReader
@@ -28,9 +29,9 @@ from ..sources.cache import array_digest
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
 from ..vision.pretrained import TO_PIXELS, NetworkCheck
-from .adoption import RunCode, Sources
 from .request import SweepRequest
 from .rows import RowPlan, check_size, plan_rows
+from .run_sources import RunCode, Sources
 
 DOMAIN_HOLDOUT = 0.2
 
@@ -59,18 +60,21 @@ def make_plan(
         raise UserError("--n_hparams_from must be below --n_hparams, which is where the draws end")
     sources, trials = sources or Sources(PluginReader(), None), list(trials or ())
     wanted: dict[str, tuple[Dataset, dict[int, RowPlan]]] = {}
-    for texts, members in _grouped(request, rows).items():
+    for texts, group in _grouped(request, rows).items():
         for dataset in (dataset for text in texts for dataset in expand_dataset(text, data_dir)):
             key = digest(dataset.name, _options(dataset))
-            wanted.setdefault(key, (dataset, {}))[1].update({id(row): row for row in members})
+            wanted.setdefault(key, (dataset, {}))[1].update({id(row): row for row in group})
     counts = (
         len(row.variant.trials or trials) or request.n_trials for _, rows in wanted.values() for row in rows.values()
     )
     check_size(sum(counts) * (request.n_hparams - request.n_hparams_from))
     plan = Plan(StoredPlan(request.name, adopted=sources.adopted))
     for key in list(wanted):
-        dataset, members_by_id = wanted.pop(key)  # so that each data set is closed before the next is opened
-        _DatasetPlanner(plan, request, dataset, trials or range(request.n_trials), sources).add(members_by_id.values())
+        dataset, members = wanted.pop(key)  # so that each data set is closed before the next is opened
+        for row in members.values():  # now, since loading the data may change the plugins' variables
+            sources.reader.plugins(row.algorithm.name, dataset.name)
+        with isolated([DATASETS.get(dataset.name)]):
+            _DatasetPlanner(plan, request, dataset, trials or range(request.n_trials), sources).add(members.values())
     _check_distinct(plan.manifest)
     if not plan.specs:
         reasons = "; ".join(f"{item.row} on {item.table}: {item.reason}" for item in plan.manifest.skipped)

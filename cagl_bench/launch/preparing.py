@@ -4,7 +4,8 @@ import dataclasses
 from pathlib import Path
 
 from ..code.installed import load_installed_plugins
-from ..code.reader import LIVE, REASSIGNED
+from ..code.outside import REASSIGNED
+from ..code.reader import LIVE
 from ..errors import UserError, describe
 from ..loading.carrying import Carried
 from ..loading.run_plugins import PluginReader, edited_since_import
@@ -15,10 +16,10 @@ from ..results.recorded_metrics import stored_metrics
 from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
 from ..training.scoring import Scoring
-from .adoption import Sources
 from .order import LaunchOrder
 from .plan import Plan, make_plan
 from .request import SweepRequest
+from .run_sources import Sources
 
 HERE = "."
 """The path of a single run, which has the output folder to itself."""

@@ -1,14 +1,18 @@
 """Taking plugins to workers that could not load them alone: those of a notebook, a script or an imported module."""
 
+import functools
+import importlib
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import cloudpickle
 
 from ..code.built_ins import is_ours
+from ..code.importing import freeze
 from ..code.installed import is_installed_plugin
-from ..code.module_files import ModuleFile, freeze
+from ..code.module_files import ModuleFile
 from ..errors import UserError, describe
 from ..plugin.registry import REGISTRIES
 from .plugin_files import plugin_file_of
@@ -23,22 +27,19 @@ class Carried:
     """The kind, the name and the class or function."""
     modules: tuple[ModuleFile, ...] = ()
     import_paths: tuple[str, ...] = ()
+    values: tuple[bytes, ...] = ()
+    """The variables of modules, which the launching program may have changed."""
 
     @classmethod
     def of(cls, plugins: Iterable[Plugin], reader: PluginReader) -> "Carried":
-        pickles, modules = [], set[ModuleFile]()
+        pickles, values, modules = [], [], set[ModuleFile]()
         for plugin in plugins:
-            if is_ours(module := plugin.entry.__module__) or is_installed_plugin(module) or plugin_file_of(module):
-                continue
-            try:
-                pickles.append((*plugin, cloudpickle.dumps(plugin.entry)))
-            except Exception as error:
-                raise UserError(
-                    f"the {plugin} cannot be sent to workers ({describe(error)}); put it into a plugin file, or "
-                    'train in this process with command_launcher="inline"'
-                ) from None
-            modules.update(file for file in reader.code(plugin).files if not is_ours(file.name))
-        return cls(tuple(pickles), tuple(sorted(modules)), tuple(sys.path) if pickles else ())
+            code, module = reader.code(plugin), plugin.entry.__module__
+            values += [_pickled(code.values, plugin)] if code.values else []
+            if not (is_ours(module) or is_installed_plugin(module) or plugin_file_of(module)):
+                pickles.append((*plugin, _pickled(plugin.entry, plugin)))
+                modules.update(file for file in code.files if not is_ours(file.name))
+        return cls(tuple(pickles), tuple(sorted(modules)), tuple(sys.path) if pickles else (), tuple(values))
 
     def load(self) -> None:
         sys.path += [path for path in self.import_paths if path not in sys.path]
@@ -48,3 +49,17 @@ class Carried:
             if isinstance(entry, type):
                 entry.name = name  # type: ignore[attr-defined]
             REGISTRIES[kind].add(name, entry)
+        for content in self.values:
+            for (module, path), value in cloudpickle.loads(content).items():
+                *owners, name = path.split(".")
+                setattr(functools.reduce(getattr, owners, importlib.import_module(module)), name, value)
+
+
+def _pickled(value: Any, plugin: Plugin) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
+        raise UserError(
+            f"the {plugin} cannot be sent to workers ({describe(error)}); put it into a plugin file, or "
+            'train in this process with command_launcher="inline"'
+        ) from None

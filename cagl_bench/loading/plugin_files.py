@@ -1,31 +1,32 @@
 """Loading the files that `--plugin` names."""
 
 import importlib
+import os
 import sys
 import traceback
-import types
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from ..code.built_ins import is_ours
+from ..code.importing import freeze
 from ..code.installed import load_installed_plugins
 from ..code.module_files import (
     TRAVELLING,
     ModuleFile,
     as_loaded,
     closure,
-    freeze,
     is_library,
     locate,
-    note_loaded,
 )
+from ..code.outside import files_changed, watch_loading
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..plugin.registry import Loadable
-from .domainbed.checkout import Checkout, is_checkout
+from .domainbed.checkout import Checkout
+from .domainbed.layout import is_checkout
 
+_PREFIX = "cagl_plugin_"
 _plugin_files: dict[str, "PluginFile"] = {}
 
 
@@ -33,14 +34,15 @@ _plugin_files: dict[str, "PluginFile"] = {}
 class PluginFile:
     """Workers get the text as it was at launch, so an edit never reaches a queued or requeued run."""
 
-    path: str
-    source: str
+    file: ModuleFile
     helpers: tuple[ModuleFile, ...] = ()
     """The user's own modules that it imports."""
 
     @classmethod
     def read(cls, path: Path) -> "PluginFile":
-        plugin = cls(str(path.resolve()), ModuleFile.read("", str(path)).source)
+        place = str(path.resolve())
+        name = f"{_PREFIX}{Path(place).stem.replace('.', '_')}_{digest(place)[:6]}"
+        plugin = cls(ModuleFile(name, place, ModuleFile.read(name, str(path)).source))
         importlib.invalidate_caches()
 
         def find(name: str) -> ModuleFile | None:
@@ -50,32 +52,29 @@ class PluginFile:
             return ModuleFile.read(name, found) if found and not is_library(found) else None
 
         files = closure([plugin.file.name], find, parents=lambda _: True)
-        return cls(plugin.path, plugin.source, tuple(file for file in files if file != plugin.file))
+        return cls(plugin.file, tuple(file for file in files if file != plugin.file))
 
     @property
-    def file(self) -> ModuleFile:
-        name = f"cagl_plugin_{Path(self.path).stem.replace('.', '_')}_{digest(self.path)[:6]}"
-        return ModuleFile(name, self.path, self.source)
+    def path(self) -> str:
+        return self.file.path
 
     def load(self) -> None:
         load_installed_plugins()
-        path, name = Path(self.path), self.file.name
-        if not freeze(self.helpers) and _plugin_files.get(name) == self:
-            return
-        _plugin_files.pop(name, None)
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__file__, module.__spec__ = self.path, ModuleSpec(name, None, origin=self.path)
-        note_loaded(self.file)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # so that it can import the files beside it
+        files, name = (self.file, *self.helpers), self.file.name
+        has_new_helpers = freeze(self.helpers, anew=files_changed(file.name for file in files))
+        is_current = _plugin_files.pop(name, None) == self or not name.startswith(_PREFIX)
+        freeze([self.file], anew=has_new_helpers or not is_current)
+        if (folder := str(Path(self.path).parent)) not in sys.path:
+            sys.path.append(folder)  # so that it can import the files beside it
         try:
-            exec(compile(self.source, self.path, "exec"), vars(module))
+            with watch_loading():
+                importlib.import_module(name)
         except (Exception, SystemExit) as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
-            place = f"{path}, line {lines[-1]}," if lines else str(path)
+            place = f"{self.path}, line {lines[-1]}," if lines else self.path
             raise UserError(f"plugin {place} failed to load: {describe(error)}. Mend it and try again") from None
         _plugin_files[name] = self
-        TRAVELLING.update((self.file, *self.helpers))
+        TRAVELLING.update(files)
 
 
 def load_plugin_files(paths: Iterable[Path]) -> tuple[Loadable, ...]:
@@ -95,7 +94,10 @@ def load_plugin_files(paths: Iterable[Path]) -> tuple[Loadable, ...]:
                 f"the plugins import two modules called '{helper.name}', {twin.path} and {helper.path}, and Python "
                 "keeps one module a name; rename one, or launch the plugins one after the other"
             )
-    everything: tuple[Loadable, ...] = (*checkouts, *plugins)
+    # A plugin that another imports is loaded once, under the name by which it is imported.
+    imported = {os.path.realpath(helper.path): helper for helper in by_name.values()}
+    named = (PluginFile(imported.get(plugin.path, plugin.file), plugin.helpers) for plugin in plugins)
+    everything: tuple[Loadable, ...] = (*checkouts, *named)
     for code in everything:
         code.load()
     return everything
@@ -104,4 +106,5 @@ def load_plugin_files(paths: Iterable[Path]) -> tuple[Loadable, ...]:
 def plugin_file_of(module: str) -> PluginFile | None:
     """The loaded plugin file that is this module, or whose text of it is the one in use."""
     file = as_loaded(module)
-    return next((p for p in reversed(_plugin_files.values()) if file == p.file or file in p.helpers), None)
+    plugins = sorted(_plugin_files.values(), key=lambda plugin: plugin.file == file)
+    return next((plugin for plugin in reversed(plugins) if file == plugin.file or file in plugin.helpers), None)

@@ -1,11 +1,12 @@
 """Which plugins a run uses."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..code.built_ins import is_ours
-from ..code.module_files import ModuleFile
-from ..code.reader import Code, CodeReader, travels
+from ..code.module_files import ModuleFile, as_loaded
+from ..code.reader import Code, CodeReader, lives_in_memory, travels
 from ..plugin.registry import ALGORITHMS, DATASETS, REGISTRIES, Loadable, Registry, normal_name
 from .plugin_files import plugin_file_of
 
@@ -23,6 +24,12 @@ class Plugin(NamedTuple):
         """The plugin file or the like that a worker must load for it."""
         family = REGISTRIES[self.kind].family_of(self.name)
         return family.source if family else plugin_file_of(self.entry.__module__)
+
+    @property
+    def folder(self) -> str | None:
+        """Of the file that defines it, if any does."""
+        file = None if lives_in_memory(self.entry) else as_loaded(self.entry.__module__)
+        return os.path.dirname(file.path) if file else None
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -48,9 +55,7 @@ class PluginReader(CodeReader):
     def code(self, plugin: Plugin) -> Code:
         if plugin not in self._codes:
             member = REGISTRIES[plugin.kind].member(plugin.name)
-            self._codes[plugin] = (
-                Code(sorted(member.code()), [], [], frozenset(), False) if member else self.read(plugin.entry)
-            )
+            self._codes[plugin] = Code(sorted(member.code())) if member else self.read(plugin.entry)
         return self._codes[plugin]
 
 

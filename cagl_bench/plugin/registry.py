@@ -1,6 +1,7 @@
 """Algorithms, data sets and networks by name."""
 
 import dataclasses
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -72,7 +73,7 @@ class Registry:
             self._replaceable.add(entry)
         for spelling in (name, *aliases):
             _, taken = self._entries.get(normal_name(spelling), (name, entry))
-            if (taken.__module__, taken.__qualname__) != (entry.__module__, entry.__qualname__):
+            if _place(taken) != _place(entry):
                 if replaceable:
                     continue
                 if taken not in self._replaceable and not (_is_typed_in(taken) and _is_typed_in(entry)):
@@ -136,6 +137,12 @@ class Registry:
     def loaded(self) -> dict[str, Any]:
         """Without loading the installed plugins, which load torch."""
         return dict(sorted(self._entries.values(), key=lambda item: item[0].lower()))
+
+
+def _place(entry: Any) -> tuple[str, str]:
+    """One file may be loaded under two names: as a plugin, and as another plugin's import."""
+    file = getattr(sys.modules.get(entry.__module__), "__file__", None)
+    return os.path.realpath(file) if file else entry.__module__, entry.__qualname__
 
 
 def _is_typed_in(entry: Any) -> bool:

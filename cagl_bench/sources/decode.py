@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from ..code.inspection import value_hash
+from ..code.variables import Variables
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..messages import say
 from .cache import cached
 from .files import DamagedMember, SourceFile, stamp
-from .format_key import format_key
-from .pictures import MAX_PIXELS, ImageFormat, open_picture
+from .pictures import FULL_BITS, MAX_PIXELS, ImageFormat, open_picture
 from .undecoded import LIMIT_VARIABLE, Decoder, UndecodedImages, is_too_large_to_cache
 from .workers import map_pictures
 
@@ -49,6 +50,14 @@ def read_picture(file: SourceFile) -> Image.Image:
         raise UserError(f"cannot read {file} ({error.strerror}); check the disk, and try again") from None
     except MemoryError:
         raise UserError(f"{file} does not fit in memory; shrink or remove it") from None
+
+
+def format_key(image_format: ImageFormat) -> Any:
+    """The fields of the plain format, and for a subclass a hash of its values and of the code that is in memory."""
+    fields = dict(vars(image_format))
+    if type(image_format) is ImageFormat:
+        return {name: value for name, value in fields.items() if (name, value) != ("grey_bits", FULL_BITS)}
+    return value_hash(fields), Variables([type(image_format)], [type(image_format).__module__.partition(".")[0]]).hash
 
 
 def decode_pictures(

@@ -82,7 +82,7 @@ class Trainer:
         self.log_book = LogBook()
         self.records: list[dict[str, Any]] = []
         self._best = BestWeights(scoring, dataset.select_by)
-        self._origin = state.Origin(self.algorithm, self.stages)
+        self._origin = state.RunStart(self.algorithm, self.stages)
         self._started = time.monotonic()
         self.cpu_seconds = 0.0
 

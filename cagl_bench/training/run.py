@@ -12,8 +12,11 @@ from typing import Any
 import filelock
 import torch
 
+from ..code.opened_files import watching
+from ..code.variables import Variables, isolated
 from ..errors import UserError, describe
-from ..loading.run_plugins import PluginReader
+from ..loading.files_read import FilesRead, changed_files
+from ..loading.run_plugins import Plugin, PluginReader
 from ..messages import say
 from ..plugin.dataset import Dataset, get_dataset_class
 from ..plugin.inference import is_out_of_memory
@@ -47,7 +50,7 @@ class Runner:
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
         self.settings, self.should_stop, self.on_progress = settings, should_stop, on_progress
-        self._dataset: tuple[Any, Dataset] | None = None
+        self._dataset: tuple[Any, Dataset, dict[str, str | None]] | None = None
         self._trainer: Trainer | None = None
         self._code = PluginReader()
 
@@ -100,36 +103,60 @@ class Runner:
         return f"{what} (stage {trainer.stages[trainer.stage_index].name}, step {step})"
 
     def _train(self, spec: RunSpec, folder: RunFolder) -> Outcome:
-        trainer = self._trainer = self._started(spec, folder)
-        if not self.settings.tensorboard:
-            return self._continue(trainer, spec, folder, lambda record: None)
-        with tensorboard.event_writer(folder, trainer.records) as write_events:
-            return self._continue(trainer, spec, folder, write_events)
+        plugins = self._code.plugins(spec.algorithm, spec.dataset, spec.hparams, spec.options)
+        environment, files = self._environment(spec), FilesRead(plugins, self._code)
+        with isolated([plugin.entry for plugin in plugins]) as variables, contextlib.ExitStack() as stack:
+            self._describe(spec, folder, environment, plugins)
+            dataset, files.hashes = self._open_dataset(spec, files, variables)
+            files.hashes |= environment["files"]
+            opened = stack.enter_context(watching())
+
+            def note_files() -> None:
+                files.note(opened)
+                if files.hashes != environment["files"]:
+                    environment["files"] = dict(files.hashes)
+                    folder.write_description(spec, environment)
+
+            trainer = self._trainer = self._resumed(spec, folder, dataset)
+            note_files()
+            folder.forget_pause()
+            own_files.remove(folder.path / "results.jsonl")
+            folder.write_records(trainer.records)
+            listeners: list[Callable[[Record], None]] = [folder.append_record]
+            if self.settings.tensorboard:
+                listeners.append(stack.enter_context(tensorboard.event_writer(folder, trainer.records)))
+            return self._continue(trainer, spec, folder, listeners, lambda: note_files() if opened.has_news else None)
 
     def _continue(
-        self, trainer: Trainer, spec: RunSpec, folder: RunFolder, on_record: Callable[[Record], None]
+        self,
+        trainer: Trainer,
+        spec: RunSpec,
+        folder: RunFolder,
+        listeners: Sequence[Callable[[Record], None]],
+        after_step: Callable[[], None],
     ) -> Outcome:
-        written, saved_at, can_save = len(trainer.records), time.monotonic(), True
+        written, saver = len(trainer.records), _Saver(trainer, spec, folder, self.settings.save_seconds)
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         while not trainer.finished:
             if self.should_stop():
                 if trainer.steps_done:
-                    _save(trainer, spec, folder)
+                    saver.save()
                 return Outcome("interrupted")
-            is_due = can_save and _is_due_to_pause(spec, trainer.records, trainer.stages[-1].steps)
-            if is_due and (can_save := _tried_to_save(trainer, spec, folder)):
-                folder.mark_paused(trainer.records, _summary(trainer)._replace(length=trainer.stages[-1].steps))
-                return Outcome("paused")
+            if _is_due_to_pause(spec, trainer.records, trainer.stages[-1].steps) and not saver.has_failed:
+                if saver.save():
+                    folder.mark_paused(trainer.records, _summary(trainer)._replace(length=trainer.stages[-1].steps))
+                    return Outcome("paused")
+            elif saver.is_due:
+                saver.save()
             trainer.advance()
+            after_step()
             self.on_progress(trainer.steps_done, trainer.total_steps)
             if shared and sharing.at_last_stage(trainer):
                 sharing.offer(trainer, shared)
             if len(trainer.records) > written:
-                folder.append_record(trainer.records[-1])
-                on_record(trainer.records[-1])
+                for listener in listeners:
+                    listener(trainer.records[-1])
                 written += 1
-            if can_save and time.monotonic() - saved_at >= self.settings.save_seconds and not trainer.finished:
-                can_save, saved_at = _tried_to_save(trainer, spec, folder), time.monotonic()
         if trainer.replayer and trainer.replayer.obstacle:
             say(f"{spec.algorithm} ran without a CUDA graph: {trainer.replayer.obstacle}")
         rules = [] if self.settings.skip_model_save else [*trainer.best, "last"]
@@ -140,28 +167,27 @@ class Runner:
         folder.mark_done(trainer.records, map(folder.model, rules), _summary(trainer))
         return Outcome("done")
 
-    def _started(self, spec: RunSpec, folder: RunFolder) -> Trainer:
-        """With the folder brought up to where the trainer stands."""
-        device = torch.device(self.settings.device)
-        environment = self._environment(spec, device)
-        has_checkpoint = (checkpoint := folder.checkpoint_of(spec.identity)).exists()
+    def _describe(self, spec: RunSpec, folder: RunFolder, environment: dict[str, Any], plugins: list[Plugin]) -> None:
+        """Write `run.json`, with what an earlier attempt read and ran on."""
+        checkpoint = folder.checkpoint_of(spec.identity)
         if checkpoint.name != CHECKPOINT:
             environment["checkpoint"] = checkpoint.name
-            if not has_checkpoint:
+            if not checkpoint.exists():
                 say(f"cannot resume from {folder.path / CHECKPOINT}, which is not this run's; it stays as it is")
-        earlier = provenance(folder.description()) if has_checkpoint and (folder.path / "run.json").exists() else ()
-        if others := [attempt for attempt in earlier if attempt != provenance(environment)[0]]:
-            environment["earlier"] = others
+        if checkpoint.exists() and (folder.path / "run.json").exists():
+            description = folder.description()
+            if any(changed_files(plugin, description.get("files", {}), {}) for plugin in plugins):
+                say(f"{folder.path} starts afresh, since a file that its plugin read has changed")
+                checkpoint.unlink()
+            else:
+                environment["files"] = description.get("files", {})
+                if others := [attempt for attempt in provenance(description) if attempt != provenance(environment)[0]]:
+                    environment["earlier"] = others
         folder.write_description(spec, environment)
-        trainer = self._resumed(spec, folder, device)
-        folder.forget_pause()
-        own_files.remove(folder.path / "results.jsonl")
-        folder.write_records(trainer.records)
-        return trainer
 
-    def _resumed(self, spec: RunSpec, folder: RunFolder, device: torch.device) -> Trainer:
+    def _resumed(self, spec: RunSpec, folder: RunFolder, dataset: Dataset) -> Trainer:
         """From the run's own checkpoint, or else from another run's early stages, or else from the start."""
-        trainer = self._new_trainer(spec, device)
+        trainer = self._new_trainer(spec, dataset)
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         for path, restore in ((folder.checkpoint, Trainer.load_state_dict), (shared, sharing.skip_to_last_stage)):
             if path and path.exists():
@@ -176,11 +202,12 @@ class Runner:
                     ) from error
         return trainer
 
-    def _new_trainer(self, spec: RunSpec, device: torch.device) -> Trainer:
+    def _new_trainer(self, spec: RunSpec, dataset: Dataset) -> Trainer:
+        device = torch.device(self.settings.device)
         if spec.hparams.get("bf16_backbone"):
             check_bfloat16(device)
         recorder = CudaGraphs() if self._replays_on(device) else None
-        trainer = Trainer(spec, self._open_dataset(spec), device, recorder, self.settings.scoring)
+        trainer = Trainer(spec, dataset, device, recorder, self.settings.scoring)
         if self._uses_onednn_on(device):
             onednn.convert(trainer.algorithm)
         if device.type == "cuda":
@@ -193,19 +220,24 @@ class Runner:
     def _replays_on(self, device: torch.device) -> bool:
         return self.settings.cuda_graphs and device.type == "cuda"
 
-    def _open_dataset(self, spec: RunSpec) -> Dataset:
+    def _open_dataset(self, spec: RunSpec, files: FilesRead, variables: Variables) -> tuple[Dataset, dict[str, Any]]:
+        """With the files that it read. If loading it sets a variable of a class or a module, each run loads it."""
         key = (spec.dataset, spec.options, spec.fingerprint)
         if self._dataset is None or self._dataset[0] != key:
-            self._dataset = None
-            self._dataset = (key, open_dataset(spec, self.settings.data_dir))
-        return self._dataset[1]
+            self._dataset, before = None, variables.hashes()
+            with watching() as opened:
+                dataset = open_dataset(spec, self.settings.data_dir)
+            self._dataset = (key if variables.hashes() == before else None, dataset, files.of_loading(opened))
+        return self._dataset[1], dict(self._dataset[2])
 
-    def _environment(self, spec: RunSpec, device: torch.device) -> dict[str, Any]:
+    def _environment(self, spec: RunSpec) -> dict[str, Any]:
+        device = torch.device(self.settings.device)
         kernels = {"cuda_graphs": self._replays_on(device), "onednn": self._uses_onednn_on(device)}
         scoring = self.settings.scoring
         environment = {
             "commit": commit(),
             "code": code_hashes(spec, self._code),
+            "files": {},
             "versions": versions(),
             "hardware": hardware(device) | kernels,
             "plugins": [plugin.path for plugin in self.settings.plugins],
@@ -220,18 +252,30 @@ def _summary(trainer: Trainer) -> Summary:
     return Summary(trainer.steps_done, None if math.isnan(seconds) else round(seconds, 3), sizes)
 
 
-def _save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> None:
-    """The identity comes first: a checkpoint is known as this run's by how it begins."""
-    tensor_files.save({"identity": spec.identity, **trainer.state_dict()}, folder.claim_checkpoint())
+class _Saver:
+    """A moment at which the state cannot be saved may pass, so it tries again in the next period."""
 
+    def __init__(self, trainer: Trainer, spec: RunSpec, folder: RunFolder, period: float) -> None:
+        self.trainer, self.spec, self.folder, self.period = trainer, spec, folder, period
+        self.has_failed = False
+        self._tried_at, self._first_step = time.monotonic(), trainer.steps_done
 
-def _tried_to_save(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> bool:
-    try:
-        _save(trainer, spec, folder)
-    except UnsavableState as error:
-        say(f"{folder.path} goes on, but cannot be resumed from here: {error}")
-        return False
-    return True
+    @property
+    def is_due(self) -> bool:
+        return self.trainer.steps_done > self._first_step and time.monotonic() - self._tried_at >= self.period
+
+    def save(self) -> bool:
+        try:
+            # The identity comes first: a checkpoint is known as this run's by how it begins.
+            content = {"identity": self.spec.identity, **self.trainer.state_dict()}
+            tensor_files.save(content, self.folder.claim_checkpoint())
+            self.has_failed = False
+        except UnsavableState as error:
+            if not self.has_failed:
+                say(f"{self.folder.path} cannot be resumed from here: {error}")
+            self.has_failed = True
+        self._tried_at = time.monotonic()
+        return not self.has_failed
 
 
 def _is_due_to_pause(spec: RunSpec, records: Sequence[Record], length: int) -> bool:

@@ -28,7 +28,6 @@ nav:
       - docs/report.md
       - docs/analysis.md
       - docs/slurm.md
-      - docs/identity.md
       - docs/plugins.md
       - docs/from-domainbed.md
   - Benchmarks:

@@ -4,39 +4,29 @@ import dataclasses
 import importlib
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from helpers import csv_rows, launch, start
+from small_plugins import SMALL, logged_factors, method, write
 
 from cagl_bench import get_algorithm_class, hparam, log_uniform
 from cagl_bench.code import built_ins
 from cagl_bench.code.built_ins import is_ours
+from cagl_bench.code.module_files import ModuleFile, is_library
 from cagl_bench.code.syntax import read_syntax
 from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import SweepRequest
 from cagl_bench.loading.plugin_files import load_plugin_files
 from cagl_bench.plugin.registry import REGISTRIES
-from cagl_bench.store.plan import StoredPlan
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.store.spec import RunSpec
+from cagl_bench.training import provenance
 from cagl_bench.training.run import Runner
 from cagl_bench.training.settings import WorkerSettings
 
 ROOT = Path(__file__).resolve().parents[2]
-SMALL = ["--datasets", "ColoredDigits", "--steps", "3", "--checkpoint_freq", "3", "--n_trials", "1"]
-METHOD = """
-import torch.nn.functional as F
-from cagl_bench import Algorithm, register_algorithm
-{top}
-
-@register_algorithm("{name}")
-class Method(Algorithm):
-    def loss(self, batch):
-        {inner}
-        self.log(factor={factor})
-        return F.cross_entropy(self.network(batch.x), batch.y)
-"""
 NETWORK = """
 from torch import nn
 from cagl_bench import register_network
@@ -47,24 +37,9 @@ def mine(shape):
 """
 
 
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
-
-
-def method(path, top="import factors", factor="factors.FACTOR", inner="pass", name="Mine"):
-    return write(path, METHOD.format(top=top, factor=factor, inner=inner, name=name))
-
-
 def planned(*algorithms, hparams=None, **request):
     request = SweepRequest(datasets=("ColoredDigits",), algorithms=algorithms, **{"n_trials": 1, **request})
     return make_plan(request, hparams or {}, None)
-
-
-def logged_factors(root):
-    runs = (RunFolder(root / path) for path in StoredPlan.read(root).run_paths())
-    return [run.state().records[-1]["losses"]["factor"] for run in runs]
 
 
 def test_the_record_of_the_built_ins_is_current():
@@ -263,7 +238,7 @@ def test_a_run_records_what_made_it(tmp_path):
     assert len({made_by["code"][label] for label in ("algorithm ERM", "network mlp", "engine")}) == 3
     assert {"cagl_bench", "python", "torch", "numpy", "pillow"} <= made_by["versions"].keys()
     assert made_by["hardware"]["device"] == "cpu"
-    assert len(made_by["commit"] or "") == (40 if (ROOT / ".git").exists() else 0)
+    assert len((made_by["commit"] or "").removesuffix("-dirty")) == (40 if (ROOT / ".git").exists() else 0)
 
 
 @pytest.mark.parametrize("length", ["[hparams]\nsteps = 7", "steps = 7", "[grid]\nsteps = [7, 8]"])
@@ -288,3 +263,40 @@ def test_a_plugin_file_that_patches_a_built_in_counts_as_its_code(tmp_path, monk
     patch = "import cagl_bench\ncagl_bench.get_algorithm_class('ERM').loss = lambda self, batch: 0"
     load_plugin_files([write(tmp_path / "patch.py", patch)])
     assert before.isdisjoint(planned("ERM").specs)
+
+
+def test_a_plugin_that_another_imports_is_loaded_once(tmp_path, capsys):
+    first = method(tmp_path / "first.py", "print('loading')", "1", name="First")
+    second = method(tmp_path / "second.py", "import first", "2", name="Second")
+    assert launch(tmp_path / "out", *SMALL, "--algorithms", "First", "Second", "--plugin", first, second) == 0
+    assert logged_factors(tmp_path / "out") == [1, 2] and capsys.readouterr().out.count("loading") == 1
+
+
+def test_only_a_folder_of_installed_packages_makes_a_library():
+    assert is_library(pytest.__file__) and is_library("/other/lib/python3.12/site-packages/numpy/__init__.py")
+    assert not is_library("/home/me/my-packages/method.py") and not is_library("/home/me/old-site-packages/method.py")
+
+
+def test_the_engines_hash_sees_its_code_and_none_of_its_prose(monkeypatch):
+    def engine_with(old, new):
+        file = ModuleFile.read("cagl_bench.sources.decode", str(ROOT / "cagl_bench/sources/decode.py"))
+        assert old in file.source
+        edited = file._replace(source=file.source.replace(old, new, 1))
+        monkeypatch.setattr(provenance, "as_loaded", {file.name: edited}.get)
+        return provenance._engine.__wrapped__()
+
+    assert (
+        engine_with("", "")
+        == engine_with('"""', '"""Reworded,\n\nat length. ')
+        != engine_with("import ", "import re, ")
+    )
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_an_edited_checkout_is_not_taken_for_its_commit(tmp_path, monkeypatch):
+    monkeypatch.setattr(provenance, "__file__", str(file := write(tmp_path / "a/b/provenance.py", "")))
+    for words in ("init", "add .", "-c user.name=a -c user.email=a@example.org commit -m first"):
+        subprocess.run(["git", "-C", tmp_path, *words.split()], check=True, capture_output=True)
+    clean = provenance.commit.__wrapped__()
+    write(file, "edited = True")
+    assert len(clean) == 40 and provenance.commit.__wrapped__() == f"{clean}-dirty"

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from helpers import launch
 
 from cagl_bench import Algorithm, UserError, get_algorithm_class, load_results, log_uniform, run_sweep
-from cagl_bench.code.live import live_hash
+from cagl_bench.code.inspection import value_hash
 from cagl_bench.store.run_folder import RunFolder
 
 SMALL = {"datasets": ["ColoredDigits:ratio=95"], "steps": 4, "checkpoint_freq": 2, "n_trials": 1, "device": "cpu"}
@@ -255,7 +255,7 @@ class Mine:
 )
 def test_what_a_class_reads_counts(notebook, above, body, old, new):
     cell = READS.format(above, body)
-    first, again, edited = (live_hash(notebook(text)) for text in (cell, cell, cell.replace(old, new)))
+    first, again, edited = (value_hash(notebook(text)) for text in (cell, cell, cell.replace(old, new)))
     assert first == again != edited
 
 
@@ -270,9 +270,9 @@ def test_what_a_class_reads_counts(notebook, above, body, old, new):
     ],
 )
 def test_what_a_class_only_logs_into_does_not(notebook, above, body):
-    before = live_hash(mine := notebook(READS.format(above, body)))
+    before = value_hash(mine := notebook(READS.format(above, body)))
     mine().loss()
-    assert live_hash(mine) == before
+    assert value_hash(mine) == before
 
 
 def test_a_name_follows_its_class_and_a_row_left_behind_says_so(tmp_path, notebook):

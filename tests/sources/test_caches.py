@@ -18,9 +18,8 @@ from own_pictures import write_picture, write_tree
 from cagl_bench import ImageFormat, UserError
 from cagl_bench.sources import decode
 from cagl_bench.sources.cache import cached
-from cagl_bench.sources.decode import decode_pictures
+from cagl_bench.sources.decode import decode_pictures, format_key
 from cagl_bench.sources.files import SourceFile, list_files
-from cagl_bench.sources.format_key import format_key
 
 
 @pytest.fixture(autouse=True)

@@ -5,32 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...code.module_files import ModuleFile, closure
-from ...errors import UserError
-
-PACKAGE = "domainbed"
-ALGORITHMS, NETWORKS, REGISTRY, MISC = (
-    f"{PACKAGE}.{name}" for name in ("algorithms", "networks", "hparams_registry", "lib.misc")
-)
-
-
-def module_path(root: Path, name: str) -> Path | None:
-    place = root.joinpath(*name.split("."))
-    return next((path for path in (place / "__init__.py", Path(f"{place}.py")) if path.is_file()), None)
-
-
-def is_checkout(path: Path | str) -> bool:
-    return module_path(Path(path).expanduser(), ALGORITHMS) is not None
-
-
-def checkout_root(path: Path | str) -> Path:
-    """The folder that holds the package. The package's own folder stands for it."""
-    given = Path(path).expanduser().resolve()
-    root = given.parent if given.name == PACKAGE and not is_checkout(given) else given
-    for name in (ALGORITHMS, NETWORKS, REGISTRY, MISC):
-        if not module_path(root, name):
-            fault = f"it has no {name.replace('.', '/')}.py" if given.is_dir() else "there is no such folder"
-            raise UserError(f"{path} is not a DomainBed checkout: {fault}; give the folder that `git clone` made")
-    return root
+from .layout import ALGORITHMS, MISC, NETWORKS, PACKAGE, REGISTRY, checkout_root, module_path
 
 
 @dataclass(frozen=True)
@@ -64,4 +39,4 @@ class Checkout:
     def load(self) -> None:
         from .family import register_checkout  # which loads torch
 
-        register_checkout(self)
+        register_checkout(self, self.files, self.datasets)

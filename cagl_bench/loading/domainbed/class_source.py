@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ...code.module_files import ModuleFile, closure
 from ...code.syntax import read_syntax
-from .checkout import ALGORITHMS
+from .layout import ALGORITHMS
 
 _INDEXES = {"ALGORITHMS", "get_algorithm_class"}
 _LOOKUPS = {"globals", "vars", "eval", "__name__"}
@@ -41,7 +41,7 @@ def _defined(statement: ast.stmt) -> str:
     return ""
 
 
-class Reach:
+class ClassSource:
     """The algorithms' file without the classes and functions that nothing names, and all the files it imports."""
 
     def __init__(self, name: str, files: Mapping[str, ModuleFile], also: Collection[str]) -> None:

@@ -3,19 +3,20 @@
 import functools
 import importlib
 import inspect
+from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from torch import nn
 
-from ...code.module_files import closure
-from ...plugin.registry import ALGORITHMS, Family, Member
-from . import checkout as names
-from . import featurizer
+from ...code.module_files import ModuleFile, closure
+from ...plugin.registry import ALGORITHMS, Family, Loadable, Member
+from . import featurizer, layout
 from .adapter import Adapter
-from .checkout import PACKAGE, Checkout
-from .class_source import Reach
-from .importing import Importer
+from .class_source import ClassSource
+from .importing import CheckoutImporter
+from .layout import PACKAGE
 from .registry_values import RegistryValues
 
 
@@ -31,24 +32,24 @@ def _is_algorithm(name: str, value: Any) -> bool:
 
 
 def _import_algorithms() -> ModuleType:
-    featurizer.install(importlib.import_module(names.NETWORKS))
-    return importlib.import_module(names.ALGORITHMS)
+    featurizer.install(importlib.import_module(layout.NETWORKS))
+    return importlib.import_module(layout.ALGORITHMS)
 
 
-def register_checkout(checkout: Checkout) -> None:
+def register_checkout(checkout: Loadable, texts: Sequence[ModuleFile], datasets: Sequence[str]) -> None:
     ALGORITHMS.forget_family(PACKAGE)
-    importer = Importer(checkout)
+    importer = CheckoutImporter(Path(checkout.path), texts)
     algorithms, registry, misc = importer.run(
-        lambda: (_import_algorithms(), importlib.import_module(names.REGISTRY), importlib.import_module(names.MISC))
+        lambda: (_import_algorithms(), importlib.import_module(layout.REGISTRY), importlib.import_module(layout.MISC))
     )
     files = importer.files | importer.imported
     # The registry counts through its values alone, so that a new entry for one class outdates no other's runs.
-    named = closure([names.ALGORITHMS, names.REGISTRY], files.get, parents=bool)
-    also = {names.NETWORKS, *(importer.imported.keys() - {file.name for file in named} - {names.MISC})}
-    known = {*checkout.datasets, *files[names.REGISTRY].syntax.texts}
+    named = closure([layout.ALGORITHMS, layout.REGISTRY], files.get, parents=bool)
+    also = {layout.NETWORKS, *(importer.imported.keys() - {file.name for file in named} - {layout.MISC})}
+    known = {*datasets, *files[layout.REGISTRY].syntax.texts}
 
     def member(name: str, original: type) -> Member:
-        reach = functools.cache(lambda: Reach(name, files, also))
+        reach = functools.cache(lambda: ClassSource(name, files, also))
 
         @functools.cache
         def build() -> type[Adapter]:
@@ -59,7 +60,7 @@ def register_checkout(checkout: Checkout) -> None:
                 "name": f"{PACKAGE}:{name}",
                 "original": original,
                 "registry": values,
-                "HParams": values.schema(checkout.datasets, reach().hparams_read()),
+                "HParams": values.schema(datasets, reach().hparams_read()),
                 "names_cuda": reach().names_cuda(),
             }
             return type(name, (Adapter,), attributes)

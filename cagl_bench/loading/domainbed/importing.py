@@ -1,19 +1,18 @@
 """Importing a checkout from its text: no bytecode is written, and a missing package stops only what uses it."""
 
 import builtins
-import importlib.util
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from ...code.importing import TextFinder
 from ...code.module_files import ModuleFile
 from ...errors import UserError, describe
-from .checkout import Checkout, module_path
+from .layout import module_path
 
 T = TypeVar("T")
 
@@ -32,31 +31,19 @@ class Missing(type):
         raise UserError(f"this DomainBed class needs a package that fails to import ({cls._cause}); install it")
 
 
-class _Loader(SourceFileLoader):
-    def __init__(self, file: ModuleFile, importer: "Importer") -> None:
-        super().__init__(file.name, file.path)
-        self.file, self.importer = file, importer
+class CheckoutImporter(TextFinder):
+    """Python keeps one module a name, so a process has one checkout at a time."""
 
-    def exec_module(self, module: ModuleType) -> None:
-        self.importer.imported[self.file.name] = self.file
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.importer.import_or_stand_in}
-        with warnings.catch_warnings(action="ignore"):  # of backslashes in docstrings, in every worker
-            code = compile(self.file.source, self.file.path, "exec", dont_inherit=True)
-        exec(code, vars(module))
-
-
-class Importer:
-    """A finder for `sys.meta_path`. Python keeps one module a name, so a process has one checkout at a time."""
-
-    def __init__(self, checkout: Checkout) -> None:
-        self.root, self.files = Path(checkout.path), {file.name: file for file in checkout.files}
+    def __init__(self, root: Path, files: Sequence[ModuleFile]) -> None:
+        super().__init__(self._find, self._execute)
+        self.root, self.files = root, {file.name: file for file in files}
         self.imported: dict[str, ModuleFile] = {}
         self._missing: dict[str, str] = {}
         self._last_failure: tuple[str, ImportError] | None = None
 
     def run(self, imports: Callable[[], T]) -> T:
         """Call `imports` with this checkout in place of any other, again for each package that it turns out to lack."""
-        for earlier in [finder for finder in sys.meta_path if isinstance(finder, Importer)]:
+        for earlier in [finder for finder in sys.meta_path if isinstance(finder, CheckoutImporter)]:
             earlier._forget_modules()
             sys.meta_path.remove(earlier)
         sys.meta_path.insert(0, self)
@@ -75,11 +62,17 @@ class Importer:
         place = f"{frames[-1].filename}, line {frames[-1].lineno}," if frames else f"the checkout {self.root}"
         return UserError(f"{place} {what}: {describe(error)}. Mend it and try again")
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        file = self.files.get(name)
-        if file is None and self._is_own(name) and (found := module_path(self.root, name)):
-            file = ModuleFile.read(name, str(found))  # under a name that the code computes
-        return importlib.util.spec_from_file_location(name, file.path, loader=_Loader(file, self)) if file else None
+    def _find(self, name: str) -> ModuleFile | None:
+        if name not in self.files and self._is_own(name) and (found := module_path(self.root, name)):
+            return ModuleFile.read(name, str(found))  # under a name that the code computes
+        return self.files.get(name)
+
+    def _execute(self, file: ModuleFile, module: ModuleType) -> None:
+        self.imported[file.name] = file
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.import_or_stand_in}
+        with warnings.catch_warnings(action="ignore"):  # of backslashes in docstrings, in every worker
+            code = compile(file.source, file.path, "exec", dont_inherit=True)
+        exec(code, vars(module))
 
     def import_or_stand_in(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0

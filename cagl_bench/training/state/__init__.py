@@ -11,26 +11,33 @@ from ...plugin.algorithm import Algorithm, Stage
 from ...plugin.sampling import PerGroupSampler, ShuffledSampler
 from . import format1
 from .kinds import UnsavableState
-from .origin import Origin, roots, separate_generators
+from .origin import RunStart, roots, separate_generators
 from .packing import Packer
 from .unpacking import Unpacker
 
-__all__ = ["Origin", "UnsavableState", "capture", "outline", "restore", "separate_generators"]
+__all__ = ["RunStart", "UnsavableState", "capture", "outline", "restore", "separate_generators"]
+_VARIABLE = "the variable "
 
 
-def capture(algorithm: Algorithm, stages: Sequence[Stage], origin: Origin | None = None) -> dict[str, Any]:
+def capture(algorithm: Algorithm, stages: Sequence[Stage], origin: RunStart | None = None) -> dict[str, Any]:
     """Plain data and tensors, which load with `weights_only=True`. `origin` is taken before the first step."""
-    origin = origin or Origin(algorithm, stages)
+    origin = origin or RunStart(algorithm, stages)
     packer = Packer(algorithm.train_set.device, origin)
-    return {"roots": packer.pack_roots(roots(algorithm, stages, origin.catalogue)), "nodes": packer.nodes}
+    variables = {_VARIABLE + label: value for label, value in origin.changed_variables().items()}
+    return {"roots": packer.pack_roots(roots(algorithm, stages, origin.catalogue) | variables), "nodes": packer.nodes}
 
 
-def restore(algorithm: Algorithm, stages: Sequence[Stage], state: dict[str, Any], origin: Origin | None = None) -> None:
+def restore(
+    algorithm: Algorithm, stages: Sequence[Stage], state: dict[str, Any], origin: RunStart | None = None
+) -> None:
     if "nodes" not in state:
         return format1.restore(algorithm, stages, state)
-    unpacker = Unpacker(state["nodes"], algorithm.train_set.device, origin or Origin(algorithm, stages))
-    for packed in state["roots"].values():
-        unpacker.unpack(packed)
+    origin = origin or RunStart(algorithm, stages)
+    unpacker = Unpacker(state["nodes"], algorithm.train_set.device, origin)
+    for name, packed in state["roots"].items():
+        value = unpacker.unpack(packed)
+        if name.startswith(_VARIABLE):
+            origin.variables.find(name.removeprefix(_VARIABLE)).set(value)
 
 
 def outline(algorithm: Algorithm, stages: Sequence[Stage]) -> list[Any]:

@@ -7,12 +7,14 @@ import collections
 import contextlib
 import functools
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+
+from ...code.built_ins import PACKAGES
+from ...code.module_files import is_users
 
 _LIBRARIES = (
     "cagl_bench.plugin.",
@@ -31,7 +33,6 @@ _LIBRARIES = (
 _BASICS = (bool, int, float, str, list, dict, set, tuple, frozenset, types.SimpleNamespace, torch.Tensor)
 _COLLECTIONS = (collections.OrderedDict, collections.defaultdict, collections.Counter, collections.deque)
 _STANDARD = {f"standard:{cls.__name__}": cls for cls in (*_BASICS, *_COLLECTIONS)}
-_INSTALLED = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages")
 
 
 class Catalogue:
@@ -44,9 +45,8 @@ class Catalogue:
 
     def is_own(self, module: str | None) -> bool:
         """Whether the module is the plugin's, or one of the user's that is not installed."""
-        package = (module or "").split(".")[0]
-        file = getattr(sys.modules.get(package), "__file__", None)
-        is_loose = file is not None and package != "cagl_bench" and not any(place in file for place in _INSTALLED)
+        package = (module or "").partition(".")[0]
+        is_loose = hasattr(sys.modules.get(package), "__file__") and (is_users(module) or package in PACKAGES)
         return package in self._packages or is_loose
 
     def name_of(self, code: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""The objects that a run starts with. A new process makes the same ones, so a checkpoint can refer to them."""
+"""Where a run's state begins, and what it is before the first step."""
 
 import contextlib
 import copy
@@ -6,12 +6,13 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from ...code.variables import Variables
 from ...plugin.algorithm import Algorithm, Stage
 from ...plugin.dataset import Dataset
 from ..batch_norm import HOOKS
 from .catalogue import Catalogue
 from .kinds import GENERATORS, class_of, reaches, state_attributes
-from .packing import Packer
+from .packing import KnownObjects, Packer
 
 _STAGE_PARTS = ("loss", "update", "optimizers", "sampler", "augment", "start")
 
@@ -34,27 +35,31 @@ def separate_generators(dataset: Dataset) -> None:
                 vars(dataset)[name] = copy.deepcopy(value, memo)
 
 
-class Origin:
+class RunStart(KnownObjects):
     def __init__(self, algorithm: Algorithm, stages: Sequence[Stage]) -> None:
         self._algorithm, self._stages = algorithm, stages
         plugins = [type(algorithm), class_of(algorithm.train_set._dataset)]
+        self.variables = Variables([*plugins, *(type(module) for module in algorithm.modules())])
+        self._hashes = self.variables.hashes()
         packer = Packer(algorithm.train_set.device, catalogue=Catalogue(plugins))
         packer.pack_roots(roots(algorithm, stages, packer.catalogue))
         # The objects are kept, so that no other can take their ids.
         self.objects = {node["path"]: value for node, value in zip(packer.nodes, packer.objects, strict=True)}
-        self._nodes = {
+        nodes = {
             id(value): {key: node.get(key) for key in ("path", "class", "attribute_names", "digest", "hooks")}
             for node, value in zip(packer.nodes, packer.objects, strict=True)
         }
-        self.catalogue: Catalogue = Catalogue(plugins)
+        super().__init__(Catalogue(plugins), nodes, [])
         self.catalogue.further = [
             value if isinstance(value, type | types.FunctionType) else type(value) for value in packer.objects
         ]
-        self.catalogue.name_of(Origin)  # read now, before training can change what the plugin's closures hold
-        self.opened_by_hooks: list[Any] = []
+        self.catalogue.further += self.variables.classes
+        self.catalogue.name_of(RunStart)  # read now, before training can change what the plugin's closures hold
 
-    def node_of(self, identity: int) -> dict[str, Any] | None:
-        return self._nodes.get(identity)
+    def changed_variables(self) -> dict[str, Any]:
+        """Those of modules, classes and functions that training has changed, by their labels."""
+        variables, hashes = self.variables.all(), self.variables.hashes()
+        return {label: variables[label].get() for label in hashes if hashes[label] != self._hashes.get(label)}
 
     def note_hook(self) -> None:
         """Call it after a stage's `start`. A file that a step opens will be opened again, but not one that it did."""

@@ -13,7 +13,8 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,13 +26,20 @@ from . import kinds
 from .catalogue import Catalogue
 from .kinds import UnsavableState
 
-if TYPE_CHECKING:
-    from .origin import Origin
-
 Node = dict[str, Any]
 MAKE_IN_SETUP = "create it in setup(), or keep what it holds in numbers, tensors and containers"
 OWN_STATE_DICT = "hold it in an object that setup() creates, with the methods state_dict and load_state_dict"
 SMALLEST_ID = 2**24
+
+
+@dataclass
+class KnownObjects:
+    """Those that a run starts with. A new process makes the same ones, so a checkpoint can refer to them."""
+
+    catalogue: Catalogue
+    nodes: dict[int, Node]
+    """By the objects' ids."""
+    opened_by_hooks: list[Any]
 
 
 class Packer:
@@ -40,7 +48,7 @@ class Packer:
     def __init__(
         self,
         device: torch.device,
-        origin: "Origin | None" = None,
+        origin: KnownObjects | None = None,
         catalogue: Catalogue | None = None,
         gradients: bool = True,
         leaves_out: Callable[[Any], bool] = lambda value: False,
@@ -65,7 +73,7 @@ class Packer:
 
     def pack(self, value: Any, path: str) -> Any:
         """A plain value as it is, another immutable one as a tuple that begins with its kind, and others as nodes."""
-        if type(value) is int and value > SMALLEST_ID and self.origin and (first := self.origin.node_of(value)):
+        if type(value) is int and value > SMALLEST_ID and self.origin and (first := self.origin.nodes.get(value)):
             return "id", first["path"]  # as in {id(parameter): ...}
         if value is None or type(value) in (bool, int, float, str):
             return value
@@ -75,7 +83,7 @@ class Packer:
             return None
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.nodes)
-            first = self.origin.node_of(id(value)) if self.origin else None
+            first = self.origin.nodes.get(id(value)) if self.origin else None
             node = {
                 "path": path,
                 "origin": first and first["path"],
@@ -288,7 +296,7 @@ class Packer:
             value, (int, float, str, Tensor, *kinds.CODE, types.FunctionType, types.MethodType)
         ):
             return False
-        if self.origin.node_of(id(value)) or any(value is opened for opened in self.origin.opened_by_hooks):
+        if self.origin.nodes.get(id(value)) or any(value is opened for opened in self.origin.opened_by_hooks):
             return False
         return not isinstance(value, tuple | functools.partial) and self._is_outlet(value)
 

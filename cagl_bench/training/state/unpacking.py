@@ -16,14 +16,14 @@ from torch.utils.hooks import RemovableHandle
 
 from . import kinds
 from .kinds import UnsavableState
-from .origin import Origin
+from .origin import RunStart
 from .packing import Node, readable
 
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
 
 
 class Unpacker:
-    def __init__(self, nodes: list[Node], device: torch.device, origin: Origin) -> None:
+    def __init__(self, nodes: list[Node], device: torch.device, origin: RunStart) -> None:
         self.nodes, self.device, self.origin = nodes, device, origin
         self._objects: dict[int, Any] = {}
 

@@ -1,0 +1,155 @@
+"""What a plugin reads from outside its text is part of its runs' identity."""
+
+import importlib
+import json
+import shutil
+import sys
+
+import pytest
+from helpers import launch
+from small_plugins import SMALL, logged_factors, method, write
+
+from cagl_bench import run_sweep
+from cagl_bench.launch.plan import make_plan
+from cagl_bench.launch.request import SweepRequest
+from cagl_bench.loading.plugin_files import load_plugin_files
+from cagl_bench.plugin.registry import ALGORITHMS
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.training.run import Runner
+from cagl_bench.training.settings import WorkerSettings
+
+TOP = "import os, numpy, pathlib\nFILE = pathlib.Path(__file__).with_name('factor.txt')\n"
+WAYS = {
+    "as it loads": {"top": TOP + "FACTOR = int(FILE.read_text())", "factor": "FACTOR"},
+    "in a helper": {"top": "from reading import FACTOR", "factor": "FACTOR"},
+    "in setup": {"top": TOP, "member": "def setup(self): self.k = int(FILE.read_text())", "factor": "self.k"},
+    "through a library": {"top": TOP, "factor": "float(numpy.loadtxt(FILE))"},
+    "from the working folder": {"top": "", "factor": "int(open('factor.txt').read())"},
+}
+
+
+def sweep(folder, trials=1, *flags):
+    plugin = ["--algorithms", "Mine", "--plugin", folder / "mine.py"]
+    assert launch(folder / "out", *SMALL, *plugin, "--n_trials", trials, *flags) == 0
+    return logged_factors(folder / "out")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_edited_file_runs_again_and_undoing_the_edit_brings_the_runs_back(tmp_path, monkeypatch, steps, way):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "reading.py", WAYS["as it loads"]["top"])
+    method(tmp_path / "mine.py", **WAYS[way])
+    found = []
+    for factor, trials in ((1, 2), (2, 1), (2, 1), (3, 1), (1, 2)):
+        write(tmp_path / "factor.txt", str(factor))
+        found.append(sweep(tmp_path, trials))
+    assert found == [[1, 1], [2], [2], [3], [1, 1]] and len(steps) == 4 * 3
+
+
+@pytest.mark.parametrize("way", ["as it loads", "in setup"])
+def test_a_plugin_can_move_with_its_files(tmp_path, steps, way):
+    method(tmp_path / "a/mine.py", **WAYS[way])
+    write(tmp_path / "a/factor.txt", "1")
+    sweep(tmp_path / "a")
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    ALGORITHMS.forget("Mine")
+    assert sweep(tmp_path / "b") == [1] and len(steps) == 3
+    write(tmp_path / "b/factor.txt", "2")
+    assert sweep(tmp_path / "b") == [2]
+
+
+def test_a_file_that_a_run_writes_is_no_input(tmp_path, steps):
+    method(tmp_path / "mine.py", TOP, "1", "FILE.write_text(FILE.read_text() + 'step')")
+    write(tmp_path / "factor.txt", "")
+    assert sweep(tmp_path, 2) == sweep(tmp_path, 2) and len(steps) == 2 * 3
+
+
+def test_a_run_starts_afresh_if_its_file_changed_while_it_waited(tmp_path):
+    load_plugin_files([method(tmp_path / "mine.py", **WAYS["through a library"])])
+    request = SweepRequest(datasets=("ColoredDigits",), algorithms=("Mine",), n_trials=1, steps=4, checkpoint_freq=4)
+    (spec,) = make_plan(request, {}, None).specs.values()
+    write(tmp_path / "factor.txt", "1")
+    assert Runner(WorkerSettings(), iter([False, False, True]).__next__)(spec, tmp_path / "run").name == "interrupted"
+    write(tmp_path / "factor.txt", "3")
+    assert Runner(WorkerSettings())(spec, tmp_path / "run").name == "done"
+    assert RunFolder(tmp_path / "run").state().records[-1]["losses"]["factor"] == 3
+
+
+def test_an_environment_variable_that_it_names_counts(tmp_path, monkeypatch, steps):
+    method(tmp_path / "mine.py", "import os", "int(os.environ.get('FACTOR', 1))")
+    assert sweep(tmp_path) == [1]
+    monkeypatch.setenv("UNRELATED", "2")
+    assert sweep(tmp_path) == [1] and len(steps) == 3
+    monkeypatch.setenv("FACTOR", "2")
+    assert sweep(tmp_path) == [2]
+
+
+def test_runs_of_an_earlier_release_are_kept_until_a_file_changes(tmp_path, capsys, steps, monkeypatch):
+    method(tmp_path / "mine.py", **WAYS["as it loads"])
+    write(tmp_path / "factor.txt", "1")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("cagl_bench.code.outside.files_read", lambda modules: set())
+        sweep(tmp_path)
+    description = json.loads((file := next(tmp_path.rglob("run.json"))).read_text())
+    del description["files"]
+    file.write_text(json.dumps(description))
+    assert sweep(tmp_path) == [1] and len(steps) == 3 and "an earlier release" in capsys.readouterr().err
+    write(tmp_path / "factor.txt", "2")
+    assert sweep(tmp_path) == [2]
+
+
+SETTINGS = """
+import dataclasses, logging, types
+@dataclasses.dataclass
+class Config:
+    factor: int = 1
+    log: bool = False
+    def write(self): ...
+CONFIG, TABLE = Config(), {"factor": 1}
+SPACE = types.SimpleNamespace(factor=1, logger=logging.getLogger("mine"))
+def factor():
+    return CONFIG.factor * TABLE["factor"] * SPACE.factor
+"""
+CHANGES = {
+    "field": lambda settings: setattr(settings.CONFIG, "factor", 2),
+    "item": lambda settings: settings.TABLE.update(factor=2),
+    "beside a logger": lambda settings: setattr(settings.SPACE, "factor", 2),
+    "function": lambda settings: setattr(settings, "factor", lambda: 2),
+}
+
+
+@pytest.fixture
+def imported(tmp_path, monkeypatch):
+    write(tmp_path / "settings.py", SETTINGS)
+    method(tmp_path / "mine.py", "import settings", "settings.factor()")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield lambda name: importlib.import_module(name)
+    for name in ("settings", "mine"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("place", ["module", "notebook", "plugin file"])
+def test_an_imported_object_that_the_program_changes_counts(tmp_path, imported, steps, place, change):
+    given = {"plugins": [tmp_path / "mine.py"]} if place == "plugin file" else {}
+    if place == "module":
+        imported("mine")
+    elif place == "notebook":
+        exec((tmp_path / "mine.py").read_text(), {"__name__": "__main__"})
+
+    def factors():
+        small = {"datasets": "ColoredDigits", "steps": 2, "n_trials": 1, "command_launcher": "inline"}
+        run_sweep(**small, **given, algorithms="Mine", output_dir=tmp_path / "out")
+        return logged_factors(tmp_path / "out")
+
+    assert factors() == factors() == [1] and len(steps) == 2
+    CHANGES[change](imported("settings"))
+    assert factors() == [2]
+
+
+@pytest.mark.slow
+def test_workers_get_an_imported_object_as_the_program_left_it(tmp_path, imported):
+    imported("settings").CONFIG.factor = 3
+    small = {"datasets": "ColoredDigits", "steps": 2, "n_trials": 1, "command_launcher": "local", "workers": 1}
+    run_sweep(**small, algorithms=imported("mine").Method, output_dir=tmp_path / "out")
+    assert logged_factors(tmp_path / "out") == [3]
