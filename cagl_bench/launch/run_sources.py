@@ -42,6 +42,7 @@ class RunCode(NamedTuple):
 
 
 class _StoredRun(NamedTuple):
+    format_version: int
     spec: RunSpec
     files: dict[str, str | None] | None
     """None if its release did not record what a plugin reads."""
@@ -96,7 +97,7 @@ class Sources:
         """A mark for the files that its stored runs read while they trained, if those have changed since."""
         own, prefix = self.reader.code(plugin).own, f"{_EDITED_FILES}{digest(str(plugin))}:"
         files_by_mark = defaultdict(list)
-        for spec, files in self._stored:
+        for _, spec, files in self._stored:
             if files and (spec.code or {}).get(str(plugin)) == own:
                 files_by_mark[next((text for text in spec.sources if text.startswith(prefix)), "")].append(files)
         mark = ""
@@ -110,7 +111,7 @@ class Sources:
         # With no hash at all, a built-in's runs would pass for those of the class that took its name.
         if not former and (lives_in_memory(plugin.entry) or REGISTRIES[plugin.kind].gave_way(plugin.name)):
             return False
-        specs = (run.spec for run in self._stored if run.spec.code is None)
+        specs = (run.spec for run in self._stored if run.format_version == 1)
         return any(set(former) <= set(spec.sources) and _names(spec, plugin) for spec in specs)
 
     def note_edits(self, cell: Cell) -> None:
@@ -127,7 +128,8 @@ class Sources:
         for path in (*self.root.glob("run.json"), *self.root.glob("*/*/*/run.json")) if self.root else ():
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a damaged run is redone anyway
                 description = json.loads(path.read_bytes())
-                runs.append(_StoredRun(RunSpec(**description["spec"]), description.get("files")))
+                spec = RunSpec(**description["spec"])
+                runs.append(_StoredRun(description["format_version"], spec, description.get("files")))
         return runs
 
 
@@ -140,7 +142,7 @@ def _lacks_readings(run: _StoredRun, plugin: Plugin, text: list[str]) -> bool:
     """Whether an earlier release may have stored the run for this text of the plugin."""
     if run.files is not None:
         return False
-    return _names(run.spec, plugin) if run.spec.code is None else run.spec.code.get(str(plugin)) == text
+    return _names(run.spec, plugin) if run.format_version == 1 else (run.spec.code or {}).get(str(plugin)) == text
 
 
 def source_hashes(entry: Any) -> list[str]:

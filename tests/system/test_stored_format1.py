@@ -1,5 +1,6 @@
 """What release 0.1.0 stored still opens, prints the same numbers, and goes on where it stopped."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -7,9 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import csv_rows, launch
+from small_plugins import SMALL, method
 from stored_folders import assert_ends_as_it_would_have, assert_table
 
 from cagl_bench import get_algorithm_class, load_model, run_sweep, train
+from cagl_bench.hashing import digest
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.training.run import Runner
+from cagl_bench.training.settings import WorkerSettings
 
 
 @pytest.fixture
@@ -41,7 +47,7 @@ def test_an_interrupted_run_resumes(stored, steps):
 def test_a_plugins_runs_are_kept_until_its_code_changes(stored, steps, capsys):
     flags = stored["plugin"]["flags"]
     assert launch("plugin", *flags) == 0
-    assert "without a record of all its code" in capsys.readouterr().err
+    assert "without a record of all that it reads" in capsys.readouterr().err
     Path("mine.py").write_text("# A comment.\n" + Path("mine.py").read_text())
     assert launch("plugin", *flags) == 0
     assert steps == []
@@ -90,3 +96,19 @@ def test_a_class_never_takes_over_the_runs_of_a_built_in_whose_name_it_has(store
     description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 1}))
     steps.clear()
     assert "JTT is a plugin's algorithm here" in str(run_sweep(**flags, algorithms=JTT)) and steps == [0, 1]
+
+
+def test_a_second_algorithm_in_a_plugins_file_does_not_outdate_the_first(tmp_path, steps):
+    plugin = method(
+        tmp_path / "two.py", "register_algorithm('Second')(type('Second', (Algorithm,), {'__module__': __name__}))", "1"
+    )
+    flags = [*SMALL, "--algorithms", "Mine", "--plugin", plugin]
+    launch(tmp_path / "new", *flags)
+    spec = RunFolder(next(tmp_path.glob("new/*/Mine/*"))).spec()
+    spec = dataclasses.replace(spec, sources=[digest(plugin.read_text())], code=None)  # as format 1 hashed it
+    Runner(WorkerSettings())(spec, folder := tmp_path / "old" / spec.path)
+    description = RunFolder(folder).description()
+    del description["files"]
+    (folder / "run.json").write_text(json.dumps(description | {"format_version": 1}))
+    steps.clear()
+    assert launch(tmp_path / "old", *flags) == 0 and steps == []
