@@ -57,7 +57,8 @@ def format_key(image_format: ImageFormat) -> Any:
     fields = dict(vars(image_format))
     if type(image_format) is ImageFormat:
         return {name: value for name, value in fields.items() if (name, value) != ("grey_bits", FULL_BITS)}
-    return value_hash(fields), Variables([type(image_format)], [type(image_format).__module__.partition(".")[0]]).hash
+    package = type(image_format).__module__.partition(".")[0]
+    return digest(value_hash(fields), Variables([type(image_format)], [package]).hash)
 
 
 def decode_pictures(
