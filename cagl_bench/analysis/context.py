@@ -50,7 +50,9 @@ def analyze(job: Analysis) -> SummaryRows | None:
             skipped[run.cell.dataset] = None
             continue
         model, composition = job.reopen(run).algorithm, composition.to(device)
-        title = " ".join(filter(None, (stage.name, run.cell.variant and f"({run.cell.variant})", stage.setting)))
+        title = " ".join(
+            filter(None, (stage.name, run.cell.shown_options and f"({run.cell.shown_options})", stage.setting))
+        )
         label = run.cell.row if stage is dataset else f"{run.cell.row} [{dataset.name}]"
         names = {"dataset": title, "algorithm": label, "trial": run.trial}
         # Every model of a trial meets the same objects and contexts.

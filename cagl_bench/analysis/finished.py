@@ -13,7 +13,7 @@ from ..plugin.algorithm import Algorithm
 from ..plugin.data import Split
 from ..plugin.dataset import Dataset
 from ..plugin.training_set import TrainingSet
-from ..results.loading import Run
+from ..results.runs import Run
 from ..store.plan import Cell
 from ..training import tensor_files
 from ..training.loop import Trainer

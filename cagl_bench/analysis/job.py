@@ -22,7 +22,7 @@ from ..report.formats import as_plain_text
 from ..report.page.build import ANALYSIS_FOLDER
 from ..report.sheets import Sheet, SheetEntry
 from ..results.loading import load_folders
-from ..results.narrowing import narrowed_to
+from ..results.runs import narrowed_to
 from ..results.scores import TableView, read_states, score_cell
 from ..store.outputs import check_owned
 from ..training.loop import Trainer

@@ -14,7 +14,7 @@ from ..report.best_hparams import best_hparams
 from ..report.charts import FILE_FORMATS, KINDS
 from ..report.printing import FORMATS, paper_report, report
 from ..results.loading import export, load_folders
-from ..results.narrowing import narrowed_to
+from ..results.runs import narrowed_to
 from ..results.scores import ERRORS, TableView
 from . import flags
 from .cli import CommandParser, run_command

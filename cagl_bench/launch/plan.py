@@ -76,6 +76,8 @@ def make_plan(
         with isolated([DATASETS.get(dataset.name)]):
             _DatasetPlanner(plan, request, dataset, trials or range(request.n_trials), sources).add(members.values())
     _check_distinct(plan.manifest)
+    for cell in plan.manifest.cells:
+        cell.definition = digest(cell.definition, [fields.as_json(row.fixed) for row in rows if row.label == cell.row])
     if not plan.specs:
         reasons = "; ".join(f"{item.row} on {item.table}: {item.reason}" for item in plan.manifest.skipped)
         raise UserError(f"no algorithm fits these data sets ({reasons}); choose others")
@@ -109,7 +111,7 @@ def _check_distinct(manifest: StoredPlan) -> None:
                 sources=twin.sources | cell.sources,
             )
         else:
-            raise UserError(f"two different cells are both called '{cell}'; give each variant or folder its own name")
+            raise UserError(f"two different cells are both called '{cell}'; give each variant its own name")
     manifest.cells, manifest.skipped = list(cells.values()), list(dict.fromkeys(manifest.skipped))
 
 
@@ -151,9 +153,22 @@ def _data_version(dataset: Dataset) -> str:
     data = dataset.data
     is_one_set = data.domains and data.train.images is data.test.images
     # Other floats may have been scaled by the training domains. Features are known by their pictures.
-    return (
-        array_digest(data.train.images) if is_one_set and (data.features or data.train.images.dtype == np.uint8) else ""
-    )
+    if not (is_one_set and (data.features or data.train.images.dtype == np.uint8)):
+        return ""
+    labels = np.full((len(data.train.images), 2), -1)
+    for split in data.splits().values():
+        if split.images is data.train.images and split.contexts is not None:
+            labels[split.rows] = np.column_stack([split.labels, split.contexts])
+    return array_digest(data.train.images) + array_digest(labels)
+
+
+def _location(dataset: Dataset) -> str:
+    options = vars(dataset.options)
+    paths = [value for name, value in options.items() if isinstance(value, Path) and name != dataset.setting_option]
+    if not paths:
+        return ""
+    names = "+".join(f"{path.parent.name}/{path.name}" for path in paths)
+    return f"{names}@{digest(list(map(str, paths)))[:10]}"
 
 
 def _prepared(dataset: Dataset) -> Dataset:
@@ -328,6 +343,8 @@ class _DatasetPlanner:
             supervision=sorted(row.algorithm.needs_on(dataset), reverse=True),
             caveat=caveat_of(row.algorithm, values),
             defaults=identity,
+            definition=digest(protocol, self.holdout),
+            location=_location(dataset),
             data_version=self.data_version,
             metric="" if dataset.metric == "acc" else dataset.metric,
             select_by="" if dataset.select_by == "acc" else dataset.select_by,

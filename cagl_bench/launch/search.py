@@ -12,9 +12,8 @@ from pathlib import Path
 from ..hashing import derive_seed
 from ..protocol import halving
 from ..protocol.selection import RULES, best_of
-from ..results.recorded_metrics import stored_metrics
 from ..results.runs import Run
-from ..results.scores import TableView, finished_draws, read_states, score_cell, settle
+from ..results.scores import TableView, finished_draws, read_states, score_cell
 from ..store.plan import Cell, PlannedRun, StoredPlan
 from ..store.run_folder import RunFolder, RunState
 from ..store.spec import RunSpec
@@ -46,8 +45,8 @@ class SearchRounds:
 
     def _view(self, cell: Cell) -> tuple[TableView, int]:
         table = [other for other in self.plan.manifest.cells if other.title == cell.title]
-        view, reading = settle(TableView(self.request.selection), table, stored_metrics(table))
-        return view, reading.select_by.sign
+        view = TableView(self.request.selection).of(table)
+        return view, view.chooser.sign
 
     def _halved(self) -> Wanted:
         wanted, kept, cut = Wanted(), set[str](), dict[str, str]()
@@ -69,7 +68,7 @@ class SearchRounds:
         return wanted
 
     def _state(self, run: PlannedRun) -> RunState:
-        return RunFolder(self.root / run.path).state(groups=False, models=True)
+        return RunFolder(self.root / run.path).state(models=True)
 
     def _advance(
         self, cell: Cell, states: dict[PlannedRun, RunState], view: TableView, sign: int

@@ -8,7 +8,9 @@ from ..protocol.metric_catalogue import USUAL
 from ..report.additions import Additions, sections
 from ..report.formats import as_html
 from ..report.printing import report
-from ..results.loading import Results, Run, load_folders
+from ..results.loading import read_sweep
+from ..results.pooling import pooled
+from ..results.runs import Results, Run
 from ..results.scores import TableView
 from ..results.tables import build_views
 from ..store.plan import StoredPlan
@@ -66,8 +68,17 @@ def _results_in(root: Path, plan: StoredPlan) -> Results:
         if not stored.get(cell.key, set()).issuperset(cell.runs):
             say(f"a later launch into {root} has superseded {cell}; these are this launch's own results")
             return _own_results(root, plan)
-    return load_folders([root])
+    return pooled([(root, read_sweep(root))])
 
 
 def _own_results(root: Path, plan: StoredPlan) -> Results:
-    return Results(plan.name, [(cell, [Run(run, root) for run in cell.runs]) for cell in plan.cells], plan.skipped)
+    return pooled(
+        [
+            (
+                self.output_dir,
+                Results(
+                    plan.name, [(cell, [Run(run, root) for run in cell.runs]) for cell in plan.cells], plan.skipped
+                ),
+            )
+        ]
+    )

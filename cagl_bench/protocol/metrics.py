@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ..errors import UserError, describe
 from ..plugin.data import Data, Split
@@ -72,7 +73,7 @@ class Scorer:
         members = split.labels == np.arange(len(by_class))[:, None]
         correct = predictions == split.labels
         # With two classes the logits' difference orders the examples, even where probabilities round to 1.
-        ranked = (by_class[1:] - by_class[:1] + 0.0, members[1:]) if len(by_class) == 2 else (probabilities, members)
+        ranked = (by_class[1:] - by_class[:1], members[1:]) if len(by_class) == 2 else (probabilities, members)
         groups = self._groups(split)
         cells, n_cells = (split.labels, len(by_class)) if groups is None else (groups, self._n_groups)
         outcomes = np.bincount(2 * cells + correct, minlength=2 * n_cells).reshape(-1, 2)
@@ -109,22 +110,12 @@ class Scorer:
 
 
 def auroc(scores: np.ndarray, members: np.ndarray) -> float | None:
-    """The mean, over the rows that have both kinds, of the chance that a member outscores another example.
-
-    Sorting is many times faster than `argsort`, so each score carries its membership in its last bit.
-    """
-    size, n_members = scores.shape[1], np.array([np.count_nonzero(row) for row in members])
-    pairs = n_members * (size - n_members)
+    """The mean, over the rows that have both kinds, of the chance that a member outscores another example."""
+    n_members = members.sum(1)
+    pairs = n_members * (scores.shape[1] - n_members)
     if not pairs.any():
         return None
-    bits = scores.view(np.int64)
-    keys = bits ^ (bits >> 63 & np.iinfo(np.int64).max) if bits.min() < 0 else bits  # in the order of the floats
-    keys = keys & -2 | members
-    keys.sort()
-    ranks = (keys & 1) @ np.arange(size)
-    if (keys[:, 1:] ^ keys[:, :-1] == 1).any():  # ties count half: once with the members last, and once first
-        ranks = (ranks + (~np.sort(keys ^ 1) & 1) @ np.arange(size)) / 2
-    wins = ranks - n_members * (n_members - 1) / 2
+    wins = rankdata(scores, axis=1).sum(1, where=members) - n_members * (n_members + 1) / 2
     return np.mean(wins[pairs > 0] / pairs[pairs > 0])
 
 

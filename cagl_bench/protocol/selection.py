@@ -8,11 +8,10 @@ from ..code.installed import load_installed_plugins
 from ..errors import UserError, describe, unknown_name
 from ..plugin.registry import Registry
 from ..store.run_folder import Record
-from .metric_catalogue import BUILT_IN, F, add_function, check_plugin_name, find_metric
-from .metric_catalogue import FUNCTIONS as METRIC_FUNCTIONS
+from .metric_catalogue import BUILT_IN, F, add_function, check_plugin_name
 
 METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicting_acc")
-"""Those that every release records. `catalogue` has them all."""
+"""Those that every release records. `metric_catalogue` has them all."""
 SELECTION_SPLITS = ("train", "train_val", "val")
 BLIND_SCORE = "blind_acc"
 FUNCTIONS = Registry("selection rule", in_identity=False)
@@ -33,28 +32,30 @@ class Choice(NamedTuple):
 
 
 Candidates = Iterator[tuple[float | None, Record]]
+"""Checkpoints with their scores, of which the highest wins. A `sign` of -1 says that a lower metric is better."""
 
 
-def _validated_on(split: str, *, last_only: bool = False) -> Callable[[Draw, str], Candidates]:
-    def candidates(draw: Draw, metric: str) -> Candidates:
+def _validated_on(split: str, *, last_only: bool = False) -> Callable[[Draw, str, int], Candidates]:
+    def candidates(draw: Draw, metric: str, sign: int) -> Candidates:
         for record in draw.records[-1:] if last_only else draw.records:
-            yield record["metrics"].get(split, {}).get(metric), record
+            score = record["metrics"].get(split, {}).get(metric)
+            yield None if score is None else sign * score, record
 
     return candidates
 
 
-def _last(draw: Draw, metric: str) -> Candidates:
+def _last(draw: Draw, metric: str, sign: int) -> Candidates:
     if draw.number == 0 and draw.records:
         yield 0.0, draw.records[-1]
 
 
-def _blind(draw: Draw, metric: str, sign: int = 1) -> Candidates:
+def _blind(draw: Draw, metric: str, sign: int) -> Candidates:
     """A small holdout gives many ties, and the later checkpoint is then the safer one."""
-    for position, (score, record) in enumerate(_validated_on("train_val")(draw, BLIND_SCORE)):
+    for position, (score, record) in enumerate(_validated_on("train_val")(draw, BLIND_SCORE, 1)):
         yield None if score is None else score + 1e-9 * position / len(draw.records), record
 
 
-def _leave_one_out(draw: Draw, metric: str) -> Candidates:
+def _leave_one_out(draw: Draw, metric: str, sign: int) -> Candidates:
     for position, record in enumerate(draw.records if metric == "acc" else ()):
         scores = []
         for domain, others in draw.leave_one_out.items():
@@ -88,7 +89,7 @@ class Sight(NamedTuple):
 
 
 class Rule(NamedTuple):
-    candidates: Callable[[Draw, str], Candidates]
+    candidates: Callable[[Draw, str, int], Candidates]
     description: str
     requirement: str = ""
     of_one_draw: str = ""
@@ -105,8 +106,6 @@ class Rule(NamedTuple):
     """Whether it reads the runs that hold out a second domain."""
     sight: Sight | None = None
     """Set for a plugin's rule."""
-    signed_candidates: Callable[[Draw, str, int], Candidates] | None = None
-    """For a rule that minds the metric's direction itself."""
     own_score: str = ""
     """What it reads of its split in place of a metric. Such a score uses no context or domain labels."""
     holdout: float = 0.0
@@ -168,7 +167,6 @@ RULES = {
         of_one_draw="checkpoint chosen on held-out training data, without context labels",
         metrics=("acc",),
         splits=("train_val",),
-        signed_candidates=_blind,
         own_score=BLIND_SCORE,
         holdout=0.1,
     ),
@@ -198,7 +196,7 @@ def register_selection(
 def plugin_rule(name: str, function: Callable[..., Any], sight: Sight, description: str = "") -> Rule:
     visible = [*(key for key, metric in BUILT_IN.items() if not metric.needs_contexts), *sight.metrics]
 
-    def candidates(draw: Draw, select_by: str, sign: int = 1) -> Candidates:
+    def candidates(draw: Draw, select_by: str, sign: int) -> Candidates:
         checkpoints = []
         for record in draw.records:
             seen = {split: record["metrics"].get(split, {}) for split in sight.splits}
@@ -220,7 +218,7 @@ def plugin_rule(name: str, function: Callable[..., Any], sight: Sight, descripti
 
     requirement = RULES["train_val"].requirement if "train_val" in sight.splits else ""
     description = f"{description or 'the rule of a plugin'}; it sees {' and '.join(sight.splits) or 'no split'}"
-    return Rule(candidates, description, requirement, splits=sight.splits, sight=sight, signed_candidates=candidates)
+    return Rule(candidates, description, requirement, splits=sight.splits, sight=sight)
 
 
 def find_rule(name: str) -> Rule:
@@ -236,11 +234,7 @@ def check_rule(rule: str, select_by: str) -> None:
         raise UserError(refusal)
 
 
-def select(rule: str, draws: Sequence[Draw], select_by: str = "acc", sign: int | None = None) -> Choice | None:
-    """The best candidate. `sign` is -1 if lower is better; by default it is the metric's own."""
-    if sign is None:
-        is_known = select_by in BUILT_IN or select_by in METRIC_FUNCTIONS.loaded()
-        sign = find_metric(select_by).sign if is_known else 1
+def select(rule: str, draws: Sequence[Draw], select_by: str = "acc", sign: int = 1) -> Choice | None:
     best = best_of(RULES[rule], draws, select_by, sign)
     return best[1] if best else None
 
@@ -249,11 +243,10 @@ def best_of(rule: Rule, draws: Sequence[Draw], select_by: str, sign: int) -> tup
     """As in DomainBed, ties go to a draw's earliest checkpoint, then to the highest draw."""
     best: tuple[float, int, int] | None = None
     winner = None
-    signed = rule.signed_candidates
     for draw in draws:
-        for score, record in signed(draw, select_by, sign) if signed else rule.candidates(draw, select_by):
+        for score, record in rule.candidates(draw, select_by, sign):
             if score is not None:
-                rank = (score if signed else sign * score, draw.number, -record["step"])
+                rank = (score, draw.number, -record["step"])
                 if best is None or rank > best:
                     best, winner = rank, (score, Choice(draw.number, record))
     return winner

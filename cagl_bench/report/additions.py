@@ -1,12 +1,13 @@
 """What flags add to a table: more sheets when printed, more columns in CSV."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..results.score_table import ScoreRow
 from ..results.scores import TableView
-from ..results.tables import ScoreRow, ScoreTable
+from ..results.tables import Views
 from . import cost_sheet, published, selection_effect, shifted_bias
 from .sheets import Sheet, score_sheet
 from .targets import HeldOutDomains
@@ -48,9 +49,7 @@ class Additions:
 class TableSection:
     """The table at one position of a view, with its additions."""
 
-    def __init__(
-        self, views: Mapping[TableView, list[ScoreTable]], view: TableView, position: int, additions: Additions
-    ) -> None:
+    def __init__(self, views: Views, view: TableView, position: int, additions: Additions) -> None:
         table = self.table = views[view][position]
         self._annotations: list[Any] = [published.PublishedFigures(table)] if additions.published else []
         if additions.ties:
@@ -89,5 +88,5 @@ class TableSection:
         return {name: value for part in parts for name, value in part.columns(row, column).items()}
 
 
-def sections(views: Mapping[TableView, list[ScoreTable]], view: TableView, additions: Additions) -> list[TableSection]:
+def sections(views: Views, view: TableView, additions: Additions) -> list[TableSection]:
     return [TableSection(views, view, position, additions) for position in range(len(views[view]))]

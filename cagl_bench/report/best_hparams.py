@@ -7,7 +7,7 @@ import tomli_w
 
 from ..errors import UserError
 from ..protocol.selection import RULES
-from ..results.loading import Results
+from ..results.runs import Results
 from ..results.scores import TableView
 from ..results.tables import build_tables
 from ..sources.dataset_text import format_dataset

@@ -6,10 +6,10 @@ from typing import Any
 
 from ..errors import unknown_name
 from ..plugin.registry import normal_name
+from ..results.score_table import ScoreRow, ScoreTable
 from ..results.supervision import Supervision
-from ..results.tables import ScoreRow, ScoreTable
 from .sheets import Sheet, SheetEntry, grid
-from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_differences
+from .significance import LEVEL, MIN_TRIALS, correct_family, mean_ranks, paired_test
 
 COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
 
@@ -27,13 +27,13 @@ class Comparison:
     def __init__(self, table: ScoreTable, baseline: str) -> None:
         self.table, self.label = table, baseline
         self.baseline = next((row for row in table.rows if row.label == baseline), None)
-        pairs = [
-            (row, self.baseline, column)
+        theirs = self.baseline.scores if self.baseline else {}
+        self.differences = {
+            (row.label, column): paired_test(score.by_trial, theirs[column].by_trial)
             for row in table.rows
-            for column in row.scores
-            if self.baseline and row is not self.baseline and column in self.baseline.scores and column in table.columns
-        ]
-        self.differences = dict(zip(((row.label, column) for row, _, column in pairs), differences(pairs), strict=True))
+            for column, score in row.scores.items()
+            if row is not self.baseline and column in theirs and column in table.columns
+        }
         for difference in self.differences.values():
             difference.higher_is_better = table.metric.higher_is_better
         correct_family(list(self.differences.values()))
@@ -95,22 +95,6 @@ class Comparison:
         if unranked := [row.label for row in self.table.rows if _is_incomplete(row)]:
             notes.append(f"Not ranked, as runs are missing: {'; '.join(unranked)}.")
         return notes + self.table.mark_notes()
-
-
-def differences(pairs: Sequence[tuple[ScoreRow, ScoreRow, str]]) -> list[Difference]:
-    """For each row, baseline and column."""
-    tests = paired_differences(
-        (row.scores[column].by_trial, other.scores[column].by_trial) for row, other, column in pairs
-    )
-    return [
-        test if _have_the_same_data(*pair) else Difference(0, untested_because="different data")
-        for pair, test in zip(pairs, tests, strict=True)
-    ]
-
-
-def _have_the_same_data(row: ScoreRow, baseline: ScoreRow, column: str) -> bool:
-    settings = {column} if column in row.cells else row.cells.keys() & baseline.cells.keys()
-    return all(row.cells[setting].fingerprint == baseline.cells[setting].fingerprint for setting in settings)
 
 
 def _is_incomplete(row: ScoreRow) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..results.cost import Cost, total
+from ..results.score_table import ScoreRow, ScoreTable
+from ..results.scores import Cost, total
 from ..results.supervision import in_words
-from ..results.tables import ScoreRow, ScoreTable
 from .sheets import Sheet, SheetEntry
 
 COLUMNS = ("steps", "cpu_seconds", "wall_seconds")

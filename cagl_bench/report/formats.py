@@ -174,3 +174,7 @@ def spreadsheet_safe(value: Any) -> Any:
 
 
 RENDERERS = {"text": as_plain_text, "markdown": as_markdown, "latex": as_latex}
+
+
+def printed(sheets: Iterable[Sheet], output_format: str) -> str:
+    return "\n\n".join(map(RENDERERS[output_format], sheets)) + "\n"

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..results.score_table import ScoreRow, ScoreTable
 from ..results.supervision import Supervision
-from ..results.tables import ScoreRow, ScoreTable
-from .comparison import differences
 from .sheets import Sheet
-from .significance import LEVEL, MIN_TRIALS
+from .significance import LEVEL, MIN_TRIALS, paired_test
 
 TIE_MARK = "≈"
 COLUMNS = ("best", "tied")
@@ -37,12 +36,11 @@ class Lead:
 
 def find_leads(table: ScoreTable) -> list[Lead]:
     contests = [(column, given, rows) for column in table.columns for given, rows in table.contests(column).items()]
-    found = iter(differences([(row, rows[0], column) for column, _, rows in contests for row in rows[1:]]))
     leads = []
     for column, given, rows in contests:
         best, tied, untested, reasons = table.best(column), [], [], []
         for row in rows[1:]:
-            difference = next(found)
+            difference = paired_test(row.scores[column].by_trial, rows[0].scores[column].by_trial)
             # With unequal trials, the lower mean may even be ahead on those that both rows have.
             is_ahead = difference.p is not None and table.metric.sign * (difference.mean or 0) > 0
             if row.label in best or is_ahead or (difference.p or 0) > LEVEL:
@@ -50,7 +48,10 @@ def find_leads(table: ScoreTable) -> list[Lead]:
             elif difference.p is None:
                 untested.append(row)
                 reasons.append(difference.untested_because)
-        leads.append(Lead(column, given, rows, tied, untested, "; ".join(dict.fromkeys(reasons))))
+        why = "; ".join(dict.fromkeys(reasons))
+        if "too few" in why:
+            why += f" (a test needs {MIN_TRIALS})"
+        leads.append(Lead(column, given, rows, tied, untested, why))
     return leads
 
 
@@ -92,6 +93,5 @@ class TieMarks:
         for lead in (lead for lead in self.leads if lead.untested):
             untested.setdefault(lead.why_untested, {}).update(dict.fromkeys(row.label for row in lead.untested))
         for reason, labels in untested.items():
-            hint = f" (a test needs {MIN_TRIALS})" * ("too few" in reason)
-            notes.append(f"The gap to the best is not tested for {'; '.join(labels)}: {reason}{hint}.")
+            notes.append(f"The gap to the best is not tested for {'; '.join(labels)}: {reason}.")
         sheet.notes[:0] = notes

@@ -7,9 +7,12 @@ from typing import NamedTuple, TypeVar
 
 from ..errors import UserError, unknown_name
 from ..plugin.registry import normal_name
-from ..results.tables import ALL_MARKS, ScoreRow, ScoreTable
+from ..results.score_table import ScoreRow, ScoreTable
+from ..results.supervision import MARKS
+from ..results.warnings import find_warnings
 from .sheets import Sheet, SheetEntry
 
+ALL_MARKS = (*(mark for mark, _ in MARKS.values()), "*", "§")
 T = TypeVar("T")
 
 
@@ -48,19 +51,19 @@ class PaperLayout:
             cells = {
                 setting: dataclasses.replace(cell, row=name)
                 for setting, cell in row.cells.items()
-                if setting in columns or (average and table.is_averaged(cell))
+                if setting in columns or average
             }
             scores = {setting: score for setting, score in row.scores.items() if setting in (*cells, average)}
-            origins = {setting: row.origins[setting] for setting in cells}
-            rows += [ScoreRow(name, cells, scores, origins, row.stored_label)] * bool(cells)
+            if cells:
+                rows.append(ScoreRow(name, cells, scores, row.stored_label))
         if not rows:
             raise UserError(f"none of these --rows has a result in {table.title}; leave it out with --columns")
-        skipped = (
-            table.skipped
-            if self._has_all_rows
-            else [(self.names[r], why) for r, why in table.skipped if r in self.names]
-        )
-        return dataclasses.replace(table, columns=columns, rows=rows, skipped=skipped, average=average)
+        skipped = table.skipped
+        if not self._has_all_rows:
+            skipped = [(self.names[label], why) for label, why in skipped if label in self.names]
+        arranged = dataclasses.replace(table, columns=columns, rows=rows, skipped=skipped, average=average)
+        arranged.warnings = find_warnings(arranged)
+        return arranged
 
     def heading(self, column: PaperColumn) -> str:
         if column.heading:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from ..plugin.fields import as_assignments, as_text
 from ..plugin.registry import normal_name
+from ..results.score_table import AVERAGE, ScoreRow, ScoreTable
 from ..results.supervision import frozen_backbone
-from ..results.tables import AVERAGE, ScoreRow, ScoreTable
 from ..store.plan import Cell
 from .sheets import Sheet
 

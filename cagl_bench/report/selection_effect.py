@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..protocol.selection import RULES
+from ..results.score_table import ScoreRow, ScoreTable, texts
 from ..results.scores import Score
-from ..results.tables import ScoreRow, ScoreTable
-from ..results.warnings import texts
 from .sheets import Sheet, SheetEntry, grid
 
 SELECTING_RULES = tuple(name for name, rule in RULES.items() if rule.scores_checkpoints_alone)

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..results.score_table import ScoreRow, ScoreTable
 from ..results.scores import Score
-from ..results.tables import ScoreRow, ScoreTable
+from .notes import table_notes
 
 
 @dataclass
@@ -32,10 +33,10 @@ class Sheet:
     @property
     def notes_with_bold(self) -> list[str]:
         """For the formats that can show bold type."""
-        has_bold = any(entry.bold for row in self.rows for entry in row)
-        return [
-            "Bold: the best mean among complete cells with the same supervision, pretraining and number of draws."
-        ] * has_bold + self.notes
+        if not any(entry.bold for row in self.rows for entry in row):
+            return self.notes
+        bold = "Bold: the best mean among complete cells with the same supervision, pretraining and number of draws."
+        return [bold, *self.notes]
 
 
 def grid(table: ScoreTable, title: str, caption: str, entry: Callable[[ScoreRow, str], SheetEntry]) -> Sheet:
@@ -55,7 +56,7 @@ def score_sheet(table: ScoreTable) -> Sheet:
         return SheetEntry(score.counted_text(table.view.error), row.label in best[column], score.mean)
 
     sheet = grid(table, table.title, table.protocol(), entry)
-    sheet.notes = table.notes()
+    sheet.notes = table_notes(table)
     return sheet
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import UserError
+from ..results.score_table import ScoreRow, ScoreTable
 from ..results.scores import Score
-from ..results.tables import ScoreRow, ScoreTable
 from .sheets import Sheet, SheetEntry
 
 

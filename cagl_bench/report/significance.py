@@ -1,11 +1,12 @@
 """Paired tests over trials, and ranks over settings."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 LEVEL = 0.05
 MIN_TRIALS = 3  # two trials leave one degree of freedom, and no way to see an outlier
@@ -32,29 +33,19 @@ class Difference:
         return "undecided" if self.p_holm > LEVEL else "better" if (self.mean > 0) == self.higher_is_better else "worse"
 
 
-def paired_difference(ours: Mapping[int, float], baseline: Mapping[int, float]) -> Difference:
+def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float]) -> Difference:
     """A two-sided paired t-test, with the confidence interval of the mean difference."""
-    return paired_differences([(ours, baseline)])[0]
-
-
-def paired_differences(pairs: Iterable[tuple[Mapping[int, float], Mapping[int, float]]]) -> list[Difference]:
-    """Those with as many trials share one call of SciPy, which takes a millisecond however many it tests."""
-    found, testable = [], defaultdict(list)
-    for ours, baseline in pairs:
-        gaps = [ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())]
-        found.append(difference := Difference(len(gaps), float(np.mean(gaps)) if gaps else None))
-        if len(gaps) < MIN_TRIALS:
-            difference.untested_because = "too few trials"
-        elif max(gaps) - min(gaps) < ROUNDING:  # t would be infinite, as when the trials repeat one run
-            difference.untested_because = "no spread to test"
-        else:
-            testable[len(gaps)].append((difference, gaps))
-    for members in testable.values():
-        test = stats.ttest_1samp([gaps for _, gaps in members], 0, axis=1)
-        numbers = np.transpose([*test.confidence_interval(1 - LEVEL), test.pvalue]).tolist()
-        for (difference, _), values in zip(members, numbers, strict=True):
-            difference.low, difference.high, difference.p = values
-    return found
+    gaps = [ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())]
+    n = len(gaps)
+    if n < MIN_TRIALS:
+        return Difference(n, fmean(gaps) if gaps else None, untested_because="too few trials")
+    mean = fmean(gaps)
+    if max(gaps) - min(gaps) < ROUNDING:  # t would be infinite, as when the trials repeat one run
+        return Difference(n, mean, untested_because="no spread to test")
+    # A page makes thousands of tests, and `stats.ttest_rel` takes a millisecond for each.
+    error = math.dist(gaps, [mean] * n) / math.sqrt(n * (n - 1))
+    margin = float(special.stdtrit(n - 1, 1 - LEVEL / 2)) * error
+    return Difference(n, mean, mean - margin, mean + margin, float(2 * special.stdtr(n - 1, -abs(mean) / error)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from ..results.score_table import ScoreRow, ScoreTable
 from ..results.scores import Score
-from ..results.tables import ScoreRow, ScoreTable, holds_out_several
 from ..store.plan import Cell
 from .sheets import Sheet, SheetEntry
 
@@ -19,7 +19,7 @@ class HeldOutDomains:
             (row.label, setting): _by_domain(cell, row.scores[setting])
             for row in table.rows
             for setting, cell in row.cells.items()
-            if table.view.metric == "acc" and holds_out_several(cell)
+            if table.view.metric == "acc" and cell.domains and "+" in setting and setting not in cell.contexts
         }
         self.places = list(dict.fromkeys((at, domain) for (_, at), scores in self.scores.items() for domain in scores))
 

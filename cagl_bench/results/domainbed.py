@@ -1,9 +1,11 @@
 """DomainBed's own run folders, read as cells. Its `in` split of a held-out domain is our test, and `out` our val."""
 
 import dataclasses
+import json
 import math
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +16,17 @@ from ..plugin.fields import as_assignments
 from ..sources.domainbed import DIGIT_DATASETS, FOLDER_DATASETS
 from ..store.plan import Cell, PlannedRun
 from ..store.run_folder import Record, RunState
-from .domainbed_log import Attempt, Line, read_attempts
+from .domainbed_log import USUAL_ARGS, Attempt, Line, read_attempts, settings_of
+from .runs import NOT_LAUNCHED, Run
 
 VARIANT = "DomainBed"
 """Keeps its tables apart from ours: its ColoredMNIST is another data set, and its PACS has another recipe."""
 DOMAINS = FOLDER_DATASETS | DIGIT_DATASETS | {"PACS": ("A", "C", "P", "S")}
-NOT_LAUNCHED = "(no folder)"
+NEVER_DRAWN = {
+    *("data_augmentation", "class_balanced", "nonlinear_classifier", "freeze_bn", "lars", "linear_steps"),
+    *("resnet18", "resnet50_augmix", "dinov2", "vit", "vit_attn_tune"),
+}
+"""The hyper-parameters that DomainBed gives the same value in every draw."""
 _SCORE = re.compile(r"env(\d+)_(?:in|out)_acc")
 _NOT_AS_WRITTEN = (KeyError, IndexError, TypeError, ValueError)
 Stored = dict[str, tuple[RunState, dict[str, Any]]]
@@ -30,6 +37,8 @@ class _DomainBedRun(NamedTuple):
     dataset: str
     algorithm: str
     settings: dict[str, Any]
+    """Those that its row's notes show."""
+    args: dict[str, Any]
     domains: Sequence[str]
     held_out: list[str]
     draw: int
@@ -45,22 +54,23 @@ def is_run_folder(files: Sequence[str]) -> bool:
     return "run.json" not in files and ("results.jsonl" in files or {"out.txt", "err.txt"} <= set(files))
 
 
-def read_runs(
-    root: Path, folders: Iterable[Path], copies: bool = False, unfinished: bool = False
-) -> tuple[list[Cell], Stored]:
-    """The cells, and each run's state and hyper-parameters by path. With `copies`, a slot may have several runs.
+def read_runs(root: Path, folders: Iterable[Path], unfinished: bool = False) -> tuple[list[Cell], Stored]:
+    """The cells, and each run's state and hyper-parameters by path. A slot may have several runs.
 
     With `unfinished`, a run counts with the records that it has, as in DomainBed's collector.
     """
     runs, blank, odd = _read_folders(root, folders, unfinished)
-    experiments: dict[tuple[str, str, str], list[_DomainBedRun]] = {}
-    for run in runs:
-        experiments.setdefault((run.dataset, run.algorithm, as_assignments(run.settings)), []).append(run)
+    by_algorithm = defaultdict(list)
+    for run in sorted(runs, key=lambda run: (run.dataset, run.algorithm != "ERM", run.algorithm)):
+        by_algorithm[run.dataset, run.algorithm].append(run)
     cells: list[Cell] = []
-    for dataset, algorithm, settings in sorted(experiments, key=lambda key: (key[0], key[1] != "ERM", key)):
-        has_siblings = sum(key[:2] == (dataset, algorithm) for key in experiments) > 1
-        row = f"{algorithm} ({settings})" if has_siblings and settings else algorithm
-        cells += _cells(row, experiments[dataset, algorithm, settings], copies)
+    for (_, algorithm), own in by_algorithm.items():
+        experiments = defaultdict(list)
+        for run in _with_differences(own):
+            experiments[as_assignments(run.settings)].append(run)
+        for settings in sorted(experiments):
+            row = f"{algorithm} ({settings})" if len(experiments) > 1 and settings else algorithm
+            cells += _cells(row, experiments[settings])
     if odd and not cells:
         raise UserError(
             f"{root / odd[0][0] / 'results.jsonl'} is not as DomainBed writes it ({odd[0][1]}); move its folder away"
@@ -76,7 +86,48 @@ def read_runs(
     return cells, {run.path: (run.state, run.hparams) for run in runs}
 
 
-def _cells(row: str, runs: list[_DomainBedRun], copies: bool) -> Iterable[Cell]:
+def _draw_key(draw: int, trial: int) -> tuple[int, int]:
+    """Runs of one experiment with the same key have the same hyper-parameters: draw 0 is the defaults in any trial."""
+    return draw, trial if draw else 0
+
+
+def _differing(values: Sequence[dict[str, Any]]) -> set[str]:
+    return {name for one in values for name in one.keys() | values[0].keys() if one.get(name) != values[0].get(name)}
+
+
+def _with_differences(runs: list[_DomainBedRun]) -> Iterable[_DomainBedRun]:
+    """One algorithm's runs, with each argument and hyper-parameter that they differ in among their settings."""
+    arguments = _differing([run.args for run in runs])
+    by_args = defaultdict(list)
+    for run in runs:
+        by_args[json.dumps(run.args, sort_keys=True)].append(run)
+    for alike in by_args.values():
+        by_draw = defaultdict(list)
+        for run in alike:
+            by_draw[_draw_key(run.draw, run.trial)].append(run.hparams)
+        # Draws differ by design. Two values in one draw mean that the registry of hyper-parameters was edited.
+        edited = [(name, one.get(name)) for twins in by_draw.values() for name in _differing(twins) for one in twins]
+        for name in _differing([run.hparams for run in alike]):
+            if name in NEVER_DRAWN or not all(name in run.hparams for run in alike):
+                edited += [(name, run.hparams.get(name)) for run in alike]
+        for run in alike:
+            own = {name: run.args[name] for name in sorted(arguments) if name in run.args}
+            own |= {name: value for name, value in sorted(run.hparams.items()) if (name, value) in edited}
+            yield run._replace(settings=run.settings | own)
+
+
+def facts(cell: Cell, runs: list[Run]) -> dict[Any, Any]:
+    """What another folder's runs must agree with to join these."""
+    found: dict[Any, Any] = {"arguments": cell.definition} if cell.definition else {}
+    for run in runs:
+        if run.stored and run.stored[1]:
+            hparams = run.hparams()
+            found[str(_draw_key(run.plan.draw, run.plan.trial))] = hparams
+            found["never drawn"] = dict.fromkeys(hparams) | {n: hparams.get(n) for n in NEVER_DRAWN}
+    return found
+
+
+def _cells(row: str, runs: list[_DomainBedRun]) -> Iterable[Cell]:
     first = runs[0]
     slots: dict[tuple[Any, ...], _DomainBedRun] = {}
     for run in sorted(runs, key=lambda run: (not run.is_whole, run.state.name != "done")):
@@ -85,7 +136,7 @@ def _cells(row: str, runs: list[_DomainBedRun], copies: bool) -> Iterable[Cell]:
     notes = [f"Runs of {row} left out, as they repeat a trial and draw: {repeats}."] if repeats else []
     remarks = {remark: [run.path for run in runs if remark in run.remarks] for run in runs for remark in run.remarks}
     notes += [f"{remark}: {len(paths)}, such as {paths[0]}." for remark, paths in remarks.items()]
-    listed = [run for run in runs if (copies and run.is_whole) or run is slots[run.trial, run.draw, *run.held_out]]
+    listed = [run for run in runs if run.is_whole or run is slots[run.trial, run.draw, *run.held_out]]
     # DomainBed keeps no plan, so a trial and draw that one domain has is expected of the others.
     expected = {(run.trial, run.draw) for run in runs}
     for domain in first.domains:
@@ -109,6 +160,7 @@ def _cells(row: str, runs: list[_DomainBedRun], copies: bool) -> Iterable[Cell]:
                 contexts=list(first.domains),
                 domains=True,
                 tuned=first.settings,
+                definition=digest(first.args),
             )
 
 
@@ -150,9 +202,11 @@ def _run(path: str, attempt: Attempt, unfinished: bool) -> _DomainBedRun:
         remarks.append("Unfinished or torn runs that --unfinished would count, as DomainBed does")
     if attempt.others:
         remarks.append("Runs that were started more than once, of which only the furthest attempt is read")
-    seeds, hparams = (int(args["hparams_seed"]), int(args["trial_seed"])), attempt.lines[-1]["hparams"]
-    names = (str(args["dataset"]), str(args["algorithm"]))
-    return _DomainBedRun(path, *names, attempt.settings, envs, held_out, *seeds, state, hparams, is_whole, remarks)
+    seeds = int(args["hparams_seed"]), int(args["trial_seed"])
+    names = str(args["dataset"]), str(args["algorithm"])
+    given, hparams = settings_of(attempt.lines[-1], "args"), settings_of(attempt.lines[0], "hparams")
+    shown = {name: given[name] for name in USUAL_ARGS if name in given}
+    return _DomainBedRun(path, *names, shown, given, envs, held_out, *seeds, state, hparams, is_whole, remarks)
 
 
 def _record(line: Line, envs: Sequence[str], held_out: list[str]) -> Record:

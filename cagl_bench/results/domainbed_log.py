@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-# Runs that differ in these are different experiments, though DomainBed would pool them.
 USUAL_ARGS = {
     "hparams": None,
     "steps": None,
@@ -16,6 +15,12 @@ USUAL_ARGS = {
 }
 USUAL_STEPS = 5001
 _NAMING_ARGS = ("dataset", "algorithm", "test_envs", "hparams_seed", "trial_seed", "seed")
+# Runs that differ in any other argument are different experiments, though DomainBed would pool them.
+_NO_SETTINGS = {
+    *_NAMING_ARGS,
+    *("output_dir", "log_dir", "save_dir", "skip_model_save", "save_model_every_checkpoint"),
+    *("device", "gpu", "gpu_id", "num_workers"),
+}
 _OPENING = b'{"args"'
 Line = dict[str, Any]
 
@@ -37,10 +42,6 @@ class Attempt:
         return self.lines[-1]["args"]
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return _settings(self.args)
-
-    @property
     def last_step(self) -> int:
         return self.lines[-1]["step"]
 
@@ -54,8 +55,18 @@ class Attempt:
         return lacks_start or self.torn_within or (self.torn_after and not self.reached_its_end)
 
 
-def _settings(args: dict[str, Any]) -> dict[str, Any]:
-    return {name: args[name] for name, usual in USUAL_ARGS.items() if args.get(name, usual) != usual}
+def settings_of(line: Line, part: str) -> dict[str, Any]:
+    """Those of a record's `args` or `hparams` that make its experiment. A fork may have any, and copy one into both."""
+    output_dir = line["args"].get("output_dir")
+    usual = USUAL_ARGS if part == "args" else {}
+    settings = {}
+    for name, value in line[part].items():
+        is_output = output_dir and isinstance(value, str) and Path(value).is_relative_to(output_dir)
+        if name == "data_dir" and value:
+            settings[name] = str(Path(value))
+        elif name not in _NO_SETTINGS and value != usual.get(name) and not is_output:
+            settings[name] = value
+    return settings
 
 
 def read_attempts(folder: Path) -> list[Attempt]:
@@ -82,7 +93,8 @@ def _furthest_alike(attempt: Attempt, attempts: list[Attempt]) -> int:
 
 
 def _attempts_by_run(lines: list[Line | None]) -> list[list[Attempt]]:
-    runs: dict[str, list[Attempt]] = {}
+    runs: dict[tuple[str, str], list[Attempt]] = {}
+    latest: dict[str, list[Attempt]] = {}
     previous, after_torn = None, False
     for line in lines:
         if line is None:
@@ -90,9 +102,10 @@ def _attempts_by_run(lines: list[Line | None]) -> list[list[Attempt]]:
             if previous:
                 previous.torn_after = True
             continue
-        name = json.dumps([*map(line["args"].get, _NAMING_ARGS), _settings(line["args"])])
-        own = runs.setdefault(name, [])
+        name = json.dumps([*map(line["args"].get, _NAMING_ARGS), settings_of(line, "args")], sort_keys=True)
+        own = latest.get(name, [])
         if not own or line["step"] <= own[-1].last_step:
+            own = latest[name] = runs.setdefault((name, json.dumps(settings_of(line, "hparams"), sort_keys=True)), [])
             # One that does not go back to the beginning has resumed, and the earlier records are its own.
             kept = [earlier for earlier in own[-1].lines if earlier["step"] < line["step"]] if own else []
             own.append(Attempt(kept, torn_before=after_torn))

@@ -1,7 +1,7 @@
 """Results as a pandas DataFrame."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ from ..protocol.metric_catalogue import BUILT_IN, USUAL, Metric, find_metric
 from ..protocol.selection import check_rule
 from ..store.plan import Cell
 from ..store.run_folder import RunState
-from .loading import Results, Run, load_folders
-from .provenance import provenance_columns
+from .loading import load_folders
 from .recorded_metrics import stored_metrics, why_unrecorded
+from .runs import Results, Run
 from .scores import Score, TableView, read_states
 from .tables import build_views
 
@@ -60,10 +60,10 @@ def results_frame(results: Results, selection: str | None = "test_val", select_b
             about.update({"fresh_seed": run.plan.fresh} if run.plan.fresh else {})
             absent = _unrecorded(plugins, cell, state)
             remarks = [warnings, *(f"No {name}: {reason}." for name, reason in absent.items())]
-            about.update(provenance_columns(state.provenance), warnings=" ".join(filter(None, remarks)))
+            about.update(_provenance_columns(state.provenance), warnings=" ".join(filter(None, remarks)))
             for record in state.records:
                 for split in record["metrics"] if selection is None else ["test"]:
-                    keys = (cell.dataset, cell.variant, cell.setting, cell.row, run.plan.trial, run.plan.draw)
+                    keys = (cell.dataset, cell.shown_options, cell.setting, cell.row, run.plan.trial, run.plan.draw)
                     row = dict(zip(KEYS, (*keys, record["step"], split), strict=True))
                     values = {name: value for name, value in record["metrics"][split].items() if name not in absent}
                     rows.append({**row, **_scaled(values, plugins), **about})
@@ -92,3 +92,10 @@ def _unrecorded(plugins: dict[str, Metric], cell: Cell, state: RunState) -> dict
 def _scaled(metrics: dict[str, Any], plugins: dict[str, Metric]) -> dict[str, float]:
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     return {name: (plugins[name].scale if name in plugins else 100) * value for name, value in numbers.items()}
+
+
+def _provenance_columns(provenance: Sequence[dict[str, Any]]) -> dict[str, str | None]:
+    """A run that was resumed with other code has several values in each."""
+    commits = dict.fromkeys(attempt["commit"] for attempt in provenance if attempt.get("commit"))
+    code = sorted({item for attempt in provenance for item in (attempt.get("code") or {}).items()})
+    return {"commit": ", ".join(commits) or None, "code": ", ".join(map("=".join, code)) or None}

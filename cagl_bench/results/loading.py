@@ -1,17 +1,15 @@
 """Reading output folders into cells with their runs' records. Nothing is written into them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import UserError
 from ..store.exports import PACKED_RECORDS, ExportWriter, PackedRun, is_export, lacks_its_plan, read_export
-from ..store.plan import FILE_NAME, PlannedRun, StoredPlan
+from ..store.plan import FILE_NAME, ForeignPlanError, PlannedRun, StoredPlan
 from . import domainbed
-from .pooling import pooled_cells
+from .pooling import pooled
 from .runs import Results, Run
-
-__all__ = ["Results", "Run", "export", "load_folders"]
 
 
 def load_folders(folders: Sequence[Path], unfinished: bool = False) -> Results:
@@ -19,26 +17,28 @@ def load_folders(folders: Sequence[Path], unfinished: bool = False) -> Results:
 
     With `unfinished`, DomainBed's half-finished runs count too, as they do in its own collector.
     """
-    parts = [(root, part) for folder in folders for root, part in _read_tree(folder, unfinished)]
-    name = " + ".join(dict.fromkeys(part.name for _, part in parts))
-    return Results(name, pooled_cells(parts), list(dict.fromkeys(s for _, part in parts for s in part.skipped)))
+    return pooled([part for folder in folders for part in _read_tree(folder, unfinished)])
 
 
 def _read_tree(folder: Path, unfinished: bool) -> list[tuple[Path, Results]]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give the folder that `launch` wrote to")
-    found, foreign = [], []
-    for name, children, files in os.walk(folder):
-        root = Path(name)
-        children.sort()
+    found, foreign, planned = [], [], set[Path]()
+    for root, files in _walk(folder):
         if FILE_NAME in files:
-            children.clear()
-            found.append((root, _read_export(root) if is_export(root) else _read_sweep(root)))
-        elif domainbed.is_run_folder(files):
+            try:
+                part = _read_export(root) if is_export(root) else read_sweep(root)
+            except ForeignPlanError:
+                if root == folder:
+                    raise
+                continue
+            found.append((root, part))
+            planned.update(run.folder.path for _, runs in part.cells for run in runs)
+        elif domainbed.is_run_folder(files) and root not in planned:
             foreign.append(root)
         elif PACKED_RECORDS in files and lacks_its_plan(root):
             raise UserError(f"{root / FILE_NAME} is missing from this export; restore it, or repeat the --export")
-    cells, stored = domainbed.read_runs(folder, foreign, copies=True, unfinished=unfinished)
+    cells, stored = domainbed.read_runs(folder, foreign, unfinished)
     if cells:
         with_runs = [(cell, [Run(run, folder, stored.get(run.path)) for run in cell.runs]) for cell in cells]
         found.append((folder, Results(folder.name, with_runs)))
@@ -47,7 +47,20 @@ def _read_tree(folder: Path, unfinished: bool) -> list[tuple[Path, Results]]:
     raise UserError(f"no results in {folder}; give the folder that `launch` or `train` wrote to")
 
 
-def _read_sweep(root: Path) -> Results:
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder beneath this one and its files, once, also through links. A link that leads above it is a loop."""
+    seen = set(map(str, folder.resolve().parents))
+    for name, children, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(name)
+        if real in seen:
+            children.clear()
+        else:
+            seen.add(real)
+            children.sort()
+            yield Path(name), files
+
+
+def read_sweep(root: Path) -> Results:
     plan = StoredPlan.read(root)
     return Results(plan.name, [(cell, [Run(run, root) for run in cell.runs]) for cell in plan.cells], plan.skipped)
 
@@ -76,5 +89,5 @@ def export(results: Results, folder: Path) -> None:
 
 def _packed(run: Run) -> tuple[PlannedRun, PackedRun]:
     plan = run.plan._replace(path=run.root.resolve().name) if run.plan.path == "." else run.plan
-    state = run.state(groups=False)
+    state = run.state()
     return plan, PackedRun(state, run.hparams() if state.records else {}, run.disagreeing)

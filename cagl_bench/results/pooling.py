@@ -3,91 +3,154 @@
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ..plugin.fields import as_assignments
 from ..store.exports import same_numbers
 from ..store.plan import Cell
 from ..store.run_folder import RunState
 from . import domainbed
+from .datasets import with_data_names
 from .recorded_metrics import OR
 from .runs import Results, Run
 
 STATES_BY_PROGRESS = ("done", "stopped", "paused", "failed", "damaged", "unreadable", "unfinished", "not launched")
-_Member = tuple[int, int, Cell, list[Run]]
-"""The position of a folder, and of the cell in it."""
+PROTOCOL = ("steps", "checkpoint_freq", "seed", "holdout_fraction")
+
+
+class _Member(NamedTuple):
+    position: int
+    """Of its folder among those that were given."""
+    order: int
+    root: Path
+    cell: Cell
+    runs: list[Run]
 
 
 @dataclass
-class _Row:
-    """The cells that one or more folders hold of one experiment."""
+class _Experiment:
+    """The cells that one or more folders hold of one row."""
 
-    roots: dict[int, Path]
-    """By position among the folders."""
-    settings: dict[str, list[_Member]] = field(default_factory=dict)
+    members: list[_Member]
+    facts: dict[Any, Any]
+    """What its runs recorded that no plan holds."""
 
     @property
-    def about(self) -> Cell:
-        return next(iter(self.settings.values()))[0][2]
+    def settings(self) -> set[str]:
+        return {member.cell.setting for member in self.members}
 
-    def accepts(self, other: "_Row") -> bool:
-        ours, theirs = self.about, other.about
-        if (ours.dataset, ours.variant, ours.algorithm) != (theirs.dataset, theirs.variant, theirs.algorithm):
-            return False
-        if shared := self.settings.keys() & other.settings.keys():
-            pairs = (pair for name in shared for pair in itertools.product(self.settings[name], other.settings[name]))
-            return all(_is_one_experiment(a[2], b[2]) for a, b in pairs)
-        if ours.variant == domainbed.VARIANT:
-            return ours.tuned == theirs.tuned
-        return all(theirs.sources.get(name, hashes) == hashes for name, hashes in ours.sources.items())
+    @property
+    def first(self) -> _Member:
+        return min(self.members, key=lambda member: member[:2])
 
-    def absorb(self, other: "_Row") -> None:
-        self.roots.update(other.roots)
-        for setting, members in other.settings.items():
-            self.settings.setdefault(setting, []).extend(members)
+    def accepts(self, other: "_Experiment") -> bool:
+        pairs = list(itertools.product(self.members, other.members))
+        pairs = [(a, b) for a, b in pairs if a.cell.setting == b.cell.setting] or pairs
+        return _agree(self.facts, other.facts) and all(_may_share_a_row(*pair) for pair in pairs)
+
+    def absorb(self, other: "_Experiment") -> None:
+        self.members += other.members
+        self.facts |= other.facts
 
 
-def _is_one_experiment(a: Cell, b: Cell) -> bool:
-    """What the notes say of the one must be true of the other."""
-    told_alike = a.signature == b.signature or (a.fingerprint, a.overrides) == (b.fingerprint, b.overrides)
-    return told_alike and a.contexts == b.contexts and a.matches(b)
+def _agree(ours: dict[Any, Any], theirs: dict[Any, Any]) -> bool:
+    return all(theirs.get(name, value) == value for name, value in ours.items())
 
 
-def pooled_cells(parts: Sequence[tuple[Path, Results]]) -> list[tuple[Cell, list[Run]]]:
+def _may_share_a_row(ours: _Member, theirs: _Member) -> bool:
+    a, b = ours.cell, theirs.cell
+    if (a.title, a.algorithm) != (b.title, b.algorithm):
+        return False
+    if a.setting == b.setting:
+        # What the notes say of the one must be true of the other.
+        return (a.signature == b.signature or a.overrides == b.overrides) and a.matches(b)
+    if a.variant == domainbed.VARIANT:
+        return a.tuned == b.tuned
+    if not _agree(a.sources, b.sources):
+        return False
+    if a.definition and a.definition == b.definition:  # as when a sweep file gives each domain its winning draw
+        return True
+    names = a.overrides.keys() | b.overrides.keys() | a.tuned.keys() | b.tuned.keys()
+    if ours.root == theirs.root and not (a.definition or b.definition):  # an older plan, which may be of such a file
+        names &= set(PROTOCOL)
+    first, second = (cell.recipe | cell.overrides | cell.tuned for cell in (a, b))
+    return all(first.get(name) == second.get(name) for name in names)
+
+
+def pooled(parts: Sequence[tuple[Path, Results]]) -> Results:
     """A row is pooled or kept apart as a whole, so that no row or average is half one experiment and half another."""
-    namesakes = _rows_by_name(parts)
+    namesakes = _experiments_by_name(parts)
     labelled = {name: rows[0] for name, rows in namesakes.items()}
-    for (dataset, variant, label), rows in namesakes.items():
+    for (title, label), rows in namesakes.items():
         for row in rows[1:]:
-            twins = (other for other in labelled.values() if other.settings.keys() & row.settings.keys())
-            if twin := next((other for other in twins if other.accepts(row)), None):
-                twin.absorb(row)
-                continue
-            root = row.roots[min(row.roots)]
-            tags = itertools.chain([root.resolve().name, root], (f"{root} {number}" for number in itertools.count(2)))
-            names = ((dataset, variant, f"{label} [{tag}]") for tag in tags)
-            labelled[next(name for name in names if name not in labelled)] = row
-    cells = [(label, members) for (_, _, label), row in labelled.items() for members in row.settings.values()]
-    cells.sort(key=lambda item: min(member[:2] for member in item[1]))
-    return [_joined(label, members) for label, members in cells]
-
-
-def _rows_by_name(parts: Sequence[tuple[Path, Results]]) -> dict[tuple[str, str, str], list[_Row]]:
-    """The different experiments that go by each name; first the one that was given first."""
-    namesakes: dict[tuple[str, str, str], list[_Row]] = defaultdict(list)
-    for position, (root, part) in sorted(enumerate(parts), key=lambda item: item[1][0].resolve()):
-        own: dict[tuple[str, str, str], _Row] = {}
-        for index, (cell, runs) in enumerate(part.cells):
-            row = own.setdefault((cell.dataset, cell.variant, cell.row), _Row({position: root}))
-            row.settings[cell.setting] = [(position, index, cell, runs)]
-        for name, row in own.items():
-            homes = [other for other in namesakes[name] if other.accepts(row)]
-            if homes:  # a matching cell is better evidence than the absence of a clash
-                max(homes, key=lambda home: len(home.settings.keys() & row.settings.keys())).absorb(row)
+            twins = [other for other in labelled.values() if other.settings & row.settings and other.accepts(row)]
+            if twins:
+                twins[0].absorb(row)
             else:
-                namesakes[name].append(row)
-    return {name: sorted(rows, key=lambda row: min(row.roots)) for name, rows in namesakes.items()}
+                names = ((title, f"{label} [{tag}]") for tag in _tags(row, rows[0]))
+                labelled[next(name for name in names if name not in labelled)] = row
+    cells = defaultdict(list)
+    for (title, label), row in labelled.items():
+        for member in row.members:
+            cells[title, label, member.cell.setting].append(member)
+    in_order = sorted(cells.items(), key=lambda item: min(member[:2] for member in item[1]))
+    name = " + ".join(dict.fromkeys(part.name for _, part in parts))
+    skipped = list(dict.fromkeys(item for _, part in parts for item in part.skipped))
+    return Results(name, [_joined(label, members) for (_, label, _), members in in_order], skipped)
+
+
+def _tags(row: _Experiment, namesake: _Experiment) -> Iterable[str]:
+    """What could tell a row from the first of its name: its folder, or within one folder what it differs in."""
+    root, cell = row.first.root, row.first.cell
+    tag = root.resolve().name
+    if root == namesake.first.root:
+        files = [name for name, content in row.facts.items() if namesake.facts.get(name, content) != content]
+        tag = f"other {Path(files[0]).name}" if files else as_assignments(cell.overrides | cell.tuned) or "defaults"
+    return itertools.chain([tag, str(root)], (f"{root} {number}" for number in itertools.count(2)))
+
+
+def _experiments_by_name(parts: Sequence[tuple[Path, Results]]) -> dict[tuple[str, str], list[_Experiment]]:
+    """The different experiments that go by each title and label; first the one that was given first."""
+    by_path = sorted(enumerate(parts), key=lambda item: item[1][0].resolve())
+    named = with_data_names([[cell for cell, _ in part.cells] for _, (_, part) in by_path])
+    namesakes: dict[tuple[str, str], list[_Experiment]] = defaultdict(list)
+    for (position, (root, part)), cells in zip(by_path, named, strict=True):
+        own: dict[tuple[str, str], list[_Experiment]] = defaultdict(list)
+        for order, (cell, (_, runs)) in enumerate(zip(cells, part.cells, strict=True)):
+            for facts, alike in _by_facts(cell, runs):
+                member = _Member(position, order, root, cell, alike)
+                _place(_Experiment([member], facts), own[cell.title, cell.row])
+        for name, rows in own.items():
+            for row in rows:
+                _place(row, namesakes[name])
+    return {name: sorted(rows, key=lambda row: row.first[:2]) for name, rows in namesakes.items()}
+
+
+def _place(row: _Experiment, namesakes: list[_Experiment]) -> None:
+    homes = [other for other in namesakes if other.accepts(row)]
+    if homes:  # a matching cell is better evidence than the absence of a clash
+        max(homes, key=lambda home: len(home.settings & row.settings)).absorb(row)
+    else:
+        namesakes.append(row)
+
+
+def _by_facts(cell: Cell, runs: list[Run]) -> list[tuple[dict[Any, Any], list[Run]]]:
+    """A cell's runs, divided where their plugins read different content from one file."""
+    if cell.variant == domainbed.VARIANT:
+        return [(domainbed.facts(cell, runs), runs)]
+    groups: list[tuple[dict[Any, Any], list[Run]]] = [({}, [])]
+    for run in runs:
+        files = run.files_read()
+        home = next((group for group in groups if _agree(files, group[0])), None)
+        if home is None:
+            groups.append((files, [run]))
+        else:
+            home[0].update(files)
+            home[1].append(run)
+    return groups
 
 
 def _joined(label: str, members: list[_Member]) -> tuple[Cell, list[Run]]:
@@ -97,9 +160,9 @@ def _joined(label: str, members: list[_Member]) -> tuple[Cell, list[Run]]:
         for run in runs:
             slots[run.plan.slot].append(run)
     runs = [copies[0] if len(copies) == 1 else _one_of(copies) for _, copies in sorted(slots.items())]
-    cells = [member[2] for member in members]
+    cells = [member.cell for member in members]
     # Cells may match although one never drew from its search ranges; the other's are the true ones.
-    searching = max(cells, key=lambda cell: any(run.draw for run in cell.runs))
+    searching = max(cells, key=lambda cell: cell.has_draws)
     joined = dataclasses.replace(
         searching,
         row=label,
@@ -115,7 +178,7 @@ def _joined(label: str, members: list[_Member]) -> tuple[Cell, list[Run]]:
 
 def _one_of(copies: list[Run]) -> Run:
     """The copy that got furthest; then the one with the most metrics; then a run folder; then the first by path."""
-    states = [(run, run.state(groups=False)) for run in copies]
+    states = [(run, run.state()) for run in copies]
     states.sort(key=lambda s: (bool(s[0].stored), s[0].folder.path.resolve()))
     states.sort(key=lambda s: (STATES_BY_PROGRESS.index(s[1].name), -_n_metrics(s[1])))
     (kept, state), others = states[0], states[1:]

@@ -1,7 +1,6 @@
 """Which metrics a table uses, and whether its runs recorded them."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from ..errors import UserError
 from ..protocol.metric_catalogue import BUILT_IN, BY_CLASS_WITHOUT_CONTEXTS, Metric, Usual
@@ -12,13 +11,6 @@ from ..store.run_folder import RunState
 OR = " or "
 """Joins the defaults of pooled folders that disagree."""
 AGAIN = "launch them into a new --output_dir to have it"
-
-
-class Reading(NamedTuple):
-    """How a view's two metrics are read."""
-
-    metric: Metric
-    select_by: Metric
 
 
 def named_or_usual(name: str, key: str, cells: Sequence[Cell]) -> str:

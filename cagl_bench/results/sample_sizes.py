@@ -1,30 +1,28 @@
 """Warnings about scores that rest on too few pictures, or that always naming one class would reach."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..protocol.selection import RULES
 from ..protocol.sizes import FEWEST_TO_MEASURE
 from ..store.plan import Cell
+from .score_table import ScoreTable
 from .scores import Score
 
-if TYPE_CHECKING:
-    from .tables import ScoreTable
-
+LEAST_PROGRESS = 0.15  # of the way from chance to perfect training accuracy, for a run to count as converged
 BY_GROUP = ("group_mean_acc", "worst_group_acc", "weighted_acc", "balanced_acc", "worst_class_acc")
 SPLIT_WORDS = {"train": "training", "train_val": "held-out training", "val": "validation", "test": "test"}
 
 
-def size_warnings(table: "ScoreTable", cell: Cell, score: Score, least_progress: float) -> Iterator[tuple[str, str]]:
-    """A kind and a sentence for each. Plans of release 0.1.0 hold no sizes, and give none."""
+def size_warnings(table: ScoreTable, cell: Cell, score: Score) -> Iterator[tuple[str, str]]:
+    """A kind and a sentence for each. Plans in format 1 hold no sizes, and give none."""
     sample_of = {run.plan.trial: sample for sample, (run, _) in score.chosen.items() if sample in score.values}
     trials = {trial: cell.sizes[str(trial)] for trial in sorted(sample_of) if str(trial) in cell.sizes}
     selecting = [name for name in RULES[table.view.selection].splits if name in ("train_val", "val")]
     for name in ("test", *(selecting if table.chosen_by else ())):
         found = [sizes.get(name, {}) for sizes in trials.values()]
-        if (name == "test" or table.chosen_by in BY_GROUP) and (
-            small := [about for about in found if "small" in about]
-        ):
+        small = [about for about in found if "small" in about]
+        if small and (name == "test" or table.chosen_by in BY_GROUP):
             worst = min(small, key=lambda about: about["small"][0][1])
             yield "small_groups", _small_groups(name, worst, any(a.get("small") != worst["small"] for a in found))
         elif sizes := [about["size"] for about in found if "size" in about]:
@@ -34,7 +32,7 @@ def size_warnings(table: "ScoreTable", cell: Cell, score: Score, least_progress:
             yield "absent_class", _absent(name, lacking, cell)
     if table.view.metric == "acc":
         samples = {sample_of[trial]: sizes for trial, sizes in trials.items()}
-        yield from _majority(samples, score, 1 / max(len(cell.classes), 1), least_progress)
+        yield from _majority(samples, score, 1 / max(len(cell.classes), 1))
 
 
 def _small_groups(name: str, about: dict[str, Any], varies: bool) -> str:
@@ -54,13 +52,13 @@ def _absent(name: str, lacking: dict[int, dict[str, Any]], cell: Cell) -> str:
     return f"Classes with no {SPLIT_WORDS[name]} picture: {trials}{'; ...' * (len(lacking) > 3)}.{fix}"
 
 
-def _majority(trials: dict[int, Any], score: Score, chance: float, least_progress: float) -> Iterator[tuple[str, str]]:
+def _majority(trials: dict[int, Any], score: Score, chance: float) -> Iterator[tuple[str, str]]:
     """Only where a class is so common that naming it would pass for having learnt something."""
     matched = []
     for trial, sizes in trials.items():
         label, share = sizes["test"]["majority"]
-        is_common = share >= chance + least_progress * (1 - chance)
-        if is_common and score.values[trial] / 100 < share + least_progress * (1 - share):
+        is_common = share >= chance + LEAST_PROGRESS * (1 - chance)
+        if is_common and score.values[trial] / 100 < share + LEAST_PROGRESS * (1 - share):
             matched.append((label, share))
     if matched:
         label, share = matched[0]

@@ -1,23 +1,21 @@
 """From a cell's runs to its scores, one a trial."""
 
 import dataclasses
-import functools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..protocol.metric_catalogue import USUAL, Metric, Usual, find_metric
+from ..protocol.metric_catalogue import BUILT_IN, USUAL, Metric, Usual, find_metric
 from ..protocol.selection import RULES, Choice, Draw, find_rule, select
 from ..store.plan import Cell, trial_of
 from ..store.run_folder import Record, RunState
-from .cost import Cost, cost_of, total
-from .domainbed import NOT_LAUNCHED
-from .recorded_metrics import Reading, named_or_usual, stored_metrics, why_unrecorded, why_unscored
-from .runs import Run
+from .recorded_metrics import named_or_usual, stored_metrics, why_unrecorded, why_unscored
+from .runs import NOT_LAUNCHED, Run
 
 ERRORS = {"std": "standard deviation", "sample_std": "sample standard deviation", "sem": "standard error"}
+RunStates = list[tuple[Run, RunState]]
 
 
 @dataclass(frozen=True)
@@ -28,21 +26,40 @@ class TableView:
     metric: str = USUAL
     select_by: str = USUAL
     error: str = "std"
+    shown: Metric = BUILT_IN["acc"]
+    chooser: Metric = BUILT_IN["acc"]
+    """How `metric` and `select_by` are read. `of` fills them in."""
 
-    def of(self, cells: Sequence[Cell]) -> "TableView":
+    def of(self, cells: Sequence[Cell], elsewhere: Iterable[Cell] = ()) -> "TableView":
         """For the table of these cells, whose own metrics stand in for those that were not named."""
         rule, select_by = find_rule(self.selection), named_or_usual(self.select_by, "select_by", cells)
         if isinstance(self.select_by, Usual) and rule.refusal(self.selection, select_by):
             select_by = rule.metrics[0]
-        return dataclasses.replace(self, metric=named_or_usual(self.metric, "metric", cells), select_by=select_by)
+        metric = named_or_usual(self.metric, "metric", cells)
+        stored = stored_metrics(elsewhere) | stored_metrics(cells)
+        shown, chooser = find_metric(metric, stored), find_metric(select_by, stored)
+        return TableView(self.selection, metric, select_by, self.error, shown, chooser)
 
-    @property
-    def reads_only_acc(self) -> bool:
-        rule = RULES[self.selection]
-        return self.metric == self.select_by == "acc" and not (rule.sight or rule.needs_partners)
 
-    def reading(self, stored: Mapping[str, Metric]) -> Reading:
-        return Reading(find_metric(self.metric, stored), find_metric(self.select_by, stored))
+class Cost(NamedTuple):
+    """Sums over finished runs. Each is None unless all of them recorded it."""
+
+    steps: int | None = 0
+    cpu_seconds: float | None = 0.0
+    wall_seconds: float | None = 0.0
+    last_stage_steps: int | None = 0
+
+
+def cost_of(states: Iterable[RunState]) -> Cost:
+    return total(
+        (state.summary.steps, state.summary.cpu_seconds, state.records[-1].get("seconds"), state.records[-1]["step"])
+        for state in states
+        if state.records
+    )
+
+
+def total(costs: Iterable[tuple]) -> Cost:
+    return Cost(*(None if None in amounts else sum(amounts) for amounts in zip(*costs, strict=True)))  # type: ignore[arg-type]
 
 
 class MissingRun(NamedTuple):
@@ -76,6 +93,10 @@ class Score:
     """Whether the cell has fresh runs, but not all that these winners need."""
     stopped: list[str] = field(default_factory=list)
     """For each run that halving stopped, the rule that it went by."""
+    code: set[tuple[str, str]] = field(default_factory=set)
+    """Of all the cell's finished runs: each label, such as `algorithm ERM`, with each hash that it has."""
+    has_unrecorded_code: bool = False
+    disagreeing: list[tuple[str, ...]] = field(default_factory=list)
 
     @property
     def is_incomplete(self) -> bool:
@@ -97,7 +118,10 @@ class Score:
 
     def spread(self, error: str) -> float | None:
         values = self.by_trial if error == "sem" and len(self.by_trial) > 1 else self.values
-        return _spread(tuple(values.values()), error) if len(values) > 1 else None
+        if len(values) < 2:
+            return None
+        deviation = statistics.stdev if error == "sample_std" else statistics.pstdev  # DomainBed's sem uses ddof 0
+        return deviation(values.values()) / (len(values) ** 0.5 if error == "sem" else 1)
 
     def text(self, error: str) -> str:
         if self.mean is None:
@@ -117,53 +141,41 @@ class Score:
         return self.text(error) + self.count()
 
 
-@functools.lru_cache(16384)  # `statistics` is exact and slow, and a page shows each score many times
-def _spread(values: tuple[float, ...], error: str) -> float:
-    if error == "sample_std":
-        return statistics.stdev(values)
-    return statistics.pstdev(values) / (len(values) ** 0.5 if error == "sem" else 1)  # DomainBed's uses ddof 0
+def read_states(runs: list[Run]) -> RunStates:
+    return [(run, run.state()) for run in runs]
 
 
-def read_states(runs: list[Run], *, groups: bool = False, only_acc: bool = False) -> list[tuple[Run, RunState]]:
-    return [(run, run.state(groups=groups, only_acc=only_acc)) for run in runs]
-
-
-def score_cell(cell: Cell, states: list[tuple[Run, RunState]], view: TableView) -> Score:
+def score_cell(cell: Cell, states: RunStates, view: TableView) -> Score:
+    """`view` is as `TableView.of` gives it for the cell's table."""
     return score_views(cell, states, [view])[view]
 
 
-def score_views(
-    cell: Cell,
-    states: list[tuple[Run, RunState]],
-    views: Iterable[TableView],
-    settled: Mapping[TableView, tuple[TableView, Reading]] | None = None,
-) -> dict[TableView, Score]:
-    """Views that differ only in what they report share one selection. `settled` has them as the cell's table does."""
+def score_views(cell: Cell, states: RunStates, views: Iterable[TableView]) -> dict[TableView, Score]:
+    """Views that differ only in what they report share one selection."""
     selected: dict[tuple[str, str], Score] = {}
     scores, by_slot = {}, {run.plan.slot: state for run, state in states}
-    for asked in views:
-        view, reading = settled[asked] if settled else settle(asked, [cell], stored_metrics([cell]))
-        if (key := (view.selection, view.select_by)) not in selected:
-            selected[key] = _select(cell, states, *key, reading.select_by)
-        score = scores[asked] = dataclasses.replace(selected[key], values={}, digits=reading.metric.digits)
+    for view in views:
+        key = view.selection, view.select_by
+        if key not in selected:
+            selected[key] = _select(cell, states, view)
+        score = scores[view] = dataclasses.replace(selected[key], values={}, digits=view.shown.digits)
         for trial, (run, choice) in score.chosen.items():
             state = by_slot[run.plan.slot]._replace(records=(choice.record,))
-            if reason := why_unrecorded(view.metric, reading.metric, cell, state):
+            if reason := why_unrecorded(view.metric, view.shown, cell, state):
                 score.unrecorded = reason
             elif (value := choice.record["metrics"]["test"].get(view.metric)) is not None:
-                score.values[trial] = reading.metric.scale * value
+                score.values[trial] = view.shown.scale * value
     return scores
 
 
-def settle(view: TableView, cells: Sequence[Cell], stored: Mapping[str, Metric]) -> tuple[TableView, Reading]:
-    view = view.of(cells)
-    return view, view.reading(stored)
-
-
-def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str, metric: Metric) -> Score:
+def _select(cell: Cell, states: RunStates, view: TableView) -> Score:
     """A score with its choices, and no values yet."""
-    rule = RULES[selection]
+    rule = RULES[view.selection]
     n_trials = len({run.plan.trial for run, _ in states})
+    score = Score({}, n_trials)
+    for run, state in states:
+        if state.name == "done":
+            _note_provenance(score, run, state)
     if rule.needs_partners:
         states = states + _unplanned_partners(cell, [run for run, _ in states if not run.plan.fresh])
     else:
@@ -171,26 +183,31 @@ def _select(cell: Cell, states: list[tuple[Run, RunState]], selection: str, sele
     searched = [
         (run, state) for run, state in states if not run.plan.fresh and (rule.uses_every_draw or not run.plan.draw)
     ]
-    score = Score({}, n_trials)
-    _choose(score, cell, searched, selection, select_by, metric)
+    _choose(score, cell, searched, view)
     score.winners, won = score.chosen, {(trial, choice.draw) for trial, (_, choice) in score.chosen.items()}
     fresh = [(run, state) for run, state in states if run.plan.fresh and (run.plan.trial, run.plan.draw) in won]
     judged = (run.plan for run, _ in fresh if bool(run.plan.also_held_out) == rule.needs_partners)
     seeds = Counter((trial, draw) for trial, draw, _ in {(run.trial, run.draw, run.fresh) for run in judged})
     if count := min((seeds[winner] for winner in won), default=0):
         score.fresh_seeds, score.n_expected = count, score.n_expected * count
-        _choose(score, cell, [item for item in fresh if item[0].plan.fresh <= count], selection, select_by, metric)
+        _choose(score, cell, [item for item in fresh if item[0].plan.fresh <= count], view)
     else:
         score.lacks_fresh_seeds = bool(won) and rule.uses_every_draw and any(run.fresh for run in cell.runs)
     return score
 
 
-def _choose(
-    score: Score, cell: Cell, states: list[tuple[Run, RunState]], selection: str, select_by: str, metric: Metric
-) -> None:
+def _note_provenance(score: Score, run: Run, state: RunState) -> None:
+    for attempt in state.provenance or ({},):
+        score.code.update((attempt.get("code") or {}).items())
+        score.has_unrecorded_code |= not attempt.get("code")
+    if run.disagreeing:
+        score.disagreeing.append(run.disagreeing)
+
+
+def _choose(score: Score, cell: Cell, states: RunStates, view: TableView) -> None:
     """Count these runs towards the score, and make its choices among them."""
-    rule = RULES[selection]
-    read = {select_by: metric} if rule.metrics else {}
+    rule = RULES[view.selection]
+    read = {view.select_by: view.chooser} if rule.metrics else {}
     read |= {name: find_metric(name, stored_metrics([cell])) for name in (rule.sight.metrics if rule.sight else ())}
     score.problems += [MissingRun(run, s.name, s.cause) for run, s in states if s.name not in ("done", "stopped")]
     score.stopped += [state.cause for _, state in states if state.name == "stopped"]
@@ -204,7 +221,7 @@ def _choose(
         reasons += [why_unscored(rule, one.state) for one in own]
         if reason := next(filter(None, reasons), ""):  # a choice among the other draws would be of a smaller search
             score.unrecorded = reason
-        elif choice := select(selection, [one.draw for one in own], select_by, metric.sign):
+        elif choice := select(view.selection, [one.draw for one in own], view.select_by, view.chooser.sign):
             run, state, _ = finished[choice.draw]
             score.chosen[sample], score.provenance[sample] = (run, choice), state.provenance
 
@@ -215,7 +232,7 @@ class FinishedDraw(NamedTuple):
     draw: Draw
 
 
-def finished_draws(cell: Cell, states: list[tuple[Run, RunState]]) -> dict[int, dict[int, FinishedDraw]]:
+def finished_draws(cell: Cell, states: RunStates) -> dict[int, dict[int, FinishedDraw]]:
     """What a rule chooses among, by sample and then by draw."""
     done = [(run, state) for run, state in states if state.name == "done"]
     partners: dict[tuple[int, int], dict[str, Sequence[Record]]] = defaultdict(dict)
@@ -231,7 +248,7 @@ def finished_draws(cell: Cell, states: list[tuple[Run, RunState]]) -> dict[int, 
     return finished
 
 
-def _unplanned_partners(cell: Cell, runs: list[Run]) -> list[tuple[Run, RunState]]:
+def _unplanned_partners(cell: Cell, runs: list[Run]) -> RunStates:
     """Where only some draws were launched for leave-one-out, the others are missing runs, not a smaller search."""
     if not any(run.plan.also_held_out for run in runs):
         return []

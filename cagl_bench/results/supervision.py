@@ -1,18 +1,19 @@
 """What each row was given besides its training pictures and their classes. Only rows given the same are rivals."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from ..protocol.metric_catalogue import find_metric
 from ..protocol.selection import RULES
 from ..store.plan import Cell
-from .recorded_metrics import stored_metrics
 
-if TYPE_CHECKING:
-    from .tables import ScoreTable
-
-COLUMNS = ("context_labels", "validation_pictures", "pretrained", "draws")
+MARKS = {
+    "context": ("†", "uses context labels"),
+    "composition": ("‡", "composes objects and contexts"),
+    "validation": ("¶", "trains on half of the validation images"),
+    "validation_context": ("‖", "uses the context labels of those validation images"),
+}
+IN_RECIPE_NOTE = ("network", "pretrained", "steps", "epochs", "batch_size", "batches", "batch_norm")
 NEEDS_IN_WORDS = {
     "context": "context labels",
     "composition": "composed pictures",
@@ -32,11 +33,11 @@ class Supervision(NamedTuple):
     draws: int
 
 
-def given_to(cell: Cell, table: "ScoreTable") -> Supervision:
+def given_to(cell: Cell, selection: str) -> Supervision:
     recipe = cell.recipe | cell.overrides
     is_balanced = recipe.get("batches") == "per_domain" and "context" not in cell.supervision
     pretrained = "frozen" if frozen_backbone(cell) else "fine-tuned" if recipe.get("pretrained") else ""
-    draws = max(draws_by_trial(cell).values(), default=0) if RULES[table.view.selection].uses_every_draw else 1
+    draws = max(draws_by_trial(cell).values(), default=0) if RULES[selection].uses_every_draw else 1
     supervision = tuple(need for need in cell.supervision if need != "holdout")  # those are training pictures too
     return Supervision(supervision, is_balanced, pretrained, draws)
 
@@ -46,7 +47,8 @@ def in_words(givens: Iterable[Supervision]) -> str:
     words = set()
     for given in givens:
         parts = [NEEDS_IN_WORDS.get(need, need) for need in given.supervision]
-        parts += ["batches balanced by context"] * given.balanced_by_context
+        if given.balanced_by_context:
+            parts.append("batches balanced by context")
         weights = {"frozen": ["frozen features"], "fine-tuned": ["pretrained weights"]}.get(given.pretrained, [])
         words.add("; ".join([", ".join(parts) or NOTHING_MORE, *weights]))
     return " or ".join(sorted(words))
@@ -62,30 +64,7 @@ def frozen_backbone(cell: Cell) -> str:
     return "" if name.lower() == "none" or "input_size" in cell.recipe else name
 
 
-def selection_metrics_with_contexts(table: "ScoreTable") -> list[str]:
-    """Those that the rule read and that need context labels."""
-    if not (table.chosen_by and any(cell.contexts for cell in table.cells)):
-        return []
-    sight, stored = RULES[table.view.selection].sight, stored_metrics(table.cells)
-    names = [table.chosen_by] * table.reading.select_by.needs_contexts
-    return names + [name for name in (sight.metrics if sight else ()) if find_metric(name, stored).needs_contexts]
-
-
-def columns(cell: Cell, table: "ScoreTable") -> dict[str, Any]:
-    given, rule = table.givens[cell.row, cell.setting], RULES[table.view.selection]
-    contexts = {
-        "training": "context" in given.supervision,
-        "batches": given.balanced_by_context,
-        "validation": "validation_context" in given.supervision,
-        "selection": table.selects_with_contexts or bool(cell.domains and table.chosen_by and not rule.own_score),
-    }
-    pictures = {
-        "fitted": bool({"validation", "validation_context"} & {*given.supervision}),
-        "selection": "val" in rule.splits and bool(table.chosen_by),
-    }
-    values = (" ".join(_true(contexts)), " ".join(_true(pictures)), given.pretrained, given.draws)
-    return dict(zip(COLUMNS, values, strict=True))
-
-
-def _true(flags: dict[str, bool]) -> Iterator[str]:
-    return (name for name, is_set in flags.items() if is_set)
+def searched_recipe(cell: Cell) -> list[str]:
+    """The fields of the recipe's note that this cell's draws vary."""
+    names = [name for name in cell.searched if name in IN_RECIPE_NOTE]
+    return names if names and any(run.draw for run in cell.runs) else []

@@ -2,64 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
 
 from ..plugin.fields import as_assignments, as_text
 from ..protocol.halving import judged_by, rungs
 from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
-from .notes import Place, draws_by_trial, grouped, searched_recipe, who
-from .sample_sizes import size_warnings
+from .sample_sizes import LEAST_PROGRESS, size_warnings
+from .score_table import Place, ScoreTable, TableWarning, grouped
 from .scores import MissingRun, Score, TableView
-
-if TYPE_CHECKING:
-    from .tables import ScoreTable
+from .supervision import draws_by_trial, searched_recipe
 
 MAX_NAMED_RUNS = 10
 NEAR_CHANCE = "training accuracy is near chance"
-LEAST_PROGRESS = 0.15  # of the way from chance to perfect training accuracy, for a run to count as converged
-RUN_KINDS = ("missing", "no_score", "not_converged", "failed", "diverged", "damaged", "unreadable")
-
-
-class TableWarning(NamedTuple):
-    """`row` and `setting` are empty if it is about the whole table. Several cells may share one `text`."""
-
-    kind: str
-    table: str
-    row: str
-    setting: str
-    text: str
-
-
 _Findings = Iterator[tuple[str, Iterable[Place], str]]
 """A kind, the cells that it is about, and a sentence."""
 _EVERYWHERE = [("", "")]
 
 
-def find_warnings(table: "ScoreTable") -> list[TableWarning]:
-    checks = (
-        _data,
-        _data_versions,
-        _code,
-        _copies,
-        _trials,
-        _draws,
-        _search,
-        _searched_recipe,
-        _sizes,
-        _scores,
-        _failures,
-    )
+def find_warnings(table: ScoreTable) -> list[TableWarning]:
+    checks = (_data, _settings, _code, _copies, _trials, _draws, _search, _searched_recipe, _sizes, _scores, _failures)
     return [
         TableWarning(kind, table.title, row, setting, text)
         for check in checks
         for kind, places, text in check(table)
         for row, setting in dict.fromkeys(places)
     ]
-
-
-def texts(warnings: Iterable[TableWarning]) -> list[str]:
-    return list(dict.fromkeys(warning.text for warning in warnings))
 
 
 def why_no_score(view: TableView, score: Score, cell: Cell) -> str:
@@ -87,63 +54,49 @@ def _why_undefined(metric: str, cell: Cell) -> str:
     return f"{metric} has no value on this split of {cell.dataset}{lack}; use another metric"
 
 
-def _cells(table: "ScoreTable") -> Iterator[tuple[Place, Cell, Score]]:
+def _cells(table: ScoreTable) -> Iterator[tuple[Place, Cell, Score]]:
     for row in table.rows:
         for setting, cell in row.cells.items():
             yield (row.label, setting), cell, row.scores[setting]
 
 
-def _data(table: "ScoreTable") -> _Findings:
-    cells = [(place, cell) for place, cell, _ in _cells(table)]
-    unofficial = "The data is not the official release, so scores do not compare with published ones."
-    for kind, notes in (
-        ("unofficial_data", ((place, unofficial) for place, cell in cells if not cell.official)),
-        ("data", ((place, note) for place, cell in cells for note in cell.data_notes)),
-    ):
-        for note, places in grouped(notes).items():
-            if len(set(places)) == len(cells):
-                yield kind, _EVERYWHERE, note
-            else:
-                yield kind, places, f"For {who(table, places)}: {note}"
-    copies = Counter(setting for setting, _ in {(cell.setting, cell.fingerprint) for _, cell in cells})
-    if mixed := [place for place, cell in cells if copies[cell.setting] > 1]:
-        settings = [column for column in table.columns if copies[column] > 1]
-        at = f" at {', '.join(settings)}" if len(settings) < len(copies) else ""
-        text = f"Rows were trained on different copies of the data{at}, so they do not compare; launch them again."
-        yield "mixed_data", mixed, text
+def _said_once(table: ScoreTable, found: Iterable[tuple[Place, str, str]]) -> _Findings:
+    """From a place, a kind and a sentence. The sentence names its cells unless it is true of all."""
+    places: dict[tuple[str, str], list[Place]] = defaultdict(list)
+    for place, kind, text in found:
+        places[kind, text].append(place)
+    for (kind, text), members in places.items():
+        if len(set(members)) == len(table.cells):
+            yield kind, _EVERYWHERE, text
+        else:
+            yield kind, members, f"For {table.who(members)}: {text}"
 
 
-def _data_versions(table: "ScoreTable") -> _Findings:
-    if table.average is None:
-        return
-    for row in table.rows:
-        known = (
-            (setting, cell) for setting, cell in row.cells.items() if cell.data_version and table.is_averaged(cell)
-        )
-        if len(versions := grouped(((row.label, setting), cell.data_version) for setting, cell in known)) > 1:
-            sides = " against ".join(", ".join(setting for _, setting in places) for places in versions.values())
-            places = [(row.label, setting) for setting in row.scores]
-            yield "mixed_data", places, f"{row.label} spans different copies of the data ({sides}); launch it again."
-    others = ((place, ", ".join(cell.contexts)) for place, cell, _ in _cells(table) if not table.is_averaged(cell))
-    for domains, places in grouped(others).items():
-        text = f"Not averaged, being from an older or newer version of the data (domains {domains})"
-        yield "mixed_data", places, f"{text}: {who(table, places)}."
+def _data(table: ScoreTable) -> _Findings:
+    if not table.cells[0].official:
+        text = "The data is not the official release, so scores do not compare with published ones."
+        yield "unofficial_data", _EVERYWHERE, text
+    if table.cells[0].data_name:
+        text = "Other data of this name has a table of its own, and the scores of the two do not compare."
+        yield "mixed_data", _EVERYWHERE, text
+    yield from _said_once(table, ((at, "data", note) for at, cell, _ in _cells(table) for note in cell.data_notes))
+
+
+def _settings(table: ScoreTable) -> _Findings:
     uneven = [
         (row.label, table.average)
         for row in table.rows
-        if table.average in row.scores
-        and len({as_assignments(c.overrides | c.tuned) for c in row.cells.values() if table.is_averaged(c)}) > 1
+        if table.average in row.scores and len({as_assignments(c.overrides | c.tuned) for c in row.cells.values()}) > 1
     ]
     if uneven:
         rows = "; ".join(label for label, _ in uneven)
         yield "mixed_settings", uneven, f"The average is over domains that were run with different settings: {rows}."
 
 
-def _code(table: "ScoreTable") -> _Findings:
-    origins = {(row.label, setting): origin for row in table.rows for setting, origin in row.origins.items()}
+def _code(table: ScoreTable) -> _Findings:
     hashes: dict[str, dict[str, list[Place]]] = defaultdict(dict)
-    for place, origin in origins.items():
-        for label, code in sorted(origin.code):
+    for place, _, score in _cells(table):
+        for label, code in sorted(score.code):
             hashes[label].setdefault(code, []).append(place)
     splits: dict[str, list[str]] = defaultdict(list)
     affected: dict[str, list[Place]] = {}
@@ -151,52 +104,51 @@ def _code(table: "ScoreTable") -> _Findings:
         if len(versions) > 1:
             within = [place for place, n in Counter(p for at in versions.values() for p in at).items() if n > 1]
             if within:
-                split = f"{len(versions)} versions, pooled within {who(table, within)}"
+                split = f"{len(versions)} versions, pooled within {table.who(within)}"
             else:
-                split = ", and ".join(f"one version for {who(table, places)}" for places in versions.values())
+                split = ", and ".join(f"one version for {table.who(places)}" for places in versions.values())
             splits[split].append(label)
             affected.setdefault(split, []).extend(place for places in versions.values() for place in places)
     for split, labels in splits.items():
         yield "mixed_code", affected[split], f"Mixed code of {', '.join(labels)}: {split}."
     partly = []
     for row in table.rows:
-        pools = [list(row.origins)] if table.average in row.scores else [[setting] for setting in row.origins]
+        pools = [list(row.cells)] if table.average in row.scores else [[setting] for setting in row.cells]
         for settings in pools:
-            pooled = [row.origins[setting] for setting in settings]
-            if any(origin.code for origin in pooled) and any(origin.has_unrecorded_code for origin in pooled):
+            pooled = [row.scores[setting] for setting in settings]
+            if any(score.code for score in pooled) and any(score.has_unrecorded_code for score in pooled):
                 partly += [(row.label, setting) for setting in settings]
     if partly:
-        text = f"Possibly mixed code for {who(table, partly)}: some runs record their code, and older ones do not."
+        text = f"Possibly mixed code for {table.who(partly)}: some runs record their code, and older ones do not."
         yield "mixed_code", partly, text
 
 
-def _copies(table: "ScoreTable") -> _Findings:
+def _copies(table: ScoreTable) -> _Findings:
     found = [
-        ((row.label, setting), f"Copies of one run disagree: {kept} counts, and {' and '.join(others)} does not.")
-        for row in table.rows
-        for setting, origin in row.origins.items()
-        for kept, *others in origin.disagreeing
+        (place, f"Copies of one run disagree: {kept} counts, and {' and '.join(others)} does not.")
+        for place, _, score in _cells(table)
+        for kept, *others in score.disagreeing
     ]
     for place, text in found[:MAX_NAMED_RUNS]:
         yield "copies_disagree", [place], text
     if rest := [place for place, _ in found[MAX_NAMED_RUNS:]]:
-        yield "copies_disagree", rest, f"The copies of {len(rest)} more runs disagree, for {who(table, rest)}."
+        yield "copies_disagree", rest, f"The copies of {len(rest)} more runs disagree, for {table.who(rest)}."
 
 
-def _unequal(table: "ScoreTable", counts: dict[str, list[Place]]) -> str:
+def _unequal(table: ScoreTable, counts: dict[str, list[Place]]) -> str:
     """The commonest count comes last, and needs no list of names."""
     *rare, usual = sorted(counts, key=lambda count: len(counts[count]))
-    last = f"{usual} for {who(table, counts[usual])}" if len(counts[usual]) <= 3 else f"{usual} for the rest"
-    return ", and ".join([*(f"{count} for {who(table, counts[count])}" for count in rare), last])
+    last = f"{usual} for {table.who(counts[usual])}" if len(counts[usual]) <= 3 else f"{usual} for the rest"
+    return ", and ".join([*(f"{count} for {table.who(counts[count])}" for count in rare), last])
 
 
-def _trials(table: "ScoreTable") -> _Findings:
+def _trials(table: ScoreTable) -> _Findings:
     counts = grouped((place, str(score.n_expected)) for place, _, score in _cells(table))
     if len(counts) > 1:
         yield "unequal_trials", _EVERYWHERE, f"Unequal numbers of trials: {_unequal(table, counts)}."
 
 
-def _draws(table: "ScoreTable") -> _Findings:
+def _draws(table: ScoreTable) -> _Findings:
     budgets, lone = [], []
     for place, cell, _ in _cells(table):
         counts = draws_by_trial(cell)
@@ -212,16 +164,16 @@ def _draws(table: "ScoreTable") -> _Findings:
     elif table.searches and (len(by_budget) > 1 or not budgets[0][1].isdecimal()):
         yield "unequal_draws", _EVERYWHERE, f"Unequal numbers of hyper-parameter draws: {_unequal(table, by_budget)}."
     for which, places in grouped(lone).items():
-        yield "random_draw", places, f"Not the default hyper-parameters for {who(table, places)}: only random {which}."
+        yield "random_draw", places, f"Not the default hyper-parameters for {table.who(places)}: only random {which}."
 
 
-def _search(table: "ScoreTable") -> _Findings:
+def _search(table: ScoreTable) -> _Findings:
     rule, cells = judged_by(table.view.selection, table.view.select_by), list(_cells(table))
     for other, places in grouped((p, by) for p, _, score in cells for by in set(score.stopped) - {rule}).items():
-        text = f"Halving went by {other} for {who(table, places)}, so {rule} chooses only among the draws that it kept"
+        text = f"Halving went by {other} for {table.who(places)}, so {rule} chooses only among the draws that it kept"
         yield "halved_by_other_rule", places, f"{text}; launch without --halving to finish them all."
     if places := [place for place, _, score in cells if score.lacks_fresh_seeds]:
-        text = f"Not from fresh seeds for {who(table, places)}, since some of these winners have no fresh runs"
+        text = f"Not from fresh seeds for {table.who(places)}, since some of these winners have no fresh runs"
         yield "not_reseeded", places, f"{text}; launch with --reseed and --selection {table.view.selection}."
     ways = grouped(
         (place, ("halved" if score.stopped else "full") + " and reseeded" * bool(score.fresh_seeds))
@@ -232,7 +184,7 @@ def _search(table: "ScoreTable") -> _Findings:
         yield "unequal_search", _EVERYWHERE, f"Unequal searches: {_unequal(table, ways)}."
 
 
-def _searched_recipe(table: "ScoreTable") -> _Findings:
+def _searched_recipe(table: ScoreTable) -> _Findings:
     found = []
     for place, cell, score in _cells(table):
         if names := searched_recipe(cell):
@@ -240,27 +192,20 @@ def _searched_recipe(table: "ScoreTable") -> _Findings:
             chosen = {name: " or ".join(sorted({as_text(values.get(name)) for values in winners})) for name in names}
             found.append((place, f"the scores are of {as_assignments(chosen)}" if winners else ", ".join(names)))
     for text, places in grouped(found).items():
-        yield "searched_recipe", places, f"* Searches the recipe ({who(table, places)}): {text}."
+        yield "searched_recipe", places, f"* Searches the recipe ({table.who(places)}): {text}."
 
 
-def _sizes(table: "ScoreTable") -> _Findings:
-    places: dict[tuple[str, str], list[Place]] = defaultdict(list)
-    for place, cell, score in _cells(table):
-        for found in size_warnings(table, cell, score, LEAST_PROGRESS):
-            places[found].append(place)
-    for (kind, text), members in places.items():
-        if len(members) == len(table.cells):
-            yield kind, _EVERYWHERE, text
-        else:
-            yield kind, members, f"For {who(table, members)}: {text}"
+def _sizes(table: ScoreTable) -> _Findings:
+    found = ((place, *one) for place, cell, score in _cells(table) for one in size_warnings(table, cell, score))
+    return _said_once(table, found)
 
 
-def _each(table: "ScoreTable", places: list[Place]) -> str:
+def _each(table: ScoreTable, places: list[Place]) -> str:
     """A single cell is named in full."""
-    return " at ".join(filter(None, places[0])) if len(places) == 1 else who(table, places)
+    return " at ".join(filter(None, places[0])) if len(places) == 1 else table.who(places)
 
 
-def _scores(table: "ScoreTable") -> _Findings:
+def _scores(table: ScoreTable) -> _Findings:
     missing, empty, stuck = [], [], []
     for place, cell, score in _cells(table):
         if score.problems:
@@ -292,7 +237,7 @@ def _unconverged(score: Score, cell: Cell) -> int:
     return sum(fit["acc"] < chance + LEAST_PROGRESS * (1 - chance) for fit in fits if fit)
 
 
-def _failures(table: "ScoreTable") -> _Findings:
+def _failures(table: ScoreTable) -> _Findings:
     causes: dict[str, list[tuple[Place, MissingRun]]] = defaultdict(list)
     for place, _, score in _cells(table):
         for problem in score.problems:

@@ -1,9 +1,9 @@
 """An export: a sweep's plan, and `records.jsonl` with one line a run. The plan names each line by its `path`."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -31,8 +31,8 @@ def is_export(folder: Path) -> bool:
     """A user's own file of that name, in a folder that was launched into or has no plan yet, does not make it one."""
     if not (folder / PACKED_RECORDS).is_file():
         return False
-    with (folder / PACKED_RECORDS).open("rb") as file:
-        if re.search(rb'(?m)^\{"path": ?".*?", ?"state":', file.read(4096)):
+    with (folder / PACKED_RECORDS).open("rb") as file, contextlib.suppress(ValueError, TypeError):
+        if {"path", "state"} <= set(json.loads(file.readline())):
             return True
     return (folder / FILE_NAME).exists() and not (folder / ".sweep.lock").exists()
 
@@ -168,10 +168,8 @@ class ExportWriter:
     def add(self, cell: Cell, runs: Iterable[tuple[PlannedRun, PackedRun]]) -> None:
         plans = []
         for plan, run in runs:
-            records, summary = (
-                tuple(map(compact, run.state.records)),
-                run.state.summary._replace(group_sizes=None, length=None),
-            )
+            records = tuple(map(compact, run.state.records))
+            summary = run.state.summary._replace(group_sizes=None, length=None)
             run = run._replace(state=run.state._replace(records=records, summary=summary))
             path = self._old_path(cell, plan)
             if path and (old := self._held[path]).state.name == "done":

@@ -19,6 +19,10 @@ FRESH_SAMPLES = 100_000
 _NAMED = re.compile(r"/draw\d+-trial-?\d+-[0-9a-f]{10}$")
 
 
+class ForeignPlanError(UserError):
+    """Another program's file has the plan's name."""
+
+
 class PlannedRun(NamedTuple):
     path: str
     draw: int
@@ -81,7 +85,13 @@ class Cell:
     defaults: str = ""
     """The identity of draw 0 in trial 0, which no search range has a part in. Format 1 lacks it."""
     data_version: str = ""
-    """For a data set of domains, a hash of all its pictures, whichever domain is held out."""
+    """For a data set of domains, a hash of all its pictures, whichever is held out, then one of their labels."""
+    location: str = ""
+    """If the data set's options hold paths: their last two parts, then `@` and a hash of the whole."""
+    data_name: str = ""
+    """Set on reading, where several data sets would have one title."""
+    definition: str = ""
+    """A hash of all that the launch set for this row. Its settings may differ in what one definition gives them."""
     metric: str = ""
     select_by: str = ""
     """What its table shows and selects by unless told otherwise, if the sweep or the data set names that."""
@@ -91,12 +101,16 @@ class Cell:
     """By trial, what is too small or missing in its splits."""
 
     @property
-    def key(self) -> tuple[str, str, str, str]:
-        return self.dataset, self.variant, self.setting, self.row
+    def key(self) -> tuple[str, ...]:
+        return self.dataset, self.variant, self.location, self.setting, self.row
+
+    @property
+    def shown_options(self) -> str:
+        return ", ".join(filter(None, (self.variant, self.data_name and f"data={self.data_name}")))
 
     @property
     def title(self) -> str:
-        return f"{self.dataset} ({self.variant})" if self.variant else self.dataset
+        return f"{self.dataset} ({self.shown_options})" if self.shown_options else self.dataset
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.row, "on", self.title, self.setting)))
@@ -164,22 +178,25 @@ class StoredPlan:
     def merged(self, newer: "StoredPlan") -> tuple["StoredPlan", list[Cell]]:
         """This plan extended by a newer one, and the cells whose runs the newer one supersedes."""
         sources = {name: source for cell in newer.cells for name, source in cell.sources.items()}
-        domains = {cell.title: cell.contexts for cell in newer.cells if cell.holds_out_a_domain}
+        domains = {(cell.title, cell.location): cell.contexts for cell in newer.cells if cell.holds_out_a_domain}
         # The same runs under a new table name, as after renaming a data folder, are not shown twice.
         renamed = {(cell.signature, cell.row) for cell in newer.cells}
         successors, cells, superseded = {cell.key: cell for cell in newer.cells}, [], []
-        for old in self.cells:
+        for old in self._relocated(newer):
             # An edited plugin outdates its cells in every table, relaunched or not, and other domains a whole table.
             is_outdated = any(sources.get(name, source) != source for name, source in old.sources.items()) or (
-                old.holds_out_a_domain and domains.get(old.title, old.contexts) != old.contexts
+                old.holds_out_a_domain and domains.get((old.title, old.location), old.contexts) != old.contexts
             )
             if (new := successors.pop(old.key, None)) is None:
-                superseded += [old] * is_outdated
-                cells += [old] * (not is_outdated and (old.signature, old.row) not in renamed)
+                if is_outdated:
+                    superseded.append(old)
+                elif (old.signature, old.row) not in renamed:
+                    cells.append(old)
             elif new.matches(old) and not is_outdated:
                 cells.append(new.extended(old))
             else:
-                superseded += [old] * bool({run.path for run in old.runs} - {run.path for run in new.runs})
+                if {run.path for run in old.runs} - {run.path for run in new.runs}:
+                    superseded.append(old)
                 cells.append(new)
         planned = {(cell.title, cell.row) for cell in newer.cells}
         skipped = [item for item in self.skipped if (item.table, item.row) not in planned] + newer.skipped
@@ -189,17 +206,23 @@ class StoredPlan:
         plan.impose({name: metric for cell in (*self.cells, *newer.cells) for name, metric in cell.metrics.items()})
         return plan, superseded
 
-    def write(self, folder: Path) -> None:
-        content: dict[str, Any] = {
-            "name": self.name,
-            "cells": [
-                vars(cell) | {"runs": [run if run.fresh else run[:-1] for run in cell.runs]} for cell in self.cells
-            ],
-            "skipped": self.skipped,
+    def _relocated(self, newer: "StoredPlan") -> list[Cell]:
+        """These cells, at the place where the newer plan found their data. Older plans did not record the place."""
+        staying = {(cell.title, cell.location) for cell in newer.cells}
+        found = {(cell.title, cell.fingerprint): cell.location for cell in newer.cells}
+        moved = {
+            (cell.title, cell.location): found[cell.title, cell.fingerprint]
+            for cell in self.cells
+            if (cell.title, cell.fingerprint) in found and (cell.title, cell.location) not in staying
         }
-        content |= {"adopted": self.adopted} if self.adopted else {}
-        content |= {"asked": self.asked} if self.asked else {}
-        write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **content}, indent=None)
+        return [
+            dataclasses.replace(cell, location=moved.get((cell.title, cell.location), cell.location))
+            for cell in self.cells
+        ]
+
+    def write(self, folder: Path) -> None:
+        cells = [vars(cell) | {"runs": [run if run.fresh else run[:-1] for run in cell.runs]} for cell in self.cells]
+        write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **vars(self), "cells": cells}, indent=None)
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -213,7 +236,7 @@ class StoredPlan:
         try:
             content = json.loads(path.read_bytes())
             if not (isinstance(content, dict) and content.keys() & {"format_version", "cells"}):
-                raise UserError(f"{path} was not written by cagl-bench; choose another folder")
+                raise ForeignPlanError(f"{path} was not written by cagl-bench; choose another folder")
             if (version := content["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{path} is in the newer format {version}; upgrade cagl-bench")
             cells = [Cell(**{**cell, "runs": [PlannedRun(*run) for run in cell["runs"]]}) for cell in content["cells"]]

@@ -28,8 +28,6 @@ PROVENANCE = ("commit", "code", "versions", "hardware", "metrics", "files")
 ZIP_END_BYTES = 22
 Record = dict[str, Any]
 _MODEL_NAMES = tuple(f"model-{rule}.pt" for rule in MODEL_RULES)
-_GROUP_TABLE = re.compile(rb'"group_acc": ?\[\[[^"]*\]\]')
-_AFTER_ACC = re.compile(rb',"(?:group_mean|balanced)_acc":[^{}]*+(?=\})')
 
 
 class Summary(NamedTuple):
@@ -123,25 +121,27 @@ class RunFolder:
     def description(self) -> dict[str, Any]:
         return json.loads(self._read("run.json"))
 
+    def provenance(self) -> tuple[dict[str, Any], ...]:
+        try:
+            return provenance(self._description_if_any())
+        except OSError:  # `state` reports it
+            return ()
+
     def spec(self) -> RunSpec:
         return RunSpec(**self.description()["spec"])
 
-    def state(
-        self, *, records: bool = True, groups: bool = True, models: bool = False, only_acc: bool = False
-    ) -> RunState:
+    def state(self, *, records: bool = True, models: bool = False) -> RunState:
         """What the files say. Whether an unfinished run is alive is a matter for `is_live`.
 
         Without `records`, a run whose checksum holds is not parsed.
-        Without `groups`, the records lack their class × context tables, which take most of the time to parse.
-        With `only_acc`, they may lack every other metric too.
         With `models`, a torn model damages the run too; its scores are sound, so tables don't ask.
         """
         try:
-            return self._state(records, groups, models, only_acc)
+            return self._state(records, models)
         except OSError as error:
             return RunState("unreadable", f"{error.filename or self.path} cannot be read now ({error.strerror})")
 
-    def _state(self, with_records: bool, groups: bool, models: bool, only_acc: bool) -> RunState:
+    def _state(self, with_records: bool, models: bool) -> RunState:
         try:
             files = os.listdir(self.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -155,7 +155,7 @@ class RunFolder:
             except (ValueError, KeyError, TypeError, FileNotFoundError):
                 return RunState("damaged", "run.json cannot be read")
         if "done" in files:
-            return self._finished_state(description, files if models else [], with_records, groups, only_acc)
+            return self._finished_state(description, files if models else [], with_records)
         if "failed" in files:
             return RunState("failed", self._read("failed").decode(errors="replace").partition("\n")[0])
         if PAUSE in files and description and (paused := self._paused_state(description)):
@@ -172,9 +172,7 @@ class RunFolder:
                 return RunState(name, mark["by"], self.records_so_far(), provenance(description), summary)
         return None
 
-    def _finished_state(
-        self, description: dict[str, Any], files: list[str], with_records: bool, groups: bool, only_acc: bool
-    ) -> RunState:
+    def _finished_state(self, description: dict[str, Any], files: list[str], with_records: bool) -> RunState:
         try:
             text, mark = self._read("results.jsonl"), json.loads(self._read("done"))
             if "crc32" in mark and not _has_checksum(text, mark["crc32"]):
@@ -183,22 +181,13 @@ class RunFolder:
                 return RunState("damaged", f"{torn} is torn or changed")
             if not with_records and "crc32" in mark:
                 return RunState("done")
-            text = _AFTER_ACC.sub(b"", text) if only_acc else text
-            text = text if groups else _GROUP_TABLE.sub(b'"group_acc":null', text)
-            # In one call, so that the parser makes each key once.
-            records = tuple(json.loads(b"[%b]" % b",".join(line for line in text.splitlines() if line.strip())))
+            records = tuple(json.loads(line) for line in text.splitlines() if line.strip())
             if len(records) == mark["records"]:
                 summary = Summary(mark.get("steps"), mark.get("cpu_seconds"), mark.get("group_sizes"))
                 return RunState("done", "", records, provenance(description), summary)
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             pass
         return RunState("damaged", "results.jsonl is torn or incomplete")
-
-    def record(self, position: int) -> Record | None:
-        """One whole record of a finished run; None if the run has been cleared meanwhile."""
-        with contextlib.suppress(OSError, ValueError, IndexError):
-            return json.loads([line for line in self._read("results.jsonl").splitlines() if line.strip()][position])
-        return None
 
     def records_so_far(self) -> tuple[Record, ...]:
         """Of a run that has not finished, up to the line that it may be writing."""

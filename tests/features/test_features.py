@@ -297,4 +297,4 @@ def test_a_table_says_when_a_method_trains_on_the_held_out_domain_or_domains_saw
     assert "labelled pictures of the held-out domain." in (table := capsys.readouterr().out) and "copies" not in table
     next(pictures.rglob("0.png")).unlink()
     launch(tmp_path / "out", *flags, "--test_envs", "dusk")
-    assert "spans different copies of the data" in capsys.readouterr().out
+    assert "Other data of this name has a table of its own" in capsys.readouterr().out

@@ -336,11 +336,12 @@ def test_a_slurm_job_takes_no_gpu_that_it_was_not_given(monkeypatch, device, gpu
     assert on_allocated_device(WorkerSettings(device=device)).device == expected
 
 
-def test_a_row_says_when_its_domains_ran_on_different_pictures(tmp_path, capsys):
+def test_domains_that_ran_on_different_pictures_share_no_table(tmp_path, capsys):
     pictures = write_tree(tmp_path / "pictures", count=6)
     flags = ["--datasets", f"ImageFolder:root={pictures},image_size=8", "--algorithms", "ERM", *SMALL[2:]]
     launch(tmp_path / "out", *flags)
-    assert "different copies" not in capsys.readouterr().out
+    assert "data=" not in capsys.readouterr().out
     next(pictures.rglob("0.png")).unlink()
     launch(tmp_path / "out", *flags, "--test_envs", "dusk")
-    assert "ERM spans different copies of the data (day, night against dusk)" in capsys.readouterr().out
+    tables = {row["setting"]: row["options"] for row in csv_rows(tmp_path / "out")}
+    assert tables["day"] == tables["night"] != tables["dusk"] and "average" not in tables

@@ -105,10 +105,9 @@ def test_compare_matches_scipy_on_the_trials(sweep, cells):
 
 def test_compare_declines_what_it_cannot_test(tmp_path, printed):
     write_sweep(tmp_path / "few", LEVELS, trials=2)
-    write_sweep(tmp_path / "other", LEVELS, dataset="BAR", fingerprint=lambda row: row)
     write_sweep(tmp_path / "without", {"LfF": 0.5}, dataset="PACS")
     text = printed(tmp_path, "--compare", "ERM")
-    assert all(words in text for words in ("Too few trials", "different data", "has no row ERM")) and "p =" not in text
+    assert all(words in text for words in ("Too few trials", "has no row ERM")) and "p =" not in text
 
 
 def test_bold_is_only_among_equal_supervision(sweep, printed):

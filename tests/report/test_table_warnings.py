@@ -14,8 +14,9 @@ from simulated_sweep import fail_run, write_sweep
 from cagl_bench import UserError, load_results
 from cagl_bench.report.additions import Additions
 from cagl_bench.report.best_hparams import best_hparams
+from cagl_bench.report.csv_table import CSV_COLUMNS
 from cagl_bench.report.formats import as_html, escape_latex, escape_markdown
-from cagl_bench.report.printing import CSV_COLUMNS, report
+from cagl_bench.report.printing import report
 from cagl_bench.report.sheets import score_sheet
 from cagl_bench.results.loading import export, load_folders
 from cagl_bench.results.scores import TableView
@@ -55,14 +56,14 @@ def keep_runs(root, wanted):
 
 def test_every_format_and_sheet_has_the_same_warnings(tmp_path):
     levels, notes = {**TWO, "Stuck": 0.1, "Dead": 0.5}, lambda row: ["Duplicate pictures: 3 <a_b>."] * (row == "LfF")
-    write_sweep(tmp_path, levels, trials=2, fingerprint=lambda row: str(row == "LfF"), data_notes=notes)
+    write_sweep(tmp_path, levels, trials=2, data_notes=notes)
     record_code(tmp_path)
     record_code(tmp_path, slice(1), engine="other")
     fail_run(tmp_path, -1, "diverged: not finite")
     fail_run(tmp_path, -2, "out of memory")
     frame, results = load_results(tmp_path), load_folders([tmp_path])
     warnings = frame.attrs["warnings"]
-    kinds = {"data", "mixed_data", "mixed_code", "single_draw", "missing", "not_converged", "diverged", "failed"}
+    kinds = {"data", "mixed_code", "single_draw", "missing", "not_converged", "diverged", "failed"}
     assert {warning.kind for warning in warnings} == kinds and "Dead" not in set(frame.algorithm)
     texts, more = {warning.text for warning in warnings}, Additions(compare="ERM", selection_effect=True, test_bias=[5])
     for name, escape in (("text", str), ("markdown", escape_markdown), ("latex", escape_latex)):
@@ -103,7 +104,7 @@ def test_an_incomplete_cell_is_marked_and_neither_bold_nor_ranked(tmp_path, draw
     [
         (lambda cell, run: cell.row == "LfF" and run.trial and run.draw, "unequal_draws", "1 to 2 by trial for LfF"),
         (lambda cell, run: run.trial and run.draw, "unequal_draws", "1 to 2 by trial for"),
-        (lambda cell, run: cell.key[2:] == ("95", "LfF") and run.draw, "unequal_draws", "1 for LfF at 95"),
+        (lambda cell, run: cell.key[-2:] == ("95", "LfF") and run.draw, "unequal_draws", "1 for LfF at 95"),
         (lambda cell, run: cell.row == "LfF" and run.trial, "unequal_trials", "1 for LfF"),
         (lambda cell, run: run.draw, "single_draw", "no search"),
         (lambda cell, run: cell.row == "LfF" and not run.draw, "random_draw", "LfF: only random draw 1"),
@@ -162,15 +163,6 @@ def test_code_that_is_partly_unknown_or_changed_on_resuming(tmp_path):
     assert "pooled within LfF" in warned(tmp_path, "mixed_code")["LfF", "99"]
 
 
-def test_a_variant_shows_the_values_that_it_sets(tmp_path):
-    write_sweep(tmp_path, {"LfF": 0.5, "softer": 0.6}, trials=1)
-    plan = StoredPlan.read(tmp_path)
-    plan.cells[1].algorithm = "LfF"
-    plan.write(tmp_path)
-    edit_runs(tmp_path, lambda run: run["spec"]["hparams"].update(q=0.7 if run["spec"]["algorithm"] == "LfF" else 0.3))
-    assert "softer has, unlike LfF: q=0.3." in table(tmp_path).notes()
-
-
 def test_a_domain_called_average_keeps_its_column(tmp_path):
     domains = ["average", "good", "poor"]
     write_sweep(tmp_path, TWO, domains, noise=0, domains=True, contexts=domains)
@@ -184,7 +176,7 @@ def test_a_deleted_domain_is_not_averaged_in(tmp_path):
     write_sweep(tmp_path / "recent", {"ERM": 0.6}, ["day", "night"], noise=0, domains=True, contexts=["day", "night"])
     rows = {row["setting"]: row for row in csv_rows(tmp_path)}
     assert float(rows["average"]["mean"]) == 61.5
-    assert "older" in rows["bad"]["warnings"] and "older" not in rows["day"]["warnings"]
+    assert rows["bad"]["options"] != rows["day"]["options"] == rows["average"]["options"]
 
 
 def test_copies_that_disagree_are_both_named_in_either_order(tmp_path):

@@ -9,7 +9,7 @@ from domainbed_runs import write_run
 from helpers import collect, csv_rows
 
 from cagl_bench.report.printing import report
-from cagl_bench.results.loading import load_folders
+from cagl_bench.results.loading import export, load_folders
 from cagl_bench.results.scores import TableView
 from cagl_bench.results.tables import build_tables
 
@@ -194,3 +194,46 @@ def test_an_odd_run_is_named_and_costs_the_others_nothing(tmp_path):
     write_run(tmp_path / "not a number", [1], [float("nan")])
     assert means(tmp_path, selection="train_val") == {("ERM", "env0"): "50.0", ("ERM", "env2"): ""}
     assert "not as DomainBed writes them: 2, such as no test score" in notes(tmp_path)
+
+
+def test_a_forks_own_argument_makes_a_row_and_its_bookkeeping_does_not(tmp_path):
+    for name, env, accuracy, depth in (("a", 0, 0.3, 2), ("b", 0, 0.4, 8), ("c", 1, 0.5, 8)):
+        own = {"seed": ord(name), "output_dir": name, "plots": f"{name}/plots", "gpu": env, "skip_model_save": env}
+        write_run(tmp_path / name, [env], [accuracy], depth=depth, data_dir="data" + "/" * env, **own)
+    expected = {("ERM (depth=2)", "env0"): "30.0", ("ERM (depth=8)", "env0"): "40.0", ("ERM (depth=8)", "env1"): "50.0"}
+    assert means(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"depth": 2}, {"depth": 8}),
+        ({}, {"depth": 8}),
+        ({"data_dir": "blurred"}, {"data_dir": "sharp"}),
+        ({"task": "domain_generalization"}, {"task": "domain_adaptation"}),
+        ({"holdout_fraction": 0.2}, {"holdout_fraction": 0.1}),
+        ({"drawn": {"lr": 1}}, {"drawn": {"lr": 2}, "trial_seed": 1}),
+        ({"drawn": {"resnet18": True}}, {"drawn": {"resnet18": False}, "hparams_seed": 1}),
+        ({"drawn": {"lr": 1}}, {"drawn": {"lr": 2, "depth": 8}, "hparams_seed": 1}),
+    ],
+)
+def test_runs_that_differ_in_a_setting_share_no_row_however_they_are_read(tmp_path, first, second):
+    (tmp_path / "runs").mkdir()
+    folders = [tmp_path / "runs/a", tmp_path / "runs/b"]
+    for env, (folder, settings) in enumerate(zip(folders, (first, second), strict=True)):
+        write_run(folder, [env], [0.5], **settings)
+        export(load_folders([folder]), tmp_path / "exports" / folder.name)
+    for inputs in ([tmp_path / "runs"], folders, [tmp_path / "exports"]):
+        (table,) = build_tables(load_folders(inputs), TableView())
+        assert sorted(list(row.cells) for row in table.rows) == [["env0"], ["env1"]]
+
+
+def test_random_draws_share_a_row_and_a_restart_with_edited_defaults_does_not(tmp_path):
+    for draw, trial in itertools.product(range(2), range(2)):
+        drawn = {"lr": 1 + draw * (1 + trial)}
+        write_run(
+            tmp_path / f"{draw}{trial}", [0], [0.2 + 0.1 * draw], hparams_seed=draw, trial_seed=trial, drawn=drawn
+        )
+    assert means(tmp_path) == {("ERM", "env0"): "30.0"}
+    write_run(tmp_path / "00", [0], [0.9], drawn={"lr": 7})
+    assert means(tmp_path / "00") == {("ERM (lr=1)", "env0"): "20.0", ("ERM (lr=7)", "env0"): "90.0"}

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 from cagl_bench.report.additions import Additions
+from cagl_bench.report.notes import table_notes
 from cagl_bench.report.printing import report
 from cagl_bench.results.runs import Results, Run
 from cagl_bench.results.scores import TableView
@@ -48,7 +49,9 @@ def test_only_rows_that_were_given_the_same_compete():
     rows += [row("Balanced", 0.8, overrides={"batches": "per_domain"})]
     (table,) = build_tables(Results("", rows), TableView())
     assert table.best("") == {"JTT"} and table.rows[3].marks == "¶‖"
-    assert all(words in " ".join(table.notes()) for words in ("selected with context labels", "per_domain balances"))
+    assert all(
+        words in " ".join(table_notes(table)) for words in ("selected with context labels", "per_domain balances")
+    )
     found = cells(rows, compare="ERM")
     assert [line["rank_among_equals"] for line in found.values()] == ["2.0", "1.0", "", "", ""]
     given = [found["DFR"][key] for key in ("context_labels", "validation_pictures", "pretrained", "draws")]

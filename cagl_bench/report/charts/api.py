@@ -10,9 +10,11 @@ import altair as alt
 
 from ...errors import UserError, unknown_name
 from ...protocol.metric_catalogue import USUAL
-from ...results.loading import Results, load_folders
+from ...results.loading import load_folders
+from ...results.runs import Results
+from ...results.score_table import ScoreTable
 from ...results.scores import ERRORS, TableView
-from ...results.tables import ScoreTable, build_views, check_scores
+from ...results.tables import build_views, check_scores
 from ...store.outputs import OutputKind, write_numbered
 from ..paper import PaperLayout, matching
 from . import FILE_FORMATS, KINDS

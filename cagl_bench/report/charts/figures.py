@@ -7,13 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ...plugin.fields import as_text
-from ...results.notes import MARKS
-from ...results.recorded_metrics import Reading
-from ...results.runs import Run
-from ...results.scores import Score, TableView
-from ...results.tables import ScoreRow, ScoreTable
+from ...results.score_table import ScoreRow, ScoreTable
+from ...results.scores import RunStates, Score, TableView
+from ...results.supervision import MARKS
 from ...store.plan import Cell, trial_of
-from ...store.run_folder import RunState
 from ..formats import one_line
 from .series import MAX_MAP_SQUARES, CellReader, CellSeries, Columns, selection_split, spread
 
@@ -94,17 +91,10 @@ class ChartGatherer:
     def __init__(self) -> None:
         self._series: dict[tuple[str, str, str, TableView], CellSeries] = {}
 
-    def add(
-        self,
-        cell: Cell,
-        states: list[tuple[Run, RunState]],
-        scores: dict[TableView, Score],
-        settled: dict[TableView, tuple[TableView, Reading]],
-    ) -> None:
+    def add(self, cell: Cell, states: RunStates, scores: dict[TableView, Score]) -> None:
         reader = CellReader(cell, states)
-        for asked, score in scores.items():
-            view, reading = settled[asked]
-            self._series[cell.title, cell.row, cell.setting, view] = reader.series(view, reading, score)
+        for view, score in scores.items():
+            self._series[cell.title, cell.row, cell.setting, view] = reader.series(view, score)
 
     def figures(self, table: ScoreTable) -> list[ChartData]:
         maker = _ChartMaker(table)

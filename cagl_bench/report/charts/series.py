@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 from ...plugin.fields import as_text
 from ...protocol.metric_catalogue import Metric
 from ...protocol.selection import RULES, Choice, best_of
-from ...results.recorded_metrics import Reading, why_unrecorded
-from ...results.runs import Run
-from ...results.scores import Score, TableView, finished_draws
+from ...results.recorded_metrics import why_unrecorded
+from ...results.scores import RunStates, Score, TableView, finished_draws
 from ...store.plan import Cell, trial_of
 from ...store.run_folder import Record, RunState
 
@@ -67,19 +66,19 @@ def _values(records: Iterable[Record], split: str, name: str, metric: Metric) ->
 class CellReader:
     """Many views share a selection or a metric, so what depends on only one of them is worked out once."""
 
-    def __init__(self, cell: Cell, states: list[tuple[Run, RunState]]) -> None:
+    def __init__(self, cell: Cell, states: RunStates) -> None:
         self.cell, self.states = cell, states
         self.draws = finished_draws(cell, states)
         self._known: dict[tuple[Any, ...], Any] = {}
 
-    def series(self, view: TableView, reading: Reading, score: Score) -> CellSeries:
-        rule, name, metric = RULES[view.selection], view.metric, reading.metric
+    def series(self, view: TableView, score: Score) -> CellSeries:
+        rule, name, metric = RULES[view.selection], view.metric, view.shown
         chosen = {trial: score.chosen[trial][1] for trial in score.values}
         splits = dict.fromkeys(["test", selection_split(view.selection), "train"])
         series = CellSeries({split: self._curves(chosen, split, name, metric) for split in splits})
         series.groups = self._once(("groups", view.selection, view.select_by), lambda: self._groups(score))
         if rule.uses_every_draw and chosen and any(len(draws) > 1 for draws in self.draws.values()):
-            key = (view.selection, view.select_by, reading.select_by.sign)
+            key = (view.selection, view.select_by, view.chooser.sign)
             bests = self._once(("bests", *key), lambda: self._bests(*key))
             usable = self._once(("usable", name), lambda: self._usable(name, metric))
             records = {slot: choice.record for slot, (_, choice) in bests.items() if slot in usable}
@@ -129,16 +128,12 @@ class CellReader:
         return list(filter(None, found.values()))
 
     def _groups(self, score: Score) -> list[Columns]:
-        """Only the chosen checkpoints are read with their class × context tables, which are most of a record."""
         classes, contexts = self.cell.classes, self.cell.contexts
-        maps, sizes = list[Any](), list[Any]()
         if not (score.chosen and 0 < len(classes) * len(contexts) <= MAX_MAP_SQUARES):
             return []
-        for trial, (run, choice) in score.chosen.items():
-            state = self.draws[trial][choice.draw].state
-            record = choice.record if run.stored else run.folder.record(state.records.index(choice.record))
-            maps.append(record and record["metrics"]["test"].get("group_acc"))
-            sizes.append(state.summary.group_sizes)
+        maps = [choice.record["metrics"]["test"].get("group_acc") for _, choice in score.chosen.values()]
+        states = [self.draws[trial][choice.draw].state for trial, (_, choice) in score.chosen.items()]
+        sizes: list[Any] = [state.summary.group_sizes for state in states]
         if not all(maps):
             return []
         squares = []

@@ -5,16 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...results.runs import Run
+from ...results.score_table import ScoreRow, ScoreTable, texts
+from ...results.scores import RunStates
 from ...results.supervision import in_words
-from ...results.tables import ScoreRow, ScoreTable
-from ...results.warnings import texts
 from ...store.plan import Cell
-from ...store.run_folder import RunState
 from ..charts.figures import MILD_WARNINGS, setting_name, settings_of
 from ..cost_sheet import draws_text, duration, steps_text
 from ..leads import Lead, find_leads
-from ..significance import MIN_TRIALS
 
 MAX_NAMES = 4
 Contests = list[tuple[ScoreTable, Lead]]
@@ -90,8 +87,7 @@ def _noise(lead: Lead) -> tuple[str, str]:
         return "good", f"{start}. The lead is larger than the noise."
     if lead.tied:
         return "caution", f"{start}. Its lead over {_names(lead.tied)} is within the noise."
-    hint = f" (a test needs {MIN_TRIALS})" * ("too few" in lead.why_untested)
-    return "caution", f"{start}. Its lead over {_names(lead.untested)} is not tested: {lead.why_untested}{hint}."
+    return "caution", f"{start}. Its lead over {_names(lead.untested)} is not tested: {lead.why_untested}."
 
 
 def _line(table: ScoreTable, lead: Lead) -> ContestLine:
@@ -237,7 +233,7 @@ class RunCounts:
     missing: dict[tuple[str, str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
     """The runs' paths, by cell, state and cause."""
 
-    def add(self, cell: Cell, states: list[tuple[Run, RunState]]) -> None:
+    def add(self, cell: Cell, states: RunStates) -> None:
         for run, state in states:
             self.states[run.root, run.plan.path] = state.name
             if state.name not in ("done", "stopped"):

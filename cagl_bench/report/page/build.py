@@ -14,22 +14,24 @@ from typing import Any, NamedTuple
 
 from ...protocol.metric_catalogue import BUILT_IN, Usual, find_metric
 from ...protocol.selection import RULES, find_rule
-from ...results.loading import Results
 from ...results.recorded_metrics import stored_metrics
-from ...results.scores import TableView
-from ...results.tables import ScoreTable, build_views, check_scores, without_garbage_collection
+from ...results.runs import Results
+from ...results.score_table import ScoreTable
+from ...results.scores import RunStates, Score, TableView
+from ...results.tables import Views, build_views, check_scores
+from ...store.plan import Cell
 from ...store.spec import file_name
 from ..additions import Additions, TableSection
 from ..charts import drawings
 from ..charts.figures import ABSENT, CAPTIONS, ChartData, ChartGatherer, file_stem, leaders, settings_of
-from ..printing import csv_of, printed
+from ..csv_table import csv_of
+from ..formats import printed
 from ..sheets import Sheet
 from .answer import RunCounts, answer
 from .shell import render_page
 
 ANALYSIS_FOLDER = "analysis"
 MAX_FIGURE_BYTES = 5_000_000  # a third more once encoded
-Views = Mapping[TableView, list[ScoreTable]]
 
 
 class PageSheet(NamedTuple):
@@ -42,7 +44,6 @@ class PageSheet(NamedTuple):
     exports: dict[str, str]
 
 
-@without_garbage_collection()
 def build_page(results: Results, view: TableView, additions: Additions) -> str:
     find_rule(view.selection)
     view = dataclasses.replace(view, metric=_first_metric(results, view))
@@ -51,8 +52,8 @@ def build_page(results: Results, view: TableView, additions: Additions) -> str:
     wanted = [dataclasses.replace(view, selection=rule, metric=metric) for rule in RULES for metric in names]
     gatherer, progress = ChartGatherer(), RunCounts()
 
-    def on_cell(cell: Any, states: Any, *scores: Any) -> None:
-        gatherer.add(cell, states, *scores)
+    def on_cell(cell: Cell, states: RunStates, scores: dict[TableView, Score]) -> None:
+        gatherer.add(cell, states, scores)
         progress.add(cell, states)
 
     views = build_views(results, wanted, on_cell=on_cell)
@@ -102,7 +103,7 @@ def _first_metric(results: Results, view: TableView) -> str:
     """If the tables have different metrics of their own, the switch gets an entry that stands for those."""
     cells = [cell for cell, _ in results.cells]
     titles = {cell.title for cell in cells}
-    names = {view.of([cell for cell in cells if cell.title == title]).metric for title in titles} or {"acc"}
+    names = {view.of([cell for cell in cells if cell.title == title], cells).metric for title in titles} or {"acc"}
     return names.pop() if len(names) == 1 else Usual("usual")
 
 
@@ -146,8 +147,10 @@ def _sheets(views: Views, view: TableView, position: int, additions: Additions) 
     """Each with its flag alone, so that its CSV is what `collect_results` prints with that flag."""
     table = views[view][position]
     common = ["--selection", view.selection, "--metric", table.view.metric]
-    common += ["--select_by", view.select_by] * (not isinstance(view.select_by, Usual))
-    common += ["--error", view.error] * (view.error != "std")
+    if not isinstance(view.select_by, Usual):
+        common += ["--select_by", view.select_by]
+    if view.error != "std":
+        common += ["--error", view.error]
     asked: dict[str, tuple[Additions, list[Any]]] = {
         "scores": (Additions(published=additions.published), ["--published"] * additions.published),
         "cost": (Additions(cost=True), ["--cost"]),
