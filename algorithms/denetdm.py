@@ -15,7 +15,7 @@ the authors pair a small CNN with a ResNet there.
 Departures: each stage lasts the recipe's steps (the code: 100 epochs of batch 64). The experts are those of the last
 step, where the code keeps the epoch with the best accuracy on conflicting evaluation images. The shallow
 expert decays as the stage goes on, so a smaller `experts_for` can score far higher, the more so with `batch_size=64`
-(results/cmnist-others). The code's target on Colored MNIST has four hidden layers where the recipe's MLP has three;
+(results/cmnist). The code's target on Colored MNIST has four hidden layers where the recipe's MLP has three;
 `target_extra_depth=1` adds the fourth. On CIFAR its target is an ImageNet-pretrained ResNet-18, trained at 1e-4 for 200
 epochs, so its CIFAR figures do not compare with any recipe here.
 Not confirmed: only the paper's abstract was at hand, so the equations and settings are those of the code.

@@ -10,7 +10,7 @@ batch has none. The image keeps λ ~ U(1 - 2τ, 1 - τ), and τ = exp(-5(1 - t)�
 
 Departures: both networks are the data set's, on its recipe. The released code gives the twin a tenth of the rate, which
 at the recipe's rate cost 17 points in a short run on Colored MNIST's development split. At ratio 95 the slower twin
-gains ten (results/lc-twin), as a fast one memorises the minority; lower `biased_lr_factor` for mild biases.
+gains ten (results/cmnist), as a fast one memorises the minority; lower `biased_lr_factor` for mild biases.
 That code's table holds each group's mean p_b(y|x) in place of P(y, a); `prior="confidence"` selects it. It
 moves the table once for each example, with a momentum of 0.995 (`momentum_per="example"`, `prior_momentum=0.995`; here
 a batch's examples count equally in that move). It also divides the twin's logits by a `temperature`, 1 by default.

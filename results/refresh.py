@@ -22,6 +22,7 @@ from cagl_bench.results.scores import Score, TableView
 from cagl_bench.results.tables import build_tables
 
 ROOT = Path(__file__).resolve().parents[1]
+RULES = ("last", "blind", "test_val")
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*/*.md")])
 
 
@@ -68,10 +69,11 @@ def markdown(columns: dict[str, dict[str, str]], corner: str) -> str:
 
 
 def by_rule(*words: str) -> str:
-    """Folders under three rules, side by side. Any other words are the rows to show."""
+    """Folders under several rules, side by side. The words are the folders, the rules and any rows to show."""
     folders = [word for word in words if word.startswith("results/")]
-    shown, columns = set(words) - set(folders), defaultdict[str, dict[str, str]](dict)
-    for folder, rule in itertools.product(folders, ("last", "blind", "test_val")):
+    rules = [word for word in words if word in RULES] or RULES
+    shown, columns = set(words) - {*folders, *rules}, defaultdict[str, dict[str, str]](dict)
+    for folder, rule in itertools.product(folders, rules):
         for (data, row), score in scores(folder, rule).items():
             if row in shown or not shown:
                 columns[f"{data}, `{rule}`"][row] = score.counted_text("std")
@@ -80,11 +82,12 @@ def by_rule(*words: str) -> str:
     return markdown(columns, "Algorithm")
 
 
-def by_dataset(folder: str) -> str:
+def by_dataset(folder: str, *left_out: str) -> str:
     columns = defaultdict[str, dict[str, str]](dict)
     for rule in ("blind", "last", "test_val"):
         for (data, row), score in scores(folder, rule).items():
-            columns[f"{row}, `{rule}`"][data] = score.counted_text("std")
+            if data not in left_out:
+                columns[f"{row}, `{rule}`"][data] = score.counted_text("std")
     return markdown(columns, "Data set")
 
 
@@ -92,8 +95,7 @@ def halving(halved_folder: str, full_folder: str) -> str:
     halved, full = scores(halved_folder, "test_val"), scores(full_folder, "test_val")
     columns = defaultdict[str, dict[str, str]](dict)
     for pair, score in halved.items():
-        columns["Full search"][", ".join(pair)] = full[pair].counted_text("std")
-        columns["Halved"][", ".join(pair)] = score.counted_text("std")
+        columns["Points gained by halving"][", ".join(pair)] = f"{score.mean - full[pair].mean:+.1f}"
         columns["Steps spent"][", ".join(pair)] = f"{score.cost.steps / full[pair].cost.steps:.1%}"
     return markdown(columns, "Data set and algorithm")
 

@@ -20,17 +20,16 @@ def test_every_generated_table_equals_its_records(page):
     assert text == refresh["refreshed"](text), "run `make tables`"
 
 
-@pytest.mark.parametrize(
-    "folder", sorted(path.parent for path in ROOT.glob("results/*/sweep.json")), ids=lambda p: p.name
-)
-def test_every_result_has_its_sweep_file_and_its_table(folder):
-    text = (folder / "table.md").read_text("utf-8")
-    assert re.search(f"<!-- (collect_results --input_dir|context_bias) results/{folder.name} ", text)
+@pytest.mark.parametrize("plan", sorted(ROOT.glob("results/**/sweep.json")), ids=lambda path: path.parent.name)
+def test_every_result_has_its_sweep_file_and_its_table(plan):
+    folder = plan.parent.relative_to(ROOT)
+    text = ROOT.joinpath(*folder.parts[:2], "table.md").read_text("utf-8")
+    assert re.search(f"<!-- (collect_results --input_dir|context_bias) {folder.as_posix()} ", text)
     assert "sweep launch" in text
 
 
 def test_a_changed_figure_is_noticed():
-    text = (ROOT / "results" / "cmnist" / "table.md").read_text("utf-8")
+    text = (ROOT / "results" / "bar-features" / "table.md").read_text("utf-8")
     assert refresh["refreshed"](text.replace(" ± ", " ± 1")) != text.replace(" ± ", " ± 1")
 
 
