@@ -215,10 +215,13 @@ class StoredPlan:
             for cell in self.cells
             if (cell.title, cell.fingerprint) in found and (cell.title, cell.location) not in staying
         }
-        return [
-            dataclasses.replace(cell, location=moved.get((cell.title, cell.location), cell.location))
-            for cell in self.cells
-        ]
+        cells = []
+        for cell in self.cells:
+            if (cell.title, cell.location) in moved:
+                location = found.get((cell.title, cell.fingerprint), moved[cell.title, cell.location])
+                cell = dataclasses.replace(cell, location=location)
+            cells.append(cell)
+        return cells
 
     def write(self, folder: Path) -> None:
         cells = [vars(cell) | {"runs": [run if run.fresh else run[:-1] for run in cell.runs]} for cell in self.cells]

@@ -1,5 +1,6 @@
 """Which folders are found, and which of their runs share a table or a row."""
 
+import itertools
 import json
 import shutil
 
@@ -29,16 +30,17 @@ def tables(*folders):
     }
 
 
-def write_manifest(folder, seed, labels="abababababab"):
-    """Twelve pictures in each of two domains. Returns the data set's text."""
-    folder.mkdir(parents=True, exist_ok=True)
-    random, lines = np.random.default_rng(seed), ["path,label,domain"]
-    for domain in ("day", "night"):
-        for number, label in enumerate(labels):
-            Image.fromarray(random.integers(255, size=(8, 8, 3), dtype=np.uint8)).save(folder / f"{domain}{number}.png")
-            lines.append(f"{domain}{number}.png,{label},{domain}")
-    (folder / "list.csv").write_text("\n".join(lines))
-    return f"Manifest:file={folder / 'list.csv'},image_size=8"
+def write_pictures(root, seed, n_ants=6):
+    """Twelve pictures in each of two domains, and a manifest of them. Returns the folder as a data set."""
+    shutil.rmtree(root, ignore_errors=True)
+    random, lines = np.random.default_rng(seed), ["path,label"]
+    for domain, number in itertools.product(("day", "night"), range(12)):
+        file = root / domain / ("ant" if number < n_ants else "bee") / f"{number:02}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(255, size=(8, 8, 3), dtype=np.uint8)).save(file)
+        lines.append(f"{file},{file.parent.name}")
+    (root.parent / "list.csv").write_text("\n".join(lines))
+    return f"ImageFolder:root={root},image_size=8"
 
 
 def columns_by_data(folder):
@@ -49,25 +51,31 @@ def columns_by_data(folder):
 
 
 @pytest.mark.parametrize("together", [True, False])
-def test_two_manifests_of_one_name_get_a_table_each(tmp_path, together):
-    texts = [write_manifest(tmp_path / site, seed) for seed, site in enumerate(("north", "south"))]
+@pytest.mark.parametrize(
+    ("text", "name", "columns"),
+    [("ImageFolder:root", "pics", ["day", "night", "average"]), ("Manifest:file", "list.csv", [""])],
+)
+def test_two_data_sets_of_one_name_get_a_table_each(tmp_path, together, text, name, columns):
+    texts = []
+    for seed, site in enumerate(("north", "south")):
+        write_pictures(tmp_path / site / "pics", seed)
+        texts.append(f"{text}={tmp_path / site / name},image_size=8")
     for datasets in [texts] if together else [texts[:1], texts[1:]]:
         assert launch(tmp_path / "out", "--datasets", *datasets, *BRIEF) == 0
-    whole = ["day", "night", "average"]
-    assert columns_by_data(tmp_path / "out") == {"north/list.csv": whole, "south/list.csv": whole}
+    assert columns_by_data(tmp_path / "out") == {f"north/{name}": columns, f"south/{name}": columns}
 
 
 def test_moved_data_keeps_its_table_and_relabelled_data_does_not(tmp_path):
-    launch(tmp_path / "out", "--datasets", write_manifest(tmp_path / "old", 0), "--test_envs", "day", *BRIEF)
-    launch(tmp_path / "out", "--datasets", write_manifest(tmp_path / "new", 0), "--test_envs", "night", *BRIEF)
+    launch(tmp_path / "out", "--datasets", write_pictures(tmp_path / "old/pics", 0), "--test_envs", "day", *BRIEF)
+    launch(tmp_path / "out", "--datasets", write_pictures(tmp_path / "new/pics", 0), "--test_envs", "night", *BRIEF)
     assert columns_by_data(tmp_path / "out") == {"": ["day", "night", "average"]}
-    relabelled = write_manifest(tmp_path / "new", 0, "aabbaabbaabb")
+    relabelled = write_pictures(tmp_path / "new/pics", 0, n_ants=7)
     launch(tmp_path / "out", "--datasets", relabelled, "--test_envs", "night", *BRIEF)
     assert list(columns_by_data(tmp_path / "out").values()) == [["day"], ["night"]]
 
 
 def test_domains_that_were_launched_with_other_settings_share_no_row(tmp_path):
-    flags = ["--datasets", write_manifest(tmp_path / "data", 0), *BRIEF[:-2]]
+    flags = ["--datasets", write_pictures(tmp_path / "data", 0), *BRIEF[:-2]]
     for domain, rate in (("day", 0.1), ("night", 0.2)):
         launch(tmp_path / "out", *flags, "--test_envs", domain, "--hparams", json.dumps({"network": "mlp", "lr": rate}))
     first, second = csv_rows(tmp_path / "out")
