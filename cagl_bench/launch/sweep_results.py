@@ -72,13 +72,5 @@ def _results_in(root: Path, plan: StoredPlan) -> Results:
 
 
 def _own_results(root: Path, plan: StoredPlan) -> Results:
-    return pooled(
-        [
-            (
-                self.output_dir,
-                Results(
-                    plan.name, [(cell, [Run(run, root) for run in cell.runs]) for cell in plan.cells], plan.skipped
-                ),
-            )
-        ]
-    )
+    cells = [(cell, [Run(run, root) for run in cell.runs]) for cell in plan.cells]
+    return pooled([(root, Results(plan.name, cells, plan.skipped))])

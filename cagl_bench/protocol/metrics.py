@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ..errors import UserError, describe
 from ..plugin.data import Data, Split
@@ -111,12 +110,14 @@ class Scorer:
 
 def auroc(scores: np.ndarray, members: np.ndarray) -> float | None:
     """The mean, over the rows that have both kinds, of the chance that a member outscores another example."""
-    n_members = members.sum(1)
-    pairs = n_members * (scores.shape[1] - n_members)
-    if not pairs.any():
-        return None
-    wins = rankdata(scores, axis=1).sum(1, where=members) - n_members * (n_members + 1) / 2
-    return np.mean(wins[pairs > 0] / pairs[pairs > 0])
+    areas = []
+    for row, is_member in zip(scores, members, strict=True):
+        ours, others = np.sort(row[is_member]), np.sort(row[~is_member])
+        if len(ours) and len(others):
+            # Ties count half. `scipy.stats.rankdata` would cost every worker most of a second to import.
+            wins = (others.searchsorted(ours, "left") + others.searchsorted(ours, "right")) / 2
+            areas.append(wins.mean() / len(others))
+    return float(np.mean(areas)) if areas else None
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
