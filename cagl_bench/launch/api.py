@@ -68,7 +68,8 @@ def _name(item: Any, base: type, classes: dict[tuple[type, str], type]) -> str:
     if classes.setdefault((base, name), item) is not item:
         raise UserError(f'two different classes are called {name}; give each its own, as in `name = "{name}2"`')
     registry, register = (ALGORITHMS, register_algorithm) if base is Algorithm else (DATASETS, register_dataset)
-    if (earlier := registry.find(name)) and lives_in_memory(earlier):
+    earlier = registry.find(name)
+    if earlier and lives_in_memory(earlier):
         registry.forget(name)
     register(name)(item)
     return name

@@ -58,28 +58,32 @@ def launch_sweep(order: LaunchOrder) -> SweepResults:
                 record_plan(order, plan, sources)
             if claim.is_cancelled() or not _carry_out(order, plan, specs, claim, stop):
                 say("stopped and saved; launch again to resume")
-                claim.hold([])
                 return SweepResults(order, plan.manifest, stop)
-            claim.hold([])
     return SweepResults(order, plan.manifest)
 
 
 def _carry_out(order: LaunchOrder, plan: Plan, specs: Mapping[str, RunSpec], claim: Submission, stop: StopFlag) -> bool:
     """Run or submit what is missing of these runs. Returns False if it was told to stop."""
+    on_slurm = order.command_launcher == "slurm"
     with sweep_lock(order.root):
-        missing = _runs_to_do(order, specs)
-        claim.hold(missing)
-        if order.command_launcher == "slurm":
-            submitter = arrays.ArraySubmitter(order, specs, arrays.pack(missing, plan.pixels, order.slurm), claim)
-            submitter.submit()
-    if order.command_launcher == "slurm":
-        return waiting.follow(submitter)
-    specs = {path: specs[path] for path in missing}
-    # A handler may run in the middle of an optimiser step, so it only sets the flag.
-    with handling(stop.set, signal.SIGINT, signal.SIGTERM):
-        if order.command_launcher == "inline":
-            return train_here(order.root, specs, order.settings, stop)
-        return WorkerPool(order, specs).run(stop)
+        missing = {path: specs[path] for path in _runs_to_do(order, specs)}
+        claim.hold(list(missing))
+        tasks = arrays.pack(list(missing), plan.pixels, order.slurm) if on_slurm else []
+        submitter = arrays.ArraySubmitter(order, specs, tasks, claim)
+        submitter.submit()
+    if not on_slurm:
+        # A handler may run in the middle of an optimiser step, so it only sets the flag.
+        with handling(stop.set, signal.SIGINT, signal.SIGTERM):
+            if not _train(order, missing, stop):
+                return False
+        claim.hold([])
+    return waiting.follow(submitter)  # a local launcher's --wait is for the jobs of an earlier launch
+
+
+def _train(order: LaunchOrder, specs: Mapping[str, RunSpec], stop: StopFlag) -> bool:
+    if order.command_launcher == "inline":
+        return train_here(order.root, specs, order.settings, stop)
+    return WorkerPool(order, specs).run(stop)
 
 
 def _runs_to_do(order: LaunchOrder, paths: Iterable[str]) -> list[str]:

@@ -64,7 +64,8 @@ def survey(root: Path, paths: Iterable[str], *, tolerate_silence: bool = False) 
                 if not tolerate_silence:
                     raise silence
                 name, cause = "unknown", str(silence)
-            elif (state := folder.state(records=False, models=True)).name != name:  # it ended just now
+            else:  # it may have ended just now
+                state = folder.state(records=False, models=True)
                 name, cause = state.name, state.cause
             name = "interrupted" if name == "unfinished" else name
         cause = "" if state.name == "stopped" else cause

@@ -173,6 +173,13 @@ def test_cancel_reaches_the_runs_that_wait_for_room(slurm, root, monkeypatch):
     assert (seen, standing(root), len(read_submissions(root))) == (["3 queued"], "3 not launched", 1)
 
 
+def test_a_local_launch_can_wait_for_the_jobs_of_an_earlier_one(slurm, root, monkeypatch):
+    assert launch(root, *SWEEP, "--n_trials", "1") == 0
+    between_looks(monkeypatch, lambda: slurm.set_queue([]))
+    assert launch(root, *SWEEP[:6], "--n_trials", "2", "--wait") == 1
+    assert standing(root) == "1 done, 1 not launched"
+
+
 def test_wait_gives_up_if_none_of_the_jobs_in_the_way_is_ours(slurm, root, capsys):
     slurm.set(limit=0)
     assert launch(root, *SWEEP, "--wait") == 2

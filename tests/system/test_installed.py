@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -65,7 +64,8 @@ def test_an_install_from_git_works_outside_the_checkout(tmp_path):
     package, offline = f"git+{copy.as_uri()}", ["--no-deps", "--no-index", "--no-build-isolation"]
     # A new environment that borrows the dependencies, but not the hook of the editable install.
     run(sys.executable, "-m", "venv", "--without-pip", environment)
-    (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    installed = next(environment.glob("lib/*/site-packages"))
+    (installed / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     python = environment / "bin" / "python"
     run(python, "-m", "pip", "install", "--ignore-installed", *offline, package, cwd=tmp_path)
     shutil.rmtree(copy)
@@ -81,6 +81,5 @@ def test_an_install_from_git_works_outside_the_checkout(tmp_path):
     write_set(tmp_path / "pictures")
     audit = ["pictures", "--output_dir", "audit", "--plugin", ROOT / "tests/support/shortcut_pictures.py", *FLAGS]
     assert "A shortcut was found." in run(python, "-m", "cagl_bench.audit", *audit, **clean)
-    installed = next(environment.glob("lib/*/site-packages"))
     for folder, name in PACKAGES.items():
         assert files_in(ROOT / folder) == files_in(installed / name)

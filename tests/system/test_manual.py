@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import shlex
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from helpers import csv_rows
 from manual_blocks import run_line
 from mkdocs.exceptions import Abort
+from shortcut_pictures import FLAGS
 from stand_ins import write_waterbirds
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,12 +37,10 @@ def test_the_tutorial_runs_on_stand_in_photographs(tmp_path, monkeypatch, capsys
     """Cell by cell from the notebook, with shorter runs, and a tiny backbone in DINOv2's place."""
     monkeypatch.setenv("CAGL_DATA_DIR", str(write_waterbirds(tmp_path / "data" / "waterbirds", per_group=30).parent))
     monkeypatch.chdir(tmp_path)
-    plugin = f"--plugin {shlex.quote(str(ROOT / 'tests' / 'support' / 'shortcut_pictures.py'))}"
     stand_ins = {
-        "sweep launch": f"sweep launch {plugin} --steps 6 --checkpoint_freq 3 --device cpu --command_launcher inline",
+        "sweep launch": "sweep launch --steps 6 --checkpoint_freq 3 --device cpu --command_launcher inline",
         "dinov2,image_size=196": "coarse_pixels,image_size=32",
-        "--output_dir audit": f"--output_dir audit --features coarse_pixels --image_size 32 {plugin}",
-        "predictions.csv": f"predictions.csv {plugin}",
+        "--output_dir audit": " ".join(["--output_dir audit", *map(str, FLAGS)]),
     }
     cells, printed = json.loads((ROOT / "docs" / "tutorial.ipynb").read_text("utf-8"))["cells"], ""
     for source in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):

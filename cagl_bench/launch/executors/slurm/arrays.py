@@ -88,15 +88,9 @@ class ArraySubmitter:
         return live_slurm_tasks(read_submissions(self.order.root))
 
     def submit(self) -> None:
-        """The caller holds the sweep's lock."""
-        try:
-            if self.waiting:
-                self._submit_what_fits()
-        finally:
-            self.claim.hold([path for task in self.waiting for path in task])
-
-    def _submit_what_fits(self) -> None:
-        """Only slurmdbd knows the limit, so a refused array is halved."""
+        """The caller holds the sweep's lock. Only slurmdbd knows the limit, so a refused array is halved."""
+        if not self.waiting:
+            return
         size = slurm_queue.max_array_size(*(name for name in self.clusters.split(",") if name not in ("", "all")))
         home, least = "" if self.clusters else slurm_queue.cluster_name(), 1
         while self.waiting:
@@ -106,6 +100,7 @@ class ArraySubmitter:
             if submission.rejected is None:
                 self.accepted.append(submission)
                 self.waiting = self.waiting[size:]
+                self.claim.hold([path for task in self.waiting for path in task])
                 least = self.order.slurm.array_parallelism or 1  # arrays that take turns should each fill the cap
             elif limit := _SUBMIT_LIMIT.search(submission.rejected):
                 submission.file("json").unlink()

@@ -51,6 +51,7 @@ def _submit_if_there_is_room(submitter: ArraySubmitter) -> None:
         free = {path for path, standing in standings.items() if standing.state == "queued" and not standing.on_slurm}
         tasks = ([path for path in task if path in free] for task in submitter.waiting)
         submitter.waiting = list(filter(None, tasks))
+        submitter.claim.hold(list(free))
         submitter.submit()
     if submitter.waiting and not n_live and len(submitter.accepted) == n_accepted:
         raise submitter.refusal()
