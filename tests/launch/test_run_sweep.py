@@ -207,7 +207,7 @@ import cagl_bench, imported_method
 FACTOR = 3
 algorithms = ["ERM", Mine, imported_method.Imported]
 for launcher in ("local", None):
-    where = dict(output_dir=str(launcher), command_launcher=launcher, workers=1)
+    where = dict(output_dir=str(launcher), command_launcher=launcher, workers=2)
     print(cagl_bench.run_sweep(**{SMALL}, algorithms=algorithms, **where))
     print(len(HISTORY))
 """
