@@ -20,10 +20,7 @@ def metrics(predictions: np.ndarray, split: Split, data: Data, *, with_groups: b
     scores: dict[str, Any] = {"acc": float(correct.mean())}
     if split.contexts is None:
         return scores
-    shape = (len(data.classes), len(data.contexts))
-    groups = np.ravel_multi_index((split.labels, split.contexts), shape)
-    totals = np.bincount(groups, minlength=shape[0] * shape[1]).reshape(shape)
-    hits = np.bincount(groups[correct], minlength=totals.size).reshape(shape)
+    totals, hits = _count_by_group(split, data), _count_by_group(split, data, correct)
     group_acc = hits[totals > 0] / totals[totals > 0]
     scores.update(group_mean_acc=float(group_acc.mean()), worst_group_acc=float(group_acc.min()))
     if data.aligned:
@@ -46,11 +43,14 @@ def metrics(predictions: np.ndarray, split: Split, data: Data, *, with_groups: b
 
 def group_sizes(split: Split, data: Data) -> list[list[int]] | None:
     """The number of examples behind each entry of `group_acc`."""
-    if split.contexts is None:
-        return None
-    shape = (len(data.classes), len(data.contexts))
-    groups = np.ravel_multi_index((split.labels, split.contexts), shape)
-    return np.bincount(groups, minlength=shape[0] * shape[1]).reshape(shape).tolist()
+    return None if split.contexts is None else _count_by_group(split, data).tolist()
+
+
+def _count_by_group(split: Split, data: Data, counted: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Class × context, with one column where there are no context labels."""
+    width = 1 if split.contexts is None else len(data.contexts)
+    groups = split.labels * width + (0 if split.contexts is None else split.contexts)
+    return np.bincount(groups[counted], minlength=len(data.classes) * width).reshape(-1, width)
 
 
 class Scorer:
@@ -58,9 +58,7 @@ class Scorer:
 
     def __init__(self, data: Data, train: Split, plugins: Mapping[str, Metric]) -> None:
         self.data, self.plugins = data, plugins
-        self._n_groups = len(data.classes) * max(len(data.contexts), 1)
-        groups = self._groups(train)
-        self._train_counts = None if groups is None else np.bincount(groups, minlength=self._n_groups)
+        self._train_counts = None if data.contexts and train.contexts is None else _count_by_group(train, data)
 
     def __call__(self, logits: np.ndarray, split: Split, *, with_groups: bool = False) -> dict[str, Any]:
         predictions = logits.argmax(1)
@@ -73,15 +71,13 @@ class Scorer:
         correct = predictions == split.labels
         # With two classes the logits' difference orders the examples, even where probabilities round to 1.
         ranked = (by_class[1:] - by_class[:1], members[1:]) if len(by_class) == 2 else (probabilities, members)
-        groups = self._groups(split)
-        cells, n_cells = (split.labels, len(by_class)) if groups is None else (groups, self._n_groups)
-        outcomes = np.bincount(2 * cells + correct, minlength=2 * n_cells).reshape(-1, 2)
-        misses, hits = outcomes.reshape(len(by_class), -1, 2).sum(1).T
-        class_acc = hits[hits + misses > 0] / (hits + misses)[hits + misses > 0]
+        totals, hits = _count_by_group(split, self.data), _count_by_group(split, self.data, correct)
+        present = totals.any(1)
+        class_acc = hits.sum(1)[present] / totals.sum(1)[present]
         further = {
             "balanced_acc": class_acc.mean(),
             "worst_class_acc": class_acc.min(),
-            "weighted_acc": None if groups is None else self._weighted_acc(outcomes),
+            "weighted_acc": self._weighted_acc(split, hits, totals),
             "auroc": auroc(*ranked),
             "ece": calibration_error(confidence, correct),
         }
@@ -93,19 +89,12 @@ class Scorer:
             scores[name] = _plugin_score(name, metric, probabilities.T.copy(), split)
         return scores
 
-    def _groups(self, split: Split) -> np.ndarray | None:
-        if not self.data.contexts:
-            return split.labels
-        return None if split.contexts is None else split.labels * len(self.data.contexts) + split.contexts
-
-    def _weighted_acc(self, outcomes: np.ndarray) -> float | None:
-        """From each group's misses and hits, over the groups that the split has."""
-        if self._train_counts is None:
+    def _weighted_acc(self, split: Split, hits: np.ndarray, totals: np.ndarray) -> float | None:
+        """Over the groups that the split has."""
+        if self._train_counts is None or (self.data.contexts and split.contexts is None):
             return None
-        sizes = outcomes.sum(1)
-        shares = self._train_counts * (sizes > 0)
-        group_acc = outcomes[:, 1] / np.maximum(sizes, 1)
-        return shares @ group_acc / shares.sum() if shares.any() else None
+        shares = self._train_counts * (totals > 0)
+        return np.vdot(shares, hits / totals.clip(min=1)) / shares.sum() if shares.any() else None
 
 
 def auroc(scores: np.ndarray, members: np.ndarray) -> float | None:

@@ -8,7 +8,7 @@ from typing import Any
 from ..results.score_table import ScoreRow
 from ..results.scores import TableView
 from ..results.tables import Views
-from . import cost_sheet, published, selection_effect, shifted_bias
+from . import comparison, cost_sheet, leads, published, selection_effect, shifted_bias
 from .sheets import Sheet, score_sheet
 from .targets import HeldOutDomains
 
@@ -32,17 +32,11 @@ class Additions:
 
     def csv_columns(self) -> list[str]:
         columns = [*published.COLUMNS] if self.published else []
-        if self.compare is not None:
-            from .comparison import COLUMNS
-
-            columns += COLUMNS
+        columns += comparison.COLUMNS if self.compare is not None else ()
         columns += selection_effect.COLUMNS if self.selection_effect else ()
         columns += dict.fromkeys(map(shifted_bias.column_name, self.test_bias))
         columns += cost_sheet.COLUMNS if self.cost else ()
-        if self.ties:
-            from . import leads
-
-            columns += leads.COLUMNS
+        columns += leads.COLUMNS if self.ties else ()
         return columns
 
 
@@ -53,16 +47,12 @@ class TableSection:
         table = self.table = views[view][position]
         self._annotations: list[Any] = [published.PublishedFigures(table)] if additions.published else []
         if additions.ties:
-            from .leads import TieMarks
-
-            self._annotations.append(TieMarks(table))
+            self._annotations.append(leads.TieMarks(table))
         self.targets = HeldOutDomains(table)
         self._annotations.append(self.targets)
         self._parts: list[Any] = []
         if additions.compare is not None:
-            from .comparison import Comparison, find_baseline  # scipy takes a second to import
-
-            self._parts.append(Comparison(table, find_baseline(additions.compare, views[view])))
+            self._parts.append(comparison.Comparison(table, additions.compare, views[view]))
         if additions.selection_effect:
             by_rule = {other.selection: views[other][position] for other in additions.views(view)}
             self._parts.append(selection_effect.SelectionEffect(by_rule))

@@ -14,7 +14,7 @@ from .significance import LEVEL, MIN_TRIALS, correct_family, mean_ranks, paired_
 COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
 
 
-def find_baseline(name: str, tables: Sequence[ScoreTable]) -> str:
+def _find_baseline(name: str, tables: Sequence[ScoreTable]) -> str:
     rows = [row for table in tables for row in table.rows]
     labels = {row.label: row.label for row in rows} | {row.stored_label: row.label for row in rows}
     matches = [name] if name in labels else [label for label in labels if normal_name(label) == normal_name(name)]
@@ -24,18 +24,16 @@ def find_baseline(name: str, tables: Sequence[ScoreTable]) -> str:
 
 
 class Comparison:
-    def __init__(self, table: ScoreTable, baseline: str) -> None:
-        self.table, self.label = table, baseline
-        self.baseline = next((row for row in table.rows if row.label == baseline), None)
+    def __init__(self, table: ScoreTable, baseline: str, tables: Sequence[ScoreTable]) -> None:
+        self.table, self.label = table, _find_baseline(baseline, tables)
+        self.baseline = next((row for row in table.rows if row.label == self.label), None)
         theirs = self.baseline.scores if self.baseline else {}
         self.differences = {
-            (row.label, column): paired_test(score.by_trial, theirs[column].by_trial)
+            (row.label, column): paired_test(score.by_trial, theirs[column].by_trial, table.metric.sign)
             for row in table.rows
             for column, score in row.scores.items()
             if row is not self.baseline and column in theirs and column in table.columns
         }
-        for difference in self.differences.values():
-            difference.higher_is_better = table.metric.higher_is_better
         correct_family(list(self.differences.values()))
         self.ranks, self.ranked_settings = _ranks(table, among_equals=True)
         self._overall_ranks, _ = _ranks(table, among_equals=False)

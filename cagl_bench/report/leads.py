@@ -40,10 +40,9 @@ def find_leads(table: ScoreTable) -> list[Lead]:
     for column, given, rows in contests:
         best, tied, untested, reasons = table.best(column), [], [], []
         for row in rows[1:]:
-            difference = paired_test(row.scores[column].by_trial, rows[0].scores[column].by_trial)
+            difference = paired_test(row.scores[column].by_trial, rows[0].scores[column].by_trial, table.metric.sign)
             # With unequal trials, the lower mean may even be ahead on those that both rows have.
-            is_ahead = difference.p is not None and table.metric.sign * (difference.mean or 0) > 0
-            if row.label in best or is_ahead or (difference.p or 0) > LEVEL:
+            if row.label in best or difference.is_ahead or (difference.p or 0) > LEVEL:
                 tied.append(row)
             elif difference.p is None:
                 untested.append(row)
@@ -68,15 +67,10 @@ class TieMarks:
 
     def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         """`tied` is empty where there was no test."""
-        tested = [
-            other.label
-            for lead in self.leads
-            if lead.column == column
-            for other in lead.rows
-            if other not in lead.untested
-        ]
+        leads = (lead for lead in self.leads if lead.column == column)
+        is_tested = any(row in lead.rows and row not in lead.untested for lead in leads)
         is_best, is_tied = row.label in self.best[column], (row.label, column) in self.tied
-        return {"best": str(is_best).lower(), "tied": str(is_tied).lower() if row.label in tested else ""}
+        return {"best": str(is_best).lower(), "tied": str(is_tied).lower() if is_tested else ""}
 
     def annotate(self, sheet: Sheet) -> None:
         for row, entries in zip(self.table.rows, sheet.rows, strict=True):

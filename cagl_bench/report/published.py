@@ -27,6 +27,10 @@ class PublishedFigure(NamedTuple):
     note: str
     features: str = ""
 
+    @property
+    def paper(self) -> dict[str, Any]:
+        return _protocols()["sources"][self.source]
+
     def __str__(self) -> str:
         return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
 
@@ -34,11 +38,6 @@ class PublishedFigure(NamedTuple):
 @functools.cache
 def _figures() -> dict[tuple[str, str, str], PublishedFigure]:
     return _read("published.csv") | _read("published_photographs.csv")
-
-
-@functools.cache
-def _other_papers_datasets() -> set[str]:
-    return {dataset for dataset, _, _ in _figures()}
 
 
 @functools.cache
@@ -84,7 +83,7 @@ def find_figure(row: ScoreRow, column: str, selection: str = "train_val") -> Pub
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
     label = re.sub(r" \[.*\]$", "", row.stored_label)  # the folder's name, which tells pooled rows apart
     # PACS is in another paper too.
-    if row.about.options.get("recipe") == "domainbed" or row.about.dataset not in _other_papers_datasets():
+    if row.about.options.get("recipe") == "domainbed" or all(key[0] != row.about.dataset for key in _figures()):
         return _domainbed_figure(row.about, label, column, selection)
     key, backbone = (row.about.dataset, column, normal_name(label)), frozen_backbone(row.about)
     for features in (backbone, "any") if backbone else ():
@@ -106,9 +105,8 @@ class PublishedFigures:
     def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
         if (figure := self.figures.get((row.label, column))) is None:
             return {}
-        values = {"mean": figure.mean, "std": figure.std, "source": self._citation(figure), "note": figure.note}
-        paper = _protocols()["sources"][figure.source]
-        values.update(metric=paper.get("metric", "acc"), backbone=paper.get("backbone"))
+        values = {"mean": figure.mean, "std": figure.std, "source": figure.paper["citation"], "note": figure.note}
+        values.update(metric=figure.paper.get("metric", "acc"), backbone=figure.paper.get("backbone"))
         values["differs"] = "; ".join(self._differences(row, column, figure))
         return {f"published_{name}": value for name, value in values.items()}
 
@@ -123,25 +121,22 @@ class PublishedFigures:
                 if figure := self.figures.get((row.label, column)):
                     entry.details.append(f"[{figure}]")
                     remarks = [f"Unlike the paper: {text}" for text in self._differences(row, column, figure)]
-                    if "backbone" in _protocols()["sources"][figure.source]:
-                        remarks.append(f"Source: {self._citation(figure)}")
+                    if "backbone" in figure.paper:
+                        remarks.append(f"Source: {figure.paper['citation']}")
                     for remark in [*remarks, *([f"Published figure: {figure.note}"] if figure.note else [])]:
                         owners[remark][row.label] = None
         everyone = {label for label, _ in self.figures}
-        sources = "; ".join(dict.fromkeys(map(self._citation, self.figures.values())))
+        sources = "; ".join(dict.fromkeys(figure.paper["citation"] for figure in self.figures.values()))
         remark = _protocols()["datasets"][self.table.rows[0].about.dataset].get("remark", "")
-        metrics = {_protocols()["sources"][figure.source].get("metric", "acc") for figure in self.figures.values()}
+        metrics = {figure.paper.get("metric", "acc") for figure in self.figures.values()}
         measure = "accuracy" if metrics == {"acc"} else " or ".join(sorted(metrics))
         sheet.notes[:0] = [
             f"[In brackets]: the published {measure}, from {sources}. {remark}".strip(),
             *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
         ]
 
-    def _citation(self, figure: PublishedFigure) -> str:
-        return _protocols()["sources"][figure.source]["citation"]
-
     def _differences(self, row: ScoreRow, column: str, figure: PublishedFigure) -> list[str]:
-        paper = _protocols()["datasets"][row.about.dataset] | _protocols()["sources"][figure.source]
+        paper = _protocols()["datasets"][row.about.dataset] | figure.paper
         view = self.table.view
         found: list[str] = []
         for cell in [row.cells[column]] if column in row.cells else row.cells.values():

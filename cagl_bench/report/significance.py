@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-from scipy import special, stats
+import scipy  # its packages load on first use, which takes a second
 
 LEVEL = 0.05
 MIN_TRIALS = 3  # two trials leave one degree of freedom, and no way to see an outlier
@@ -24,17 +24,17 @@ class Difference:
     p: float | None = None
     p_holm: float | None = None
     untested_because: str = ""
-    higher_is_better: bool = True
+    is_ahead: bool = False
 
     @property
     def verdict(self) -> str:
-        if self.p_holm is None or self.mean is None:
+        if self.p_holm is None:
             return self.untested_because
-        return "undecided" if self.p_holm > LEVEL else "better" if (self.mean > 0) == self.higher_is_better else "worse"
+        return "undecided" if self.p_holm > LEVEL else "better" if self.is_ahead else "worse"
 
 
-def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float]) -> Difference:
-    """A two-sided paired t-test, with the confidence interval of the mean difference."""
+def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float], sign: int = 1) -> Difference:
+    """A two-sided paired t-test, with the confidence interval of the mean difference. `sign` is the metric's."""
     gaps = [ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())]
     n = len(gaps)
     if n < MIN_TRIALS:
@@ -44,8 +44,9 @@ def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float]) -> Dif
         return Difference(n, mean, untested_because="no spread to test")
     # A page makes thousands of tests, and `stats.ttest_rel` takes a millisecond for each.
     error = math.dist(gaps, [mean] * n) / math.sqrt(n * (n - 1))
-    margin = float(special.stdtrit(n - 1, 1 - LEVEL / 2)) * error
-    return Difference(n, mean, mean - margin, mean + margin, float(2 * special.stdtr(n - 1, -abs(mean) / error)))
+    margin = float(scipy.special.stdtrit(n - 1, 1 - LEVEL / 2)) * error
+    p = float(2 * scipy.special.stdtr(n - 1, -abs(mean) / error))
+    return Difference(n, mean, mean - margin, mean + margin, p, is_ahead=sign * mean > 0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -63,5 +64,5 @@ def correct_family(differences: Sequence[Difference]) -> None:
 
 def mean_ranks(means: Mapping[str, Sequence[float]]) -> dict[str, float]:
     """From each method's score in every setting. The best is 1, and ties share their ranks."""
-    ranks = stats.rankdata(-np.array(list(means.values())).round(9), axis=0).mean(axis=1)
+    ranks = scipy.stats.rankdata(-np.array(list(means.values())).round(9), axis=0).mean(axis=1)
     return dict(zip(means, ranks.tolist(), strict=True))

@@ -43,8 +43,17 @@ def _may_be_one(ours: list[Cell], theirs: list[Cell]) -> bool:
     longest = max((cell.data_version for cell in cells), key=len)
     if len(set(map(_outline, cells))) > 1 or not all(longest.startswith(cell.data_version) for cell in cells):
         return False
-    here, there = ({cell.location for cell in side} - {""} for side in (ours, theirs))
-    return bool(_hashes(ours) & _hashes(theirs) or here & there or not (here and there))
+    if _hashes(ours) & _hashes(theirs):
+        return True
+    # With no content to compare, data from other paths or from other code is other data.
+    for source_of in (
+        lambda cell: cell.location,
+        lambda cell: "".join(cell.sources.get(f"data set {cell.dataset}", ())),
+    ):
+        here, there = (set(map(source_of, side)) - {""} for side in (ours, theirs))
+        if here and there and not here & there:
+            return False
+    return True
 
 
 def _outline(cell: Cell) -> tuple:

@@ -28,7 +28,7 @@ class TableWarning(NamedTuple):
     text: str
 
 
-@dataclass
+@dataclass(eq=False)
 class ScoreRow:
     label: str
     cells: dict[str, Cell] = field(default_factory=dict)

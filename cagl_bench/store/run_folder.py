@@ -227,20 +227,20 @@ class RunFolder:
         with (self.path / "results.jsonl").open("a", encoding="utf-8") as file:
             file.write(_line(record))
 
+    def _sealed(self, records: list[Record]) -> dict[str, Any]:
+        """Writes the records again, so that they reach the disk before the mark that vouches for them."""
+        self.write_records(records)
+        return {"records": len(records), "crc32": zlib.crc32(self._read("results.jsonl"))}
+
     def mark_done(self, records: list[Record], models: Iterable[Path] = (), summary: Summary | None = None) -> None:
-        self.write_records(records)  # again, so that the records reach the disk before the mark does
-        mark = {
-            "records": len(records),
-            "crc32": zlib.crc32(self._read("results.jsonl")),
-            "models": {path.name: path.stat().st_size for path in models},
-            **({name: value for name, value in summary._asdict().items() if name != "length"} if summary else {}),
-        }
+        mark = self._sealed(records) | {"models": {path.name: path.stat().st_size for path in models}}
+        if summary:
+            mark |= {name: value for name, value in summary._asdict().items() if name != "length"}
         write_json(self.path / "done", mark, indent=None)
         self.checkpoint.unlink(missing_ok=True)
 
     def mark_paused(self, records: list[Record], summary: Summary) -> None:
-        self.write_records(records)
-        mark = {"records": len(records), "crc32": zlib.crc32(self._read("results.jsonl")), "by": ""}
+        mark = self._sealed(records) | {"by": ""}
         write_json(self.path / PAUSE, mark | summary._replace(group_sizes=None)._asdict(), indent=None)
 
     def mark_stopped(self, by: str) -> None:

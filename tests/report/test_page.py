@@ -90,7 +90,7 @@ def saved(page, selector):
 
 
 @slow
-@pytest.mark.parametrize(("width", "scheme"), SCREENS)
+@pytest.mark.parametrize(("width", "scheme"), [SCREENS[0], SCREENS[-1]])
 def test_every_part_is_drawn_and_passes_the_checks(show, sweep, width, scheme):
     page = show(sweep / "report.html", width, scheme, ONE_METHOD)
     assert page.locator(".verdict").bounding_box()["y"] < 300

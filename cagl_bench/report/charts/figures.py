@@ -126,17 +126,13 @@ def leaders(table: ScoreTable, setting: str) -> list[str]:
     return list(dict.fromkeys(row.label for row in [*rows, *waiting, *plain[:1]]))
 
 
-def numeric_axis(table: ScoreTable) -> str | None:
-    """The name of the option that the columns vary, if they are numbers, such as bias ratios."""
-    return _numeric_option(table) if len(table.columns) > 1 else None
-
-
 def setting_name(table: ScoreTable, column: str) -> str:
     """A bare number says little, so it follows its option's name."""
     return f"{_numeric_option(table) or ''} {column}".strip()
 
 
 def _numeric_option(table: ScoreTable) -> str | None:
+    """The name of the option that the columns vary, if they are numbers, such as bias ratios."""
     if not all(column.replace(".", "", 1).isdecimal() for column in table.columns):
         return None
     names = table.cells[0].options
@@ -194,7 +190,8 @@ class _ChartMaker:
         yield ChartData("ranking", "ranking", setting, words, series, height=40, row_height=20, widest=760)
 
     def against_setting(self) -> Iterator[ChartData]:
-        if not (axis := numeric_axis(self.table)):
+        axis = _numeric_option(self.table)
+        if not axis or len(self.table.columns) == 1:
             return
         settings, series = sorted(self.table.columns, key=float), {}
         for row in self.table.rows:

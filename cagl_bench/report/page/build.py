@@ -61,7 +61,7 @@ def build_page(results: Results, view: TableView, additions: Additions) -> str:
     scored = [other for other in wanted if other == view or not all(table.is_empty for table in views[other])]
     rules, metrics = (list(dict.fromkeys(getattr(v, name) for v in scored)) for name in ("selection", "metric"))
     offered = [other for other in wanted if other.selection in rules and other.metric in metrics]
-    answers = {_key(other): _fragment("answer.html", answer=answer(views[other])) for other in offered}
+    answers = {_key(other): render_page("answer.html", __package__, answer=answer(views[other])) for other in offered}
     used: set[str] = set()
     contents = [_content(views, offered, k, additions, gatherer, used) for k in range(len(views[view]))]
     figures, left_out = _figures(results)
@@ -111,10 +111,6 @@ def _key(view: TableView) -> str:
     return f"{view.selection} {view.metric}"
 
 
-def _fragment(template: str, **values: Any) -> str:
-    return render_page(template, __package__, **values)
-
-
 def _about(table: ScoreTable) -> dict[str, Any]:
     return {"title": table.title, "settings": settings_of(table), "methods": [row.label for row in table.rows]}
 
@@ -134,7 +130,7 @@ def _content(
         sheets, figures = list(_sheets(views, view, position, additions)), gatherer.figures(table)
         drawn.update(figure.drawing for figure in figures)
         content[_key(view)] = {
-            "html": _fragment("sheets.html", sheets=sheets, position=position),
+            "html": render_page("sheets.html", __package__, sheets=sheets, position=position),
             "stem": f"{file_name(table.title)}-{view.selection}-{table.view.metric}",
             "exports": {shown.key: shown.exports for shown in sheets},
             "leaders": [leaders(table, setting) for setting in settings_of(table)],

@@ -24,7 +24,7 @@ function download(name, blob) {
 
 const colours = () => theme().range.category.slice(1);
 
-// As Figure.rows does in Python.
+// As ChartData.rows does in Python.
 function rowsOf(figure, { picked, order }, pool) {
   const series = figure.series.filter(([label]) => figure.kind === "ranking" || picked.includes(label));
   return series.flatMap(([label, parts]) =>
