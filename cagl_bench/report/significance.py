@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-import scipy  # its packages load on first use, which takes a second
 
 LEVEL = 0.05
 MIN_TRIALS = 3  # two trials leave one degree of freedom, and no way to see an outlier
@@ -35,6 +34,8 @@ class Difference:
 
 def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float], sign: int = 1) -> Difference:
     """A two-sided paired t-test, with the confidence interval of the mean difference. `sign` is the metric's."""
+    from scipy import special  # a plain table must not wait for SciPy
+
     gaps = [ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())]
     n = len(gaps)
     if n < MIN_TRIALS:
@@ -44,8 +45,8 @@ def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float], sign: 
         return Difference(n, mean, untested_because="no spread to test")
     # A page makes thousands of tests, and `stats.ttest_rel` takes a millisecond for each.
     error = math.dist(gaps, [mean] * n) / math.sqrt(n * (n - 1))
-    margin = float(scipy.special.stdtrit(n - 1, 1 - LEVEL / 2)) * error
-    p = float(2 * scipy.special.stdtr(n - 1, -abs(mean) / error))
+    margin = float(special.stdtrit(n - 1, 1 - LEVEL / 2)) * error
+    p = float(2 * special.stdtr(n - 1, -abs(mean) / error))
     return Difference(n, mean, mean - margin, mean + margin, p, is_ahead=sign * mean > 0)
 
 
@@ -64,5 +65,7 @@ def correct_family(differences: Sequence[Difference]) -> None:
 
 def mean_ranks(means: Mapping[str, Sequence[float]]) -> dict[str, float]:
     """From each method's score in every setting. The best is 1, and ties share their ranks."""
-    ranks = scipy.stats.rankdata(-np.array(list(means.values())).round(9), axis=0).mean(axis=1)
+    from scipy import stats
+
+    ranks = stats.rankdata(-np.array(list(means.values())).round(9), axis=0).mean(axis=1)
     return dict(zip(means, ranks.tolist(), strict=True))

@@ -48,7 +48,7 @@ def _may_be_one(ours: list[Cell], theirs: list[Cell]) -> bool:
     # With no content to compare, data from other paths or from other code is other data.
     for source_of in (
         lambda cell: cell.location,
-        lambda cell: "".join(cell.sources.get(f"data set {cell.dataset}", ())),
+        lambda cell: "".join(cell.sources.get(cell.dataset, ())),
     ):
         here, there = (set(map(source_of, side)) - {""} for side in (ours, theirs))
         if here and there and not here & there:

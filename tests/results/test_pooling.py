@@ -88,7 +88,7 @@ def test_domains_that_were_launched_with_other_settings_share_no_row(tmp_path):
         ({"data_version": "one"}, {"data_version": "two"}),
         ({"location": "a/pics@1"}, {"location": "b/pics@2"}),
         ({"classes": ["ant", "bee"]}, {"classes": ["car", "van"]}),
-        ({"sources": {"data set ColoredMNIST": ["1"]}}, {"sources": {"data set ColoredMNIST": ["2"]}}),
+        ({"sources": {"ColoredMNIST": ["1"]}}, {"sources": {"ColoredMNIST": ["2"]}}),
         ({"official": True}, {"official": False}),
     ],
 )
