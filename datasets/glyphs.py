@@ -69,7 +69,7 @@ class Glyphs(SyntheticTask):
                 f"the test class {', '.join(map(repr, unknown))} has no object in {self.options.objects}; "
                 f"add a picture such as '{unknown[0]}.png', or remove the class"
             )
-        images, readable, _ = decode_pictures(files, self.image_format(), skip_corrupt=self.options.skip_corrupt)
+        images, readable, *_ = decode_pictures(files, self.image_format(), skip_corrupt=self.options.skip_corrupt)
         test = Split(images, np.searchsorted(classes, names)[readable], rows=readable)
         notes = [f"Objects are rendered with style={self.style}."]
         if untested := sorted(set(classes) - set(names)):

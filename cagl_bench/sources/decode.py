@@ -19,11 +19,14 @@ from ..messages import say
 from .cache import cached
 from .files import DamagedMember, SourceFile, stamp
 from .pictures import FULL_BITS, MAX_PIXELS, ImageFormat, open_picture
+from .sketches import SKETCH_BYTES, sketch
 from .undecoded import LIMIT_VARIABLE, Decoder, UndecodedImages, is_too_large_to_cache
 from .workers import map_pictures
 
 CHUNK = 250
 """Files that are stamped together for the cache's key."""
+VERSION = 2
+"""Of what is cached. It is no part of a fingerprint, which goes by the pixels."""
 MAX_PICTURE_BYTES = 8 * MAX_PIXELS + 1_000_000  # four uncompressed channels of 16 bits, and a header
 
 
@@ -34,6 +37,8 @@ class Decoded(NamedTuple):
     """The rows that hold a picture."""
     content: np.ndarray
     """A hash of each row's pixels, to find copies."""
+    sketches: np.ndarray | None = None
+    """A row for each file, whatever the format, to find near copies."""
 
 
 def read_picture(file: SourceFile) -> Image.Image:
@@ -65,11 +70,7 @@ def decode_pictures(
     files: Sequence[SourceFile], image_format: ImageFormat, *, skip_corrupt: bool = False, may_defer: bool = False
 ) -> Decoded:
     """With `may_defer`, a set that is too large to cache gets images that are decoded when they are indexed."""
-    try:
-        chunks = [files[start : start + CHUNK] for start in range(0, len(files), CHUNK)]
-        key = [[digest(chunk, stamp(*chunk)) for chunk in chunks], format_key(image_format)]
-    except OSError as error:
-        raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
+    key = [_files_key(files), format_key(image_format)]
     shape = (len(files), image_format.channels, image_format.size, image_format.size)
     decode = functools.partial(_stored, image_format=image_format)
 
@@ -98,7 +99,32 @@ def decode_pictures(
             "or give the option skip_corrupt=true where the data set has it"
         )
     readable = np.delete(np.arange(len(files)), [row for row, _ in values["corrupt"]])
-    return Decoded(values["images"], readable, values["content"])
+    return Decoded(values["images"], readable, values["content"], values["sketches"])
+
+
+def sketches_of(files: Sequence[SourceFile], grey_bits: int = FULL_BITS) -> np.ndarray:
+    """The `sketches` that `decode_pictures` would give. A corrupt file's is black."""
+
+    def draw(_: Path) -> dict[str, Any]:
+        drawn = map_pictures(functools.partial(_sketch, grey_bits=grey_bits), files, "comparing", processes=True)
+        return {"sketches": np.frombuffer(b"".join(drawn), np.uint8).reshape(-1, SKETCH_BYTES)}
+
+    return cached("sketches", [_files_key(files), grey_bits], draw)["sketches"]
+
+
+def _sketch(file: SourceFile, grey_bits: int) -> bytes:
+    try:
+        return sketch(read_picture(file), grey_bits)
+    except ValueError:
+        return bytes(SKETCH_BYTES)
+
+
+def _files_key(files: Sequence[SourceFile]) -> list[Any]:
+    chunks = [files[start : start + CHUNK] for start in range(0, len(files), CHUNK)]
+    try:
+        return [VERSION, *(digest(chunk, stamp(*chunk)) for chunk in chunks)]
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
 
 
 def _decode_all(
@@ -109,18 +135,21 @@ def _decode_all(
     np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": shape})
     write(header.getvalue())
     content, corrupt = np.zeros(len(files), np.uint64), []
-    for row, (pixels, own_hash, cause) in enumerate(map_pictures(decode, files, "decoding", processes=True)):
+    sketches = np.zeros((len(files), SKETCH_BYTES), np.uint8)
+    for row, (pixels, own_hash, drawn, cause) in enumerate(map_pictures(decode, files, "decoding", processes=True)):
         write(pixels)
-        content[row] = own_hash
+        content[row], sketches[row] = own_hash, np.frombuffer(drawn, np.uint8)
         if cause is not None:
             corrupt.append((row, cause))
-    return {"content": content, "corrupt": corrupt}
+    return {"content": content, "sketches": sketches, "corrupt": corrupt}
 
 
-def _stored(file: SourceFile, image_format: ImageFormat) -> tuple[bytes, int, str | None]:
-    """Its pixels, their hash, and the cause if it is corrupt."""
+def _stored(file: SourceFile, image_format: ImageFormat) -> tuple[bytes, int, bytes, str | None]:
+    """Its pixels, their hash, its sketch, and the cause if it is corrupt."""
     try:
-        pixels, cause = image_format.apply(read_picture(file)).tobytes(), None
+        picture = read_picture(file)
+        drawn = sketch(picture, image_format.grey_bits)  # first, since a plugin's format may change the picture
+        pixels, cause = image_format.apply(picture).tobytes(), None
     except (ValueError, OSError) as error:
-        pixels, cause = bytes(image_format.channels * image_format.size**2), str(error)
-    return pixels, int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest()), cause
+        pixels, drawn, cause = bytes(image_format.channels * image_format.size**2), bytes(SKETCH_BYTES), str(error)
+    return pixels, int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest()), drawn, cause

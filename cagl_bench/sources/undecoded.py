@@ -18,8 +18,8 @@ from .folders import cache_dir
 
 LIMIT_VARIABLE, DEFAULT_LIMIT_GB = "CAGL_PIXEL_CACHE_GB", 20
 
-Decoder = Callable[[SourceFile], tuple[bytes, int, str | None]]
-"""From a file to its stored pixels, their hash, and the cause if it is corrupt."""
+Decoder = Callable[[SourceFile], tuple[bytes, int, bytes, str | None]]
+"""From a file to its stored pixels, their hash, its sketch, and the cause if it is corrupt."""
 
 
 class UndecodedImages:
@@ -48,7 +48,7 @@ class UndecodedImages:
         return images[(*[slice(None)] * rows.ndim, *others)]
 
     def _image(self, row: int) -> np.ndarray:
-        pixels, content, _ = self._decode(self._files[row])
+        pixels, content, *_ = self._decode(self._files[row])
         if content != int(self._content[row]):
             raise UserError(
                 f"{self._files[row]} no longer gives the pixels that this run was planned with; restore it, or launch "

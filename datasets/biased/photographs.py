@@ -71,7 +71,7 @@ class GroupedPhotographs(PictureDataset):
             notes.append(f"The groups of this copy's {len(files):,} pictures are not those of the official {total:,}.")
 
         used = np.flatnonzero(splits < 2) if is_dev else np.arange(len(files))
-        images, readable, _ = self.read_pictures([files[k] for k in used], skip_corrupt=self.options.skip_corrupt)
+        images, readable, *_ = self.read_pictures([files[k] for k in used], skip_corrupt=self.options.skip_corrupt)
         if len(readable) < len(used):
             notes.append(f"Corrupt pictures skipped: {len(used) - len(readable):,} of {len(used):,}.")
         kept = used[readable]
