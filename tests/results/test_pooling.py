@@ -132,3 +132,16 @@ def test_sweeps_are_found_once_inside_others_and_through_links(tmp_path):
     assert [(row["algorithm"], row["n"]) for row in csv_rows(runs)] == [("Outer", "3"), ("Inner", "3"), ("Linked", "3")]
     shutil.rmtree(tmp_path / "scratch")
     assert len(csv_rows(runs)) == 2
+
+
+def test_one_sweep_file_may_give_each_domain_of_a_row_its_own_values(tmp_path):
+    text, blocks = write_pictures(tmp_path / "pics", 0), []
+    for domain, rate in (("day", 0.1), ("night", 0.2)):
+        keys = f"algorithm = 'ERM'\nname = 'Tuned'\ndatasets = ['{text},test_env={domain}']"
+        blocks.append(f"[[variants]]\n{keys}\nhparams = {{ lr = {rate} }}\n")
+    (tmp_path / "tuned.toml").write_text("".join(blocks))
+    assert launch(tmp_path / "out", tmp_path / "tuned.toml", *BRIEF[2:]) == 0
+    export(load_folders([tmp_path / "out"]), tmp_path / "out/kept")
+    rows = csv_rows(tmp_path / "out")
+    assert [(row["algorithm"], row["setting"]) for row in rows] == [("Tuned", at) for at in ("day", "night", "average")]
+    assert "run with different settings" in rows[-1]["warnings"]

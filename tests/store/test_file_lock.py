@@ -5,9 +5,9 @@ import fcntl
 
 import filelock
 import pytest
-from helpers import launch
 
 from cagl_bench.atomic import file_lock
+from cagl_bench.commands.cli import CommandParser, run_command
 
 
 def test_a_held_lock_keeps_others_out_and_a_file_left_behind_does_not(tmp_path):
@@ -24,5 +24,6 @@ def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch, capsys, c
         raise OSError(code, "no locks")
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    assert launch(tmp_path, "quick") == 2
+    lock = file_lock(tmp_path / "lock")
+    assert run_command(lambda: CommandParser("lock", "", ""), lambda _: lock.acquire(), []) == 2
     assert "no file locks" in capsys.readouterr().err
