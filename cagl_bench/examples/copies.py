@@ -12,10 +12,8 @@ from ..sources.sketches import GREY_SIDE, grey_and_colour
 
 FLAT = 8
 """Grey levels. A picture with a narrower range shows too little to be recognised."""
-USUAL_DIFFERENCE = 10
-"""The RMS difference of two copies is at most this percentage of their standard deviation."""
-LARGEST_DIFFERENCE = 10
-"""Nowhere do they differ, in grey or in colour, by more than this percentage of their range."""
+PERCENT = 15
+"""Of their standard deviation, for the RMS difference of two copies; of their range, for the largest one."""
 FAMILY, FAMILY_SHARE = 12, 0.05
 """Look-alikes that outnumber both come from a fixed camera or a template."""
 FREQUENCIES, BLOCK = 4, 4096
@@ -43,7 +41,8 @@ def _candidates(grey: np.ndarray) -> np.ndarray:
 
     rows = np.flatnonzero(np.ptp(grey, axis=(1, 2)) >= FLAT)
     points = np.concatenate([_spectrum(grey[block]) for block in np.split(rows, range(BLOCK, len(rows), BLOCK))])
-    _, nearest = KDTree(points).query(points, FAMILY, distance_upper_bound=10 * USUAL_DIFFERENCE / 2)
+    # Half the tolerance, since copies differ mostly in their fine detail.
+    _, nearest = KDTree(points).query(points, FAMILY, distance_upper_bound=5 * PERCENT)
     first, rank = np.nonzero(nearest < len(rows))
     pairs = np.unique(np.sort(np.stack([first, nearest[first, rank]], axis=1)), axis=0)
     return rows[pairs[pairs[:, 0] != pairs[:, 1]]]
@@ -63,13 +62,13 @@ def _spectrum(grey: np.ndarray) -> np.ndarray:
 def _are_copies(grey: np.ndarray, colour: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For P×2 pictures. A turned one needs the same label, since a 6 is no copy of a 9."""
     grey, colour, found = grey.astype(np.int16), colour.astype(np.int16), np.zeros(len(grey), bool)
-    largest = np.ptp(grey, axis=(2, 3)).min(axis=1) * LARGEST_DIFFERENCE // 100
+    largest = np.ptp(grey, axis=(2, 3)).min(axis=1) * PERCENT // 100
     for turns, step in itertools.product(range(4), (1, -1)):
         tint = np.abs(colour[:, 0] - np.rot90(colour[:, 1], turns, (1, 2))[:, ::step]).max(axis=(1, 2, 3))
         rows = np.flatnonzero((tint <= largest) & ((labels[:, 0] == labels[:, 1]) | ((turns, step) == (0, 1))))
         difference = grey[rows, 0] - np.rot90(grey[rows, 1], turns, (1, 2))[:, ::step]
         contrast = np.minimum(_variance(grey[rows, 0]), _variance(grey[rows, 1]))
-        is_near = 100**2 * _variance(difference) <= USUAL_DIFFERENCE**2 * contrast
+        is_near = 100**2 * _variance(difference) <= PERCENT**2 * contrast
         found[rows] |= is_near & (np.abs(difference).max(axis=(1, 2)) <= largest[rows])
     return found
 

@@ -1,6 +1,8 @@
 """Picture files and arrays as a frozen backbone's input, each known by its content."""
 
+import contextlib
 import dataclasses
+import io
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -13,9 +15,10 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..plugin.frozen import Framing
+from ..sources.decode import VERSION
 from ..sources.files import DamagedMember, SourceFile, stamp
 from ..sources.folders import cache_dir
-from ..sources.pictures import FULL_BITS, at_depth, on_white, open_picture
+from ..sources.pictures import DAMAGE, FULL_BITS, WHITE, at_depth, ground_of, lazily_opened, on_ground, open_picture
 from ..vision.colour import domain_augmentation
 from ..vision.frozen import Traits, seeded
 from ..vision.geometry import center_crop, random_resized_crop
@@ -52,7 +55,7 @@ class FileInputs:
     def image(self, position: int) -> Tensor:
         row, size, kind = position // max(self.views, 1), self.traits.size, self.framing.augment
         content = content_of(self.files[row])
-        if key_of(content) != self._contents[row]:
+        if _picture_key(content) != self._contents[row]:
             raise UserError(f"{self.files[row]} changed while it was being read; run the command again")
         x = squared(open_picture(content), self.traits, self.framing)
         if not self.views or kind == "none":
@@ -95,7 +98,7 @@ def framed_side(traits: Traits, framing: Framing) -> int:
 
 def squared(picture: Image.Image, traits: Traits, framing: Framing) -> Tensor:
     """A 1×3×S×S image in [0, 1], whose central `traits.size` pixels are what the backbone sees."""
-    picture = on_white(at_depth(picture, framing.grey_bits))
+    picture = on_ground(at_depth(picture, framing.grey_bits))
     side = framed_side(traits, framing)
     resampling = Image.Resampling[traits.interpolation.upper()]
     box = None
@@ -131,15 +134,25 @@ def content_keys(files: Sequence[SourceFile]) -> list[bytes]:
         status = {location: rest for location, *rest in stamp(*files)}
     except OSError as error:
         raise UserError(f"cannot read {error.filename} ({error.strerror}); restore or remove it") from None
-    stamps = [key_of(repr((file.location, file.member, status[file.location])).encode()) for file in files]
+    stamps = [key_of(repr((VERSION, file.location, file.member, status[file.location])).encode()) for file in files]
     memo = KeyedCache(cache_dir() / "features" / "files", KEY_BYTES)
     known = dict(memo.read(stamps))
     new = [(key, file) for key, file in zip(stamps, files, strict=True) if key not in known]
     for start in range(0, len(new), HASHES_PER_FILE):
-        hashes = {key: key_of(content_of(file)) for key, file in new[start : start + HASHES_PER_FILE]}
+        hashes = {key: _picture_key(content_of(file)) for key, file in new[start : start + HASHES_PER_FILE]}
         memo.write(hashes)
         known.update(hashes)
     return [known[key] for key in stamps]
+
+
+def _picture_key(content: bytes) -> bytes:
+    """With the ground unless that is white, which it is in all features that were kept under the content alone."""
+    with contextlib.suppress(ValueError, Image.DecompressionBombError, *DAMAGE):
+        if lazily_opened(io.BytesIO(content)).has_transparency_data:
+            picture = open_picture(content)
+            if picture.mode == "RGBA" and (ground := ground_of(picture)) != WHITE:
+                return key_of(content + bytes([ground]))
+    return key_of(content)
 
 
 def content_of(file: SourceFile) -> bytes:

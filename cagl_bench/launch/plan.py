@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ import torch
 from ..code.variables import isolated
 from ..errors import UserError, describe
 from ..hashing import digest
+from ..inputs.picture_dataset import PictureDataset
 from ..loading.run_plugins import Plugin, PluginReader
 from ..plugin import fields
 from ..plugin.algorithm import caveat_of, misfit
-from ..plugin.dataset import Dataset, expand_dataset
+from ..plugin.dataset import Dataset, expand_dataset, parse_dataset
 from ..plugin.fields import instantiate
 from ..plugin.optimizers import OPTIMIZERS
 from ..plugin.recipe import Recipe, recipe_of, without_taken_names
@@ -28,7 +30,7 @@ from ..protocol.splits import holdout_for, split_for_trial
 from ..sources.cache import array_digest
 from ..store.plan import Cell, PlannedRun, Skipped, StoredPlan
 from ..store.spec import RunSpec
-from ..vision.pretrained import TO_PIXELS, NetworkCheck
+from ..vision.pretrained import TO_PIXELS, NetworkCheck, pretrained_size
 from .request import SweepRequest
 from .rows import RowPlan, check_size, plan_rows
 from .run_sources import RunCode, Sources
@@ -60,10 +62,12 @@ def make_plan(
         raise UserError("--n_hparams_from must be below --n_hparams, which is where the draws end")
     sources, trials = sources or Sources(PluginReader(), None), list(trials or ())
     wanted: dict[str, tuple[Dataset, dict[int, RowPlan]]] = {}
+    size_of = functools.cache(pretrained_size)
     for texts, group in _grouped(request, rows).items():
-        for dataset in (dataset for text in texts for dataset in expand_dataset(text, data_dir)):
-            key = digest(dataset.name, _options(dataset))
-            wanted.setdefault(key, (dataset, {}))[1].update({id(row): row for row in group})
+        for text in texts:
+            for named, row in itertools.product(expand_dataset(text, data_dir), group):
+                dataset = _sized_for(row, named, size_of) if _leaves_size_open(text, named) else named
+                wanted.setdefault(digest(dataset.name, _options(dataset)), (dataset, {}))[1][id(row)] = row
     counts = (
         len(row.variant.trials or trials) or request.n_trials for _, rows in wanted.values() for row in rows.values()
     )
@@ -91,6 +95,21 @@ def _grouped(request: SweepRequest, rows: list[RowPlan]) -> dict[tuple[str, ...]
     if () in groups:
         raise UserError("no data set is named; give --datasets, or datasets = [...] in the sweep file")
     return groups
+
+
+def _leaves_size_open(text: str, dataset: Dataset) -> bool:
+    """A data set that declares an image_size of its own has a protocol to keep."""
+    general = PictureDataset.Options.__dataclass_fields__["image_size"]
+    return general in dataclasses.fields(dataset.options) and "image_size" not in parse_dataset(text)[1]
+
+
+def _sized_for(row: RowPlan, dataset: Dataset, size_of: Callable[[str, bool | Path], int]) -> Dataset:
+    """At the size of the row's pretrained network, or of the largest that it searches."""
+    values = with_overrides(row.algorithm, default_hparams(row.algorithm, dataset), row.fixed)
+    space = {name: searched for name, searched in (row.search or {}).items() if name not in row.fixed}
+    choices = [(values[name], *(space[name].values if name in space else ())) for name in ("network", "pretrained")]
+    size = max(itertools.starmap(size_of, itertools.product(*choices)))
+    return dataset.with_options(image_size=size) if size else dataset
 
 
 def _check_distinct(manifest: StoredPlan) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor, nn
 
 from ..errors import UserError
@@ -19,7 +19,7 @@ from ..features.feature_model import FeatureModel
 from ..plugin.dataset import Dataset
 from ..plugin.inference import in_batches, inference_batch_size
 from ..sources.depth import depth_doubt
-from ..sources.pictures import FULL_BITS, ImageFormat, as_colour, deep_peak, on_white, open_picture
+from ..sources.pictures import FULL_BITS, ImageFormat, as_colour, deep_peak, on_ground, open_picture, upright
 
 Picture = str | os.PathLike[str] | Image.Image
 Pictures = Picture | Sequence[Picture] | Tensor | np.ndarray
@@ -33,7 +33,7 @@ class OblongFormat(ImageFormat):
     width: int = 0
 
     def apply(self, picture: Image.Image) -> np.ndarray:
-        picture = on_white(picture).convert("RGB" if self.channels == 3 else "L")
+        picture = on_ground(picture).convert("RGB" if self.channels == 3 else "L")
         picture = picture.resize((self.width, self.size), Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
 
@@ -183,7 +183,7 @@ def _opened(picture: Picture) -> Image.Image:
         raise UserError(f"a picture cannot be a {type(picture).__name__}; give paths, PIL images or one N×C×H×W array")
     try:
         if isinstance(picture, Image.Image):
-            return as_colour(ImageOps.exif_transpose(picture))
+            return as_colour(upright(picture))
         return open_picture(Path(picture).expanduser().read_bytes())
     except IsADirectoryError:
         raise UserError(f"{picture} is a folder; list its pictures, or use cagl_bench.predict_pictures") from None

@@ -32,7 +32,8 @@ MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 TOLERANCE = 1e-4
 STEPS = (
     "Turn the picture upright by its EXIF orientation. Scale 16-bit grey to 8 bits, with 2**`grey_bits` - 1 as white, "
-    "and lay transparent parts on white. Convert it to Pillow's `mode`. If `fit` is crop, take the central square of "
+    "and lay transparent parts on white, or on black or grey (128) where white would hide a drawing. "
+    "Convert it to Pillow's `mode`. If `fit` is crop, take the central square of "
     "the shorter side as the box of Pillow's resize; if it is squash, take all of it. Resize to `resize` (width, "
     "height) with Pillow's `interpolation`, which antialiases. Keep the central `crop` (width, height), with offsets "
     "rounded down. Divide by 255, and stack as float32 N×C×H×W. The graph does the rest, including the normalisation."

@@ -25,7 +25,7 @@ from .workers import map_pictures
 
 CHUNK = 250
 """Files that are stamped together for the cache's key."""
-VERSION = 2
+VERSION = 3
 """Of what is cached. It is no part of a fingerprint, which goes by the pixels."""
 MAX_PICTURE_BYTES = 8 * MAX_PIXELS + 1_000_000  # four uncompressed channels of 16 bits, and a header
 

@@ -3,16 +3,14 @@
 import numpy as np
 from PIL import Image
 
-from .pictures import at_depth, on_white
+from .pictures import at_depth, on_ground
 
 GREY_SIDE, COLOUR_SIDE = 24, 8
 SKETCH_BYTES = GREY_SIDE**2 + 3 * COLOUR_SIDE**2
 
 
 def sketch(picture: Image.Image, grey_bits: int) -> bytes:
-    picture = on_white(at_depth(picture, grey_bits))
-    if picture.mode != "RGB":
-        picture = picture.convert("RGB")
+    picture = on_ground(at_depth(picture, grey_bits))
     small = picture.resize((GREY_SIDE, GREY_SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
     return small.convert("L").tobytes() + small.reduce(GREY_SIDE // COLOUR_SIDE).tobytes()
 

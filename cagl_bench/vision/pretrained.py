@@ -12,7 +12,7 @@ from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
 from ..plugin.networks import CHANNEL_STATISTICS, channel_statistics, find_backbone
 from ..plugin.weights import file_hash, weights_in
-from .frozen import seeded, trained_size
+from .frozen import USUAL_SIZE, seeded, trained_size
 from .timm_models import LOCAL_FOLDER
 
 TO_PIXELS = "to train on pixels, give the data set the options features=none,image_size=224"
@@ -45,7 +45,10 @@ class NetworkCheck:
             if shape[0] in (1, 3) and -0.25 <= sample.min() <= sample.max() <= 1.25:  # or the data set normalises
                 self.statistics = channel_statistics(backbone)
             self.marks += [config["identity"]] if "identity" in config else []
-            if shape[-1] < (size := trained_size(config)):
+            size = trained_size(config)
+            if shape[-1] == size:
+                self.notes.append(f"{name} sees {size} pixels, as in its pretraining.")
+            elif shape[-1] < size:
                 self.notes.append(
                     f"{name} sees {shape[-1]} pixels, fewer than in its pretraining; try image_size={size}."
                 )
@@ -56,6 +59,15 @@ class NetworkCheck:
         if self.statistics in (None, CHANNEL_STATISTICS.get(values["normalize"])) or "normalize" in fixed:
             return values
         return {**values, "normalize": "pretrained"}
+
+
+def pretrained_size(name: str, pretrained: bool | Path) -> int:
+    """The side of the pictures that a network was pretrained on, or 0 if it was not or does not say."""
+    if not pretrained:
+        return 0
+    with seeded(0):
+        config = getattr(find_backbone(name, pretrained)((3, USUAL_SIZE, USUAL_SIZE)), "pretrained_cfg", None)
+    return trained_size(config) if config else 0
 
 
 def _check_on_features(name: str, pretrained: bool | Path, dataset: Dataset) -> None:

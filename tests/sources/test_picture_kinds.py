@@ -11,10 +11,14 @@ import tiny_backbones  # noqa: F401
 import torch
 from grey_pictures import write_greys
 from helpers import launch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import cagl_bench
+from cagl_bench.features.backbone_inputs import content_keys
+from cagl_bench.features.keyed_cache import key_of
 from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.predictor.models import _opened
+from cagl_bench.sources import pictures
 from cagl_bench.sources.depth import grey_bits
 from cagl_bench.sources.files import list_files
 from cagl_bench.sources.pictures import ImageFormat, is_picture, open_picture
@@ -53,6 +57,76 @@ def test_every_orientation_is_turned_upright(kind):
         (exif := Image.Exif())[0x0112] = orientation
         picture = open_picture(saved(Image.fromarray(stored).convert("RGB"), kind, exif=exif))
         assert np.abs(np.asarray(picture)[..., 0] - UPRIGHT.astype(int)).mean() < 3, orientation
+
+
+def exif_with(tag, kind, value):
+    """Turned a quarter, with one more tag of any type."""
+    entries = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHII", tag, kind, 8 if kind == 2 else 1, 38)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4) + value
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    ("exif", "stored"),
+    [
+        (exif_with(0x011A, 2, b"72 dpi.\0"), STORED[6]),
+        (exif_with(0x0131, 5, struct.pack("<II", 3, 2)), STORED[6]),
+        (b"Exif\0\0no tags at all", UPRIGHT),
+    ],
+    ids=["resolution as text", "software as a fraction", "unreadable"],
+)
+def test_odd_exif_data_does_no_harm(kind, exif, stored):
+    content = saved(Image.fromarray(stored), kind, exif=exif)
+    for picture in (open_picture(content), _opened(Image.open(io.BytesIO(content))), _opened(open_picture(content))):
+        assert np.abs(np.asarray(picture)[..., 0] - UPRIGHT.astype(int)).mean() < 3
+
+
+@pytest.mark.parametrize("pillows_limit", [100, None])
+def test_the_largest_photographs_are_read_at_a_quarter(monkeypatch, pillows_limit):
+    (exif := Image.Exif())[0x0112] = 6
+    jpeg = saved(Image.fromarray(STORED[6]), "JPEG", exif=exif)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_limit)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 1000)
+    assert np.abs(np.asarray(open_picture(jpeg))[..., 0] - UPRIGHT[::4, ::4].astype(int)).max() < 5
+    assert open_picture(HEIC).size == (16, 32)
+    assert ImageFormat(2).apply(open_picture(HEIC)).argmax(0).tolist() == [[0, 0], [2, 2]]
+    monkeypatch.setattr(pictures, "MAX_PHOTOGRAPH_PIXELS", 1500)
+    for content in (jpeg[:-5], HEIC, *(saved(Image.fromarray(UPRIGHT), kind) for kind in ("PNG", "AVIF"))):
+        with pytest.raises(ValueError, match="over the limit of 1,000 pixels, or 1,500 for JPEG and HEIC"):
+            open_picture(content)
+
+
+def drawing(left, right, outline=None):
+    picture = Image.new("RGBA", (32, 32))
+    ImageDraw.Draw(picture).rectangle((2, 8, 13, 23), left, outline)
+    ImageDraw.Draw(picture).rectangle((18, 8, 29, 23), right, outline)
+    return picture
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(
+    ("picture", "ground"),
+    [
+        (drawing("black", "red"), 255),
+        (drawing("white", "white", "black"), 255),
+        (Image.new("RGBA", (32, 32)), 255),
+        (drawing("white", "white"), 0),
+        (drawing("ivory", "gainsboro"), 0),
+        (drawing("#ffffff60", None), 0),
+        (drawing("white", "black"), 128),
+    ],
+    ids=["dark", "outlined", "empty", "white", "pale", "translucent", "mixed"],
+)
+def test_a_drawing_gets_a_ground_that_it_shows_on(picture, ground, mode):
+    pixels = ImageFormat(32).apply(open_picture(saved(picture.convert(mode), "PNG")))
+    assert pixels[:, 0, 0].tolist() == [ground] * 3
+
+
+def test_only_drawings_that_left_the_white_ground_lose_their_cached_features(tmp_path):
+    drawing("black", "black").save(tmp_path / "black.png")
+    drawing("white", "white").save(tmp_path / "white.png")
+    files = list_files(tmp_path)
+    assert [key == key_of(file.read()) for key, file in zip(content_keys(files), files, strict=True)] == [True, False]
 
 
 def test_a_heic_picture_is_turned_once():

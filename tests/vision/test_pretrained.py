@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -11,7 +12,9 @@ from safetensors.torch import load_file
 from tiny_backbones import write_model_folder
 from torchvision.models import ResNet50_Weights, _api
 
-from cagl_bench import Network, Recipe, UserError, get_dataset_class, load_model
+from cagl_bench import Network, Recipe, UserError, get_dataset_class, load_model, register_dataset
+from cagl_bench.launch.plan import make_plan
+from cagl_bench.launch.request import SweepRequest
 from cagl_bench.plugin.networks import find_backbone
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.vision.pretrained import NetworkCheck
@@ -79,3 +82,35 @@ def test_a_transformer_of_fixed_size_takes_others_or_names_its_own():
     assert Network(Recipe(network="timm/test_vit"), (1, 48, 48), 2)(torch.zeros(1, 1, 48, 48)).shape == (1, 2)
     with pytest.raises(UserError, match="give image_size=160"):
         Network(Recipe(network="timm/test_vit"), (3, 8, 8), 2)
+
+
+def test_each_row_gets_the_size_of_its_pretrained_network(tree, tmp_path):
+    network = f"timm/local-dir:{write_model_folder(tmp_path / 'weights', 'test_resnet')}"
+    request = SweepRequest(
+        datasets=(f"ImageFolder:root={tree}",),
+        algorithms=("ERM",),
+        hparams={"network": network},
+        grid={"pretrained": [False, True]},
+        n_trials=1,
+    )
+    plan = make_plan(request, {}, None)
+    sizes = {spec.hparams["pretrained"]: spec.options["image_size"] for spec in plan.specs.values()}
+    assert sizes == {False: 64, True: 160}
+    plain, pretrained = plan.manifest.cells
+    assert "image_size" not in plain.variant and "image_size=160" in pretrained.variant
+    assert f"{network} sees 160 pixels, as in its pretraining." in pretrained.data_notes
+
+
+@register_dataset("WithProtocol")
+class WithProtocol(get_dataset_class("ImageFolder")):
+    @dataclass(frozen=True)
+    class Options(get_dataset_class("ImageFolder").Options):
+        image_size: int = 48
+
+
+@pytest.mark.parametrize(("dataset", "size"), [("ImageFolder:image-size=64,", 64), ("WithProtocol:", 48)])
+def test_a_chosen_size_is_kept(tree, tmp_path, dataset, size):
+    network = f"timm/local-dir:{write_model_folder(tmp_path / 'weights', 'test_resnet')}"
+    request = SweepRequest(datasets=(f"{dataset}root={tree}",), algorithms=("ERM",), n_trials=1)
+    (spec,) = make_plan(request, {"network": network, "pretrained": True}, None).specs.values()
+    assert spec.options["image_size"] == size
