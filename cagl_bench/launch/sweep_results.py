@@ -58,7 +58,7 @@ class SweepResults:
         if self.preview:
             return None
         parts = sections(build_views(self._results, self._additions.views(self._view)), self._view, self._additions)
-        return "\n".join(as_html(sheet) for part in parts for sheet in part.sheets())
+        return "\n".join(as_html(sheet) for part in parts for sheet in part.sheets.values())
 
 
 def _results_in(root: Path, plan: StoredPlan) -> Results:

@@ -36,41 +36,41 @@ LAST_CSV_COLUMNS = ["n_runs", "n_runs_expected", "warnings", *SUPERVISION_COLUMN
 
 
 def csv_of(parts: Sequence[TableSection], additions: Additions) -> str:
-    return as_csv((row for part in parts for row in csv_rows(part)), csv_columns(parts, additions))
+    """The sections may have more additions than are asked for here."""
+    unasked = {} if additions.published else {"published_mean": None, "published_std": None}
+    return as_csv((row | unasked for part in parts for row in csv_rows(part)), csv_columns(parts, additions))
 
 
 def csv_columns(parts: Sequence[TableSection], additions: Additions) -> list[str]:
     columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
     columns += ["rank_among_equals"] if additions.compare is not None else ()
     columns += published.LAST_COLUMNS if additions.published else ()
-    columns += dict.fromkeys(name for part in parts for name in part.targets.csv_columns())
-    return columns
+    added = (name for part in parts for values in part.sheets["scores"].csv.values() for name in values)
+    return columns + list(dict.fromkeys(name for name in added if name.startswith("acc_on_")))
 
 
 def csv_rows(section: TableSection) -> Iterator[dict[str, Any]]:
     table = section.table
-    for row in table.rows:
-        for setting in filter(row.scores.__contains__, table.columns):
-            score, cell = row.scores[setting], row.cells.get(setting, row.about)
-            yield {
-                "dataset": cell.dataset,
-                "setting": setting,
-                "algorithm": row.label,
-                "mean": score.mean,
-                "std": score.spread(table.view.error),
-                "n": len(score.values),
-                "n_expected": score.n_expected,
-                "options": cell.shown_options,
-                "supervision": " ".join(cell.supervision),
-                "overrides": as_assignments(cell.overrides),
-                "official_data": str(cell.official).lower(),
-                "n_runs": score.n_runs,
-                "n_runs_expected": score.n_runs_expected,
-                "warnings": " ".join(table.warnings_about(row.label, setting)),
-                **_supervision(cell, table),
-                **{name: getattr(table.view, name) for name in ("selection", "metric", "select_by", "error")},
-                **section.columns(row, setting),
-            }
+    for row, setting, score in table.shown_scores():
+        cell = row.cells.get(setting, row.about)
+        added = (sheet.csv[row.label, setting] for sheet in section.sheets.values())
+        yield {
+            "dataset": cell.dataset,
+            "setting": setting,
+            "algorithm": row.label,
+            "mean": score.mean,
+            "std": score.spread(table.view.error),
+            "n": len(score.values),
+            "options": cell.shown_options,
+            "supervision": " ".join(cell.supervision),
+            "overrides": as_assignments(cell.overrides),
+            "official_data": str(cell.official).lower(),
+            "warnings": " ".join(table.warnings_about(row.label, setting)),
+            **_supervision(cell, table),
+            **{name: getattr(score, name) for name in ("n_expected", "n_runs", "n_runs_expected")},
+            **{name: getattr(table.view, name) for name in ("selection", "metric", "select_by", "error")},
+            **{name: value for values in added for name, value in values.items()},
+        }
 
 
 def _supervision(cell: Cell, table: ScoreTable) -> dict[str, Any]:
@@ -86,9 +86,5 @@ def _supervision(cell: Cell, table: ScoreTable) -> dict[str, Any]:
         "fitted": bool({"validation", "validation_context"} & {*given.supervision}),
         "selection": "val" in rule.splits and bool(table.chosen_by),
     }
-    values = (" ".join(_true(contexts)), " ".join(_true(pictures)), given.pretrained, given.draws)
-    return dict(zip(SUPERVISION_COLUMNS, values, strict=True))
-
-
-def _true(flags: dict[str, bool]) -> Iterator[str]:
-    return (name for name, is_set in flags.items() if is_set)
+    uses = (" ".join(name for name, is_used in flags.items() if is_used) for flags in (contexts, pictures))
+    return dict(zip(SUPERVISION_COLUMNS, (*uses, given.pretrained, given.draws), strict=True))

@@ -55,18 +55,19 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]+", " ", text)
 
 
-def _grid(sheet: Sheet, style: str, escape: Callable[[str], str], bold: str) -> str:
+def _grid(sheet: Sheet, style: str, escape: Callable[[str], str], bold: str) -> list[str]:
+    """The table, if the sheet has rows."""
+
     def cell(entry: SheetEntry) -> str:
         return " ".join([(bold if entry.bold else "%s") % escape(entry.text), *map(escape, entry.details)])
 
-    rows = [list(map(cell, row)) for row in sheet.rows]
-    return tabulate(rows, [escape(name) for name in sheet.header], tablefmt=style, disable_numparse=True)
+    rows, header = [list(map(cell, row)) for row in sheet.rows], list(map(escape, sheet.header))
+    return [tabulate(rows, header, tablefmt=style, disable_numparse=True)] if rows else []
 
 
 def as_plain_text(sheet: Sheet) -> str:
-    lines = [one_line(sheet.title), one_line(sheet.caption)]
-    lines += ["", _grid(sheet, "simple", one_line, "%s")] if sheet.rows else []
-    return "\n".join([*lines, *([""] if sheet.notes else []), *map(one_line, sheet.notes)])
+    heading, notes = ("\n".join(map(one_line, lines)) for lines in ([sheet.title, sheet.caption], sheet.notes))
+    return "\n\n".join(filter(None, [heading, *_grid(sheet, "simple", one_line, "%s"), notes]))
 
 
 @functools.lru_cache(4096)
@@ -78,7 +79,7 @@ def escape_markdown(text: str) -> str:
 
 def as_markdown(sheet: Sheet) -> str:
     parts = [f"**{escape_markdown(sheet.title)}**. {escape_markdown(sheet.caption)}"]
-    parts += [_grid(sheet, "github", escape_markdown, "**%s**")] if sheet.rows else []
+    parts += _grid(sheet, "github", escape_markdown, "**%s**")
     return "\n\n".join([*parts, "\n".join(f"- {escape_markdown(note)}" for note in sheet.notes_with_bold)]).rstrip()
 
 
@@ -139,28 +140,18 @@ def as_latex(sheet: Sheet) -> str:
     return "\n".join(lines)
 
 
-def _html_entry(entry: SheetEntry) -> str:
-    text = f"<b>{html.escape(entry.text)}</b>" if entry.bold else html.escape(entry.text)
-    return "<br>".join([text, *(f"<small>{html.escape(detail)}</small>" for detail in entry.details)])
-
-
 def as_html(sheet: Sheet) -> str:
     """A fragment with no style or script, for a notebook. Its classes keep MathJax from reading a name's dollars."""
     parts = [f"<p><b>{html.escape(sheet.title)}</b>. {html.escape(sheet.caption)}</p>"]
-    if sheet.rows:
-        header = "".join(f"<th>{html.escape(name)}</th>" for name in sheet.header)
-        rows = ["<tr>" + "".join(f"<td>{_html_entry(entry)}</td>" for entry in row) + "</tr>" for row in sheet.rows]
-        parts += [f"<table><thead><tr>{header}</tr></thead><tbody>", *rows, "</tbody></table>"]
-    if notes := sheet.notes_with_bold:
-        parts += ["<ul>", *(f"<li>{html.escape(note)}</li>" for note in notes), "</ul>"]
+    parts += _grid(sheet, "unsafehtml", lambda text: html.escape(one_line(text)), "<b>%s</b>")
+    parts += ["<ul>", *(f"<li>{html.escape(note)}</li>" for note in sheet.notes_with_bold), "</ul>"]
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
 
 def as_csv(rows: Iterable[Mapping[str, Any]], columns: Iterable[str]) -> str:
-    output = io.StringIO()
-    writer = csv.DictWriter(output, list(columns), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: spreadsheet_safe(value) for name, value in row.items()} for row in rows)
+    output, names = io.StringIO(), list(columns)
+    lines = ([spreadsheet_safe(row.get(name)) for name in names] for row in rows)
+    csv.writer(output, lineterminator="\n").writerows([names, *lines])
     return output.getvalue()
 
 

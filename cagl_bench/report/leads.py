@@ -1,7 +1,6 @@
 """Who leads each column, and which of its rivals are within the noise."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from ..results.score_table import ScoreRow, ScoreTable
 from ..results.supervision import Supervision
@@ -40,7 +39,7 @@ def find_leads(table: ScoreTable) -> list[Lead]:
     for column, given, rows in contests:
         best, tied, untested, reasons = table.best(column), [], [], []
         for row in rows[1:]:
-            difference = paired_test(row.scores[column].by_trial, rows[0].scores[column].by_trial, table.metric.sign)
+            difference = paired_test(row.scores[column].gaps_to(rows[0].scores[column]), table.metric.sign)
             # With unequal trials, the lower mean may even be ahead on those that both rows have.
             if row.label in best or difference.is_ahead or (difference.p or 0) > LEVEL:
                 tied.append(row)
@@ -54,38 +53,23 @@ def find_leads(table: ScoreTable) -> list[Lead]:
     return leads
 
 
-class TieMarks:
-    def __init__(self, table: ScoreTable) -> None:
-        self.table, self.leads = table, find_leads(table)
-        self.best = {column: table.best(column) for column in table.columns}
-        self.tied = {
-            (row.label, lead.column)
-            for lead in self.leads
-            for row in lead.tied
-            if row.label not in self.best[lead.column]
-        }
-
-    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
-        """`tied` is empty where there was no test."""
-        leads = (lead for lead in self.leads if lead.column == column)
-        is_tested = any(row in lead.rows and row not in lead.untested for lead in leads)
-        is_best, is_tied = row.label in self.best[column], (row.label, column) in self.tied
-        return {"best": str(is_best).lower(), "tied": str(is_tied).lower() if is_tested else ""}
-
-    def annotate(self, sheet: Sheet) -> None:
-        for row, entries in zip(self.table.rows, sheet.rows, strict=True):
-            for column, entry in zip(self.table.columns, entries[1:], strict=True):
-                if (row.label, column) in self.tied:
-                    entry.text += f" {TIE_MARK}"
-        notes = []
-        if any(len(lead.rows) - 1 > len(lead.untested) for lead in self.leads):
-            notes.append(
-                f"{TIE_MARK} marks a gap to the best that is within the noise: an uncorrected paired t-test over the "
-                f"trials gives p > {LEVEL}. It does not mean equal."
-            )
-        untested: dict[str, dict[str, None]] = {}
-        for lead in (lead for lead in self.leads if lead.untested):
-            untested.setdefault(lead.why_untested, {}).update(dict.fromkeys(row.label for row in lead.untested))
-        for reason, labels in untested.items():
-            notes.append(f"The gap to the best is not tested for {'; '.join(labels)}: {reason}.")
-        sheet.notes[:0] = notes
+def mark_ties(table: ScoreTable, sheet: Sheet) -> None:
+    """In CSV, `tied` stays empty where there was no test."""
+    leads, best = find_leads(table), {column: table.best(column) for column in table.columns}
+    for label, column in sheet.entries:
+        sheet.csv[label, column]["best"] = str(label in best[column]).lower()
+    untested: dict[str, dict[str, None]] = {}
+    for lead in leads:
+        for row in lead.rows:
+            if row in lead.untested:
+                untested.setdefault(lead.why_untested, {})[row.label] = None
+            elif row in lead.tied and row.label not in best[lead.column]:
+                sheet.entries[row.label, lead.column].text += f" {TIE_MARK}"
+                sheet.csv[row.label, lead.column]["tied"] = "true"
+            else:
+                sheet.csv[row.label, lead.column]["tied"] = "false"
+    notes = [f"The gap to the best is not tested for {'; '.join(labels)}: {why}." for why, labels in untested.items()]
+    if any(len(lead.rows) - 1 > len(lead.untested) for lead in leads):
+        test = f"an uncorrected paired t-test over the trials gives p > {LEVEL}"
+        notes.insert(0, f"{TIE_MARK} marks a gap to the best that is within the noise: {test}. It does not mean equal.")
+    sheet.notes[:0] = notes

@@ -46,7 +46,7 @@ def _given_notes(table: ScoreTable) -> Iterator[str]:
 
 
 def _search_notes(table: ScoreTable) -> Iterator[str]:
-    scores = [((row.label, setting), row.scores[setting]) for row in table.rows for setting in row.cells]
+    scores = [(place, score) for place, _, score in table.scored_cells]
     if halved := [(place, score) for place, score in scores if score.stopped]:
         n_stopped = sum(len(score.stopped) for _, score in halved)
         yield f"Halving stopped {n_stopped} weaker runs early ({table.who((place for place, _ in halved))})."

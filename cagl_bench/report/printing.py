@@ -26,7 +26,7 @@ def report(results: Results, view: TableView, output_format: str = "text", addit
     parts = sections(views, view, additions)
     if output_format == "csv":
         return csv_of(parts, additions)
-    return printed([sheet for part in parts for sheet in part.sheets()], output_format)
+    return printed([sheet for part in parts for sheet in part.sheets.values()], output_format)
 
 
 def paper_report(
@@ -55,5 +55,5 @@ def paper_report(
             if (key := (column.title, name, column.setting)) in cells
         )
         return as_csv(lines, [*csv_columns(parts, additions), "column"])
-    joined = layout.joined(views[view], [part.scores() for part in parts])
-    return printed([joined, *(sheet for part in parts for sheet in part.added_sheets())], output_format)
+    joined = layout.joined(views[view], [part.sheets.pop("scores") for part in parts])
+    return printed([joined, *(sheet for part in parts for sheet in part.sheets.values())], output_format)

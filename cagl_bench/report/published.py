@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..plugin.fields import as_assignments, as_text
 from ..plugin.registry import normal_name
-from ..results.score_table import AVERAGE, ScoreRow, ScoreTable
+from ..results.score_table import AVERAGE, ScoreRow, ScoreTable, counted
 from ..results.supervision import frozen_backbone
 from ..store.plan import Cell
 from .sheets import Sheet
@@ -26,6 +26,7 @@ class PublishedFigure(NamedTuple):
     source: str
     note: str
     features: str = ""
+    """The frozen backbone that it was measured on, or `any`."""
 
     @property
     def paper(self) -> dict[str, Any]:
@@ -35,20 +36,19 @@ class PublishedFigure(NamedTuple):
         return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
 
 
-@functools.cache
-def _figures() -> dict[tuple[str, str, str], PublishedFigure]:
-    return _read("published.csv") | _read("published_photographs.csv")
+def _lines(file: str) -> Iterator[dict[str, str]]:
+    return csv.DictReader(files(__package__).joinpath(file).read_text("utf-8").splitlines())
 
 
 @functools.cache
-def _read(file: str, features: str = "") -> dict[tuple[str, str, str], PublishedFigure]:
-    lines = files(__package__).joinpath(file).read_text("utf-8").splitlines()
+def _figures() -> dict[tuple[str, str, str, str], PublishedFigure]:
+    """By data set, setting, row and features."""
     return {
-        (line["dataset"], line["setting"], normal_name(name)): PublishedFigure(
+        (line["dataset"], line["setting"], normal_name(name), features): PublishedFigure(
             float(line["mean"]), float(line["std"]) if line["std"] else None, line["source"], line["note"], features
         )
-        for line in csv.DictReader(lines)
-        if features in line.get("features", "").split("|")
+        for line in (*_lines("published.csv"), *_lines("published_photographs.csv"))
+        for features in line.get("features", "").split("|")
         for name in line["rows"].split("|")
     }
 
@@ -56,22 +56,13 @@ def _read(file: str, features: str = "") -> dict[tuple[str, str, str], Published
 @functools.cache
 def _domainbed_figures() -> dict[tuple[str, str, str], list[PublishedFigure]]:
     """By rule, data set and row: a figure for each domain, and one for their average."""
-    lines = files(__package__).joinpath("published_domainbed.csv").read_text("utf-8").splitlines()
     return {
         (line["selection"], line["dataset"], normal_name(line["row"])): [
             PublishedFigure(float(mean), float(error), f"domainbed-{line['selection']}", "")
             for mean, error in zip(line["means"].split(), line["errors"].split(), strict=True)
         ]
-        for line in csv.DictReader(lines)
+        for line in _lines("published_domainbed.csv")
     }
-
-
-def _domainbed_figure(cell: Cell, label: str, column: str, selection: str) -> PublishedFigure | None:
-    """Under the table's own rule, if DomainBed has it."""
-    name, columns = normal_name(label.removeprefix("domainbed:")), [*cell.contexts, AVERAGE]
-    found = (_domainbed_figures().get((rule, cell.dataset, name)) for rule in (selection, "train_val"))
-    figures = next(filter(None, found), [])
-    return figures[columns.index(column)] if column in columns and len(columns) == len(figures) else None
 
 
 @functools.cache
@@ -79,92 +70,74 @@ def _protocols() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))
 
 
-def find_figure(row: ScoreRow, column: str, selection: str = "train_val") -> PublishedFigure | None:
+def _find_figure(row: ScoreRow, column: str, selection: str) -> PublishedFigure | None:
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
     label = re.sub(r" \[.*\]$", "", row.stored_label)  # the folder's name, which tells pooled rows apart
+    cell, backbone = row.about, frozen_backbone(row.about)
     # PACS is in another paper too.
-    if row.about.options.get("recipe") == "domainbed" or all(key[0] != row.about.dataset for key in _figures()):
-        return _domainbed_figure(row.about, label, column, selection)
-    key, backbone = (row.about.dataset, column, normal_name(label)), frozen_backbone(row.about)
-    for features in (backbone, "any") if backbone else ():
-        if figure := _read("published_photographs.csv", features).get(key):
-            return figure
-    return _figures().get(key)
+    if cell.options.get("recipe") != "domainbed" and any(key[0] == cell.dataset and not key[3] for key in _figures()):
+        kinds = (backbone, "any", "") if backbone else ("",)
+        return next(filter(None, (_figures().get((cell.dataset, column, normal_name(label), k)) for k in kinds)), None)
+    name, columns = normal_name(label.removeprefix("domainbed:")), [*cell.contexts, AVERAGE]
+    by_rule = (_domainbed_figures().get((rule, cell.dataset, name)) for rule in (selection, "train_val"))
+    figures = next(filter(None, by_rule), [])
+    return figures[columns.index(column)] if column in columns and len(columns) == len(figures) else None
 
 
-class PublishedFigures:
-    def __init__(self, table: ScoreTable) -> None:
-        self.table = table
-        self.figures = {
-            (row.label, column): figure
-            for row in table.rows
-            for column in row.scores
-            if (figure := find_figure(row, column, table.view.selection))
-        }
-
-    def columns(self, row: ScoreRow, column: str) -> dict[str, Any]:
-        if (figure := self.figures.get((row.label, column))) is None:
-            return {}
-        values = {"mean": figure.mean, "std": figure.std, "source": figure.paper["citation"], "note": figure.note}
-        values.update(metric=figure.paper.get("metric", "acc"), backbone=figure.paper.get("backbone"))
-        values["differs"] = "; ".join(self._differences(row, column, figure))
-        return {f"published_{name}": value for name, value in values.items()}
-
-    def annotate(self, sheet: Sheet) -> None:
-        """Put the figures into the table's own sheet."""
-        if not self.figures:
-            sheet.notes.append("No published figure is known for these cells.")
-            return
-        owners: dict[str, dict[str, None]] = defaultdict(dict)
-        for row, entries in zip(self.table.rows, sheet.rows, strict=True):
-            for column, entry in zip(self.table.columns, entries[1:], strict=True):
-                if figure := self.figures.get((row.label, column)):
-                    entry.details.append(f"[{figure}]")
-                    remarks = [f"Unlike the paper: {text}" for text in self._differences(row, column, figure)]
-                    if "backbone" in figure.paper:
-                        remarks.append(f"Source: {figure.paper['citation']}")
-                    for remark in [*remarks, *([f"Published figure: {figure.note}"] if figure.note else [])]:
-                        owners[remark][row.label] = None
-        everyone = {label for label, _ in self.figures}
-        sources = "; ".join(dict.fromkeys(figure.paper["citation"] for figure in self.figures.values()))
-        remark = _protocols()["datasets"][self.table.rows[0].about.dataset].get("remark", "")
-        metrics = {figure.paper.get("metric", "acc") for figure in self.figures.values()}
-        measure = "accuracy" if metrics == {"acc"} else " or ".join(sorted(metrics))
-        sheet.notes[:0] = [
-            f"[In brackets]: the published {measure}, from {sources}. {remark}".strip(),
-            *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
-        ]
-
-    def _differences(self, row: ScoreRow, column: str, figure: PublishedFigure) -> list[str]:
-        paper = _protocols()["datasets"][row.about.dataset] | figure.paper
-        view = self.table.view
-        found: list[str] = []
-        for cell in [row.cells[column]] if column in row.cells else row.cells.values():
-            found += _backbone_differences(cell, paper, figure)
-            found += _cell_differences(cell, paper)
-        if (n := len(row.scores[column].by_trial)) and n != paper.get("trials", n):
-            found.append(f"the budget is {n} trial{'s' * (n > 1)}, not {paper['trials']}")
-        by = f" by {view.select_by}" if self.table.chosen_by not in ("acc", None) else ""
-        theirs = paper["selection"] + (f" by {paper['select_by']}" if "select_by" in paper else "")
-        if view.selection + by != theirs:
-            found.append(f"selection is {view.selection}{by}, not {theirs}")
-        if view.metric != (metric := paper.get("metric", "acc")):
-            found.append(f"the metric is {view.metric}, not {metric}")
-        if view.error != (error := paper.get("error", "std")) and figure.std is not None:
-            found.append(f"the ± is {view.error}, not {error}")
-        return list(dict.fromkeys(found))
+def add_published(table: ScoreTable, sheet: Sheet) -> None:
+    """Put the figures into the table's own sheet."""
+    papers, everyone, owners = [], set(), defaultdict[str, dict[str, None]](dict)
+    for row, column, _ in table.shown_scores():
+        if (figure := _find_figure(row, column, table.view.selection)) is None:
+            continue
+        paper, differences = figure.paper, list(dict.fromkeys(_differences(table, row, column, figure)))
+        papers.append(paper)
+        everyone.add(row.label)
+        sheet.entries[row.label, column].details.append(f"[{figure}]")
+        values = {"mean": figure.mean, "std": figure.std, "source": paper["citation"], "note": figure.note}
+        values.update(metric=paper.get("metric", "acc"), backbone=paper.get("backbone"), differs="; ".join(differences))
+        sheet.csv[row.label, column] |= {f"published_{name}": value for name, value in values.items()}
+        remarks = [f"Unlike the paper: {text}" for text in differences]
+        remarks += [f"Source: {paper['citation']}"] if "backbone" in paper else []
+        remarks += [f"Published figure: {figure.note}"] if figure.note else []
+        for remark in remarks:
+            owners[remark][row.label] = None
+    if not papers:
+        sheet.notes.append("No published figure is known for these cells.")
+        return
+    sources = "; ".join(dict.fromkeys(paper["citation"] for paper in papers))
+    remark = _protocols()["datasets"][table.cells[0].dataset].get("remark", "")
+    metrics = {paper.get("metric", "acc") for paper in papers}
+    measure = "accuracy" if metrics == {"acc"} else " or ".join(sorted(metrics))
+    sheet.notes[:0] = [
+        f"[In brackets]: the published {measure}, from {sources}. {remark}".strip(),
+        *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
+    ]
 
 
-def _backbone_differences(cell: Cell, paper: dict[str, Any], figure: PublishedFigure) -> Iterator[str]:
+def _differences(table: ScoreTable, row: ScoreRow, column: str, figure: PublishedFigure) -> Iterator[str]:
+    paper, view = _protocols()["datasets"][row.about.dataset] | figure.paper, table.view
+    for cell in [row.cells[column]] if column in row.cells else row.cells.values():
+        yield from _cell_differences(cell, paper, figure)
+    if (n := len(row.scores[column].by_trial)) and n != paper.get("trials", n):
+        yield f"the budget is {counted(n, 'trial')}, not {paper['trials']}"
+    by = f" by {view.select_by}" if table.chosen_by not in ("acc", None) else ""
+    theirs = paper["selection"] + (f" by {paper['select_by']}" if "select_by" in paper else "")
+    if view.selection + by != theirs:
+        yield f"selection is {view.selection}{by}, not {theirs}"
+    if view.metric != (metric := paper.get("metric", "acc")):
+        yield f"the metric is {view.metric}, not {metric}"
+    if view.error != (error := paper.get("error", "std")) and figure.std is not None:
+        yield f"the ± is {view.error}, not {error}"
+
+
+def _cell_differences(cell: Cell, paper: dict[str, Any], figure: PublishedFigure) -> Iterator[str]:
     frozen, recipe = frozen_backbone(cell), cell.recipe | cell.overrides
     if frozen and frozen != figure.features:
         yield f"the backbone is frozen {frozen}, not {paper.get('backbone', 'a network that is trained on the pixels')}"
     elif not frozen and "backbone" in paper and cell.recipe:
         weights = "pretrained" if recipe["pretrained"] else "random"
         yield f"ours is {recipe['network']} from {weights} weights under our recipe; theirs is {paper['backbone']}"
-
-
-def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
     if not cell.official:
         yield "the data is not the official release"
     yield from paper.get("always_differs", ())
@@ -182,12 +155,10 @@ def _cell_differences(cell: Cell, paper: dict[str, Any]) -> Iterator[str]:
     if cell.tuned:
         yield f"set by hand to {as_assignments(cell.tuned)}"
     draws = len({run.draw for run in cell.runs})
+    budget = f"the budget is {counted(draws, 'hyper-parameter draw')}"
     if paper.get("searched"):
-        yield f"the budget is {draws} hyper-parameter draw{'s' * (draws > 1)} of our own recipe"
-    elif "draws" in paper:
-        if draws != paper["draws"]:
-            yield f"the budget is {draws} hyper-parameter draw{'s' * (draws > 1)}, not {paper['draws']}"
-    elif draws > 1:
-        yield f"the budget is {draws} hyper-parameter draws, not one setting"
-    elif cell.runs and cell.runs[0].draw:
+        yield f"{budget} of our own recipe"
+    elif draws != paper.get("draws", 1):
+        yield f"{budget}, not {paper.get('draws', 'one setting')}"
+    elif "draws" not in paper and cell.runs[0].draw:
         yield f"the hyper-parameters are those of random draw {cell.runs[0].draw}"

@@ -1,9 +1,11 @@
 """Tables as plain cells of text, which every format can print."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from ..results.score_table import ScoreRow, ScoreTable
+from ..results.score_table import Place, ScoreRow, ScoreTable
 from ..results.scores import Score
 from .notes import table_notes
 
@@ -29,6 +31,10 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     spans: list[str] = field(default_factory=list)
     """For each heading, its first words if LaTeX may set them once above neighbouring columns."""
+    entries: dict[Place, SheetEntry] = field(default_factory=dict)
+    """Those of `rows` that stand for a cell of a table."""
+    csv: dict[Place, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    """What the sheet adds to each cell's line of CSV."""
 
     @property
     def notes_with_bold(self) -> list[str]:
@@ -42,8 +48,9 @@ class Sheet:
 def grid(table: ScoreTable, title: str, caption: str, entry: Callable[[ScoreRow, str], SheetEntry]) -> Sheet:
     """A sheet with the table's rows and columns."""
     header = ["Algorithm", *(column or table.view.metric for column in table.columns)]
-    rows = [[SheetEntry(row.marked_label), *(entry(row, column) for column in table.columns)] for row in table.rows]
-    return Sheet(title, caption, header, rows)
+    entries = {(row.label, column): entry(row, column) for row in table.rows for column in table.columns}
+    rows = [[SheetEntry(row.marked_label), *(entries[row.label, at] for at in table.columns)] for row in table.rows]
+    return Sheet(title, caption, header, rows, entries=entries)
 
 
 def score_sheet(table: ScoreTable) -> Sheet:

@@ -1,11 +1,10 @@
 """Paired tests over trials, and ranks over settings."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-
-import numpy as np
 
 LEVEL = 0.05
 MIN_TRIALS = 3  # two trials leave one degree of freedom, and no way to see an outlier
@@ -32,11 +31,10 @@ class Difference:
         return "undecided" if self.p_holm > LEVEL else "better" if self.is_ahead else "worse"
 
 
-def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float], sign: int = 1) -> Difference:
+def paired_test(gaps: Sequence[float], sign: int = 1) -> Difference:
     """A two-sided paired t-test, with the confidence interval of the mean difference. `sign` is the metric's."""
     from scipy import special  # a plain table must not wait for SciPy
 
-    gaps = [ours[trial] - baseline[trial] for trial in sorted(ours.keys() & baseline.keys())]
     n = len(gaps)
     if n < MIN_TRIALS:
         return Difference(n, fmean(gaps) if gaps else None, untested_because="too few trials")
@@ -50,22 +48,17 @@ def paired_test(ours: Mapping[int, float], baseline: Mapping[int, float], sign: 
     return Difference(n, mean, mean - margin, mean + margin, p, is_ahead=sign * mean > 0)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def correct_family(differences: Iterable[Difference]) -> None:
     """Holm's step-down correction, which holds the chance of any false positive in the family to the level."""
-    order = np.argsort(p_values)
-    scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
-    return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()
-
-
-def correct_family(differences: Sequence[Difference]) -> None:
-    tested = [(difference, difference.p) for difference in differences if difference.p is not None]
-    for (difference, _), corrected in zip(tested, holm([p for _, p in tested]), strict=True):
-        difference.p_holm = corrected
+    tested = sorted((one for one in differences if one.p is not None), key=lambda one: one.p or 0)
+    scaled = (min(1, (len(tested) - rank) * (one.p or 0)) for rank, one in enumerate(tested))
+    for difference, corrected in zip(tested, itertools.accumulate(scaled, max), strict=True):
+        difference.p_holm = float(corrected)
 
 
 def mean_ranks(means: Mapping[str, Sequence[float]]) -> dict[str, float]:
     """From each method's score in every setting. The best is 1, and ties share their ranks."""
     from scipy import stats
 
-    ranks = stats.rankdata(-np.array(list(means.values())).round(9), axis=0).mean(axis=1)
+    ranks = stats.rankdata([[-round(mean, 9) for mean in row] for row in means.values()], axis=0).mean(axis=1)
     return dict(zip(means, ranks.tolist(), strict=True))

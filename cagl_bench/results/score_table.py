@@ -78,6 +78,14 @@ class ScoreTable:
     def cells(self) -> list[Cell]:
         return [cell for row in self.rows for cell in row.cells.values()]
 
+    @functools.cached_property
+    def scored_cells(self) -> list[tuple[Place, Cell, Score]]:
+        return [((row.label, at), cell, row.scores[at]) for row in self.rows for at, cell in row.cells.items()]
+
+    def shown_scores(self) -> list[tuple[ScoreRow, str, Score]]:
+        """Row by row, with each one's column. The averages are among them."""
+        return [(row, at, row.scores[at]) for row in self.rows for at in self.columns if at in row.scores]
+
     @property
     def is_empty(self) -> bool:
         return not any(score.values for row in self.rows for score in row.scores.values())
@@ -99,7 +107,7 @@ class ScoreTable:
         view, rule = self.view, RULES[self.view.selection]
         counts = sorted({score.n_expected for row in self.rows for score in row.scores.values()})
         trials = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
-        unit = "fresh seed" if all(row.scores[at].fresh_seeds for row in self.rows for at in row.cells) else "trial"
+        unit = "fresh seed" if all(score.fresh_seeds for *_, score in self.scored_cells) else "trial"
         over = f"one {unit}" if counts == [1] else f"mean ± {ERRORS[view.error]} over {trials} {unit}s"
         how = rule.description if self.searches else rule.of_one_draw or rule.description
         if self.cells[0].given_validation:
@@ -165,6 +173,10 @@ class ScoreTable:
         """For the sheets that follow this table's own. Each may be copied alone, so each has the warnings."""
         marks = ["The marks are those of the table of scores."] if any(row.marks for row in self.rows) else []
         return marks + texts(self.warnings)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"
 
 
 def texts(warnings: Iterable[TableWarning]) -> list[str]:

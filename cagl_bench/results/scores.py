@@ -116,6 +116,15 @@ class Score:
             seeds[trial_of(sample)].append(value)
         return {trial: statistics.fmean(values) for trial, values in sorted(seeds.items())}
 
+    def gaps_to(self, other: "Score") -> list[float]:
+        """In each trial that both have."""
+        ours, theirs = self.by_trial, other.by_trial
+        return [ours[trial] - theirs[trial] for trial in sorted(ours.keys() & theirs.keys())]
+
+    def test_metrics(self, trial: int) -> dict[str, Any]:
+        """At the chosen checkpoint."""
+        return self.chosen[trial][1].record["metrics"]["test"]
+
     def spread(self, error: str) -> float | None:
         values = self.by_trial if error == "sem" and len(self.by_trial) > 1 else self.values
         if len(values) < 2:

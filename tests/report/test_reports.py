@@ -84,7 +84,7 @@ def test_each_departure_from_the_paper_is_named(tmp_path, printed, cells, about,
 
 
 def test_published_names_are_the_registered_ones():
-    for (dataset, _, row), figure in published._figures().items():
+    for (dataset, _, row, _), figure in published._figures().items():
         assert get_dataset_class(dataset).name == dataset
         options = published._protocols()["datasets"][dataset].get("options", {})
         assert options.keys() <= field_types(get_dataset_class(dataset).Options).keys()

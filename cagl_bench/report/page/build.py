@@ -18,10 +18,10 @@ from ...results.recorded_metrics import stored_metrics
 from ...results.runs import Results
 from ...results.score_table import ScoreTable
 from ...results.scores import RunStates, Score, TableView
-from ...results.tables import Views, build_views, check_scores
+from ...results.tables import build_views, check_scores
 from ...store.plan import Cell
 from ...store.spec import file_name
-from ..additions import Additions, TableSection
+from ..additions import Additions, TableSection, sections
 from ..charts import drawings
 from ..charts.figures import ABSENT, CAPTIONS, ChartData, ChartGatherer, file_stem, leaders, settings_of
 from ..csv_table import csv_of
@@ -62,8 +62,13 @@ def build_page(results: Results, view: TableView, additions: Additions) -> str:
     rules, metrics = (list(dict.fromkeys(getattr(v, name) for v in scored)) for name in ("selection", "metric"))
     offered = [other for other in wanted if other.selection in rules and other.metric in metrics]
     answers = {_key(other): render_page("answer.html", __package__, answer=answer(views[other])) for other in offered}
-    used: set[str] = set()
-    contents = [_content(views, offered, k, additions, gatherer, used) for k in range(len(views[view]))]
+    everything = dataclasses.replace(additions, cost=True, selection_effect=True)
+    by_table = zip(*(sections(views, other, everything) for other in offered), strict=True)
+    contents = [
+        _content(dict(zip(offered, parts, strict=True)), position, additions, gatherer)
+        for position, parts in enumerate(by_table)
+    ]
+    used = {figure["drawing"] for one in contents for shown in one["views"].values() for figure in shown["figures"]}
     figures, left_out = _figures(results)
     return render_page(
         "page.html",
@@ -116,33 +121,25 @@ def _about(table: ScoreTable) -> dict[str, Any]:
 
 
 def _content(
-    views: Views,
-    offered: list[TableView],
-    position: int,
-    additions: Additions,
-    gatherer: ChartGatherer,
-    drawn: set[str],
+    parts: dict[TableView, TableSection], position: int, additions: Additions, gatherer: ChartGatherer
 ) -> dict[str, Any]:
-    """All that the page can show of one data set. It adds the names of the drawings that it needs to `drawn`."""
+    """All that the page can show of one data set."""
     pool, content = _ValuePool(), {}
-    for view in offered:
-        table = views[view][position]
-        sheets, figures = list(_sheets(views, view, position, additions)), gatherer.figures(table)
-        drawn.update(figure.drawing for figure in figures)
+    for view, section in parts.items():
+        table, sheets = section.table, list(_sheets(section, view, additions))
         content[_key(view)] = {
             "html": render_page("sheets.html", __package__, sheets=sheets, position=position),
             "stem": f"{file_name(table.title)}-{view.selection}-{table.view.metric}",
             "exports": {shown.key: shown.exports for shown in sheets},
             "leaders": [leaders(table, setting) for setting in settings_of(table)],
-            "figures": [pool.figure(figure, table) for figure in figures],
+            "figures": [pool.figure(figure, table) for figure in gatherer.figures(table)],
         }
     return {"views": content, "pool": list(pool)}
 
 
-def _sheets(views: Views, view: TableView, position: int, additions: Additions) -> Iterator[PageSheet]:
+def _sheets(section: TableSection, view: TableView, additions: Additions) -> Iterator[PageSheet]:
     """Each with its flag alone, so that its CSV is what `collect_results` prints with that flag."""
-    table = views[view][position]
-    common = ["--selection", view.selection, "--metric", table.view.metric]
+    common = ["--selection", view.selection, "--metric", section.table.view.metric]
     if not isinstance(view.select_by, Usual):
         common += ["--select_by", view.select_by]
     if view.error != "std":
@@ -155,8 +152,7 @@ def _sheets(views: Views, view: TableView, position: int, additions: Additions) 
         "selection": (Additions(selection_effect=True), ["--selection_effect"]),
     }
     for key, (one, flags) in asked.items():
-        section = TableSection(views, view, position, one)
-        for sheet in [section.scores()] if key == "scores" else section.added_sheets():
+        if sheet := section.sheets.get(key):
             exports = {name: printed([sheet], name) for name in ("latex", "markdown")}
             yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports | {"csv": csv_of([section], one)})
 
