@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from cagl_bench import Data, UserError, register_dataset
-from cagl_bench.examples.listing import Example
-from cagl_bench.examples.locating import listed_name
-from cagl_bench.examples.manifest_file import read_entries
+from cagl_bench.examples.listing import Choices, Example
+from cagl_bench.examples.finding import listed_name
+from cagl_bench.examples.lists import read_list
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
 from cagl_bench.sources.files import SourceFile, list_files
 
@@ -54,8 +54,8 @@ def _files(source: Path, domain: str) -> list[SourceFile]:
         return files
     if absent := [path for path in lists if not path.is_file()]:
         raise UserError(f"{absent[0]} is missing, though the other list of {domain} is there; get it from {HOME}")
-    entries = (entry for path in lists for entry in read_entries(SourceFile(path.name, str(path)), {}))
-    listed = {listed_name(entry.path) for entry in entries}
+    rows = (row for path in lists for row in read_list(SourceFile(path.name, str(path)), Choices()))
+    listed = {listed_name(row.file.name) for row in rows}
     if lost := sorted(listed.difference(file.name for file in files)):
         raise UserError(f"{source} lacks {len(lost):,} listed pictures, such as {lost[0]}; get it again from {HOME}")
     return [file for file in files if file.name in listed]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cagl_bench import Data, UserError, hparam, register_dataset
-from cagl_bench.examples.collection import read_manifest_source
+from cagl_bench.examples.listing import Layout
 from cagl_bench.inputs.collection_dataset import CollectionDataset
 
 
@@ -17,19 +17,13 @@ class Manifest(CollectionDataset):
         file: Path | None = hparam(None, help="a CSV, JSON Lines or 'path label' file, or a folder of such files")
         path: str = hparam("path", help="the column that holds the paths, relative to the file")
         label: str = hparam("label", help="the column that holds the classes")
-        split: str = hparam("split", help="the column that holds train, val or test")
-        context: str | None = hparam(None, help="the column that holds the contexts; by default `context`, if present")
-        unit: str | None = hparam(None, help="the column of patients or the like, or none; by default `unit`")
+        split: str = hparam("split", help="the column that holds train, val or test; none has a split made")
+
+    def source(self) -> tuple[Path, Layout]:
+        if self.options.file is None:
+            raise UserError("name the CSV file, as in Manifest:file=pictures.csv")
+        return self.options.file, "listed"
 
     def load(self) -> Data:
-        options = self.options
-        if options.file is None:
-            raise UserError("name the CSV file, as in Manifest:file=pictures.csv")
-        named = {role: name for role in ("path", "label", "split") if (name := getattr(options, role) or role) != role}
-        named |= {role: name for role in ("context", "unit") if (name := getattr(options, role))}
-        if ignores_units := named.get("unit") == "none":
-            del named["unit"]
-        found = read_manifest_source(options.file, named)
-        examples = [example._replace(unit="") for example in found.examples] if ignores_units else found.examples
-        data = self.load_collection(examples, follows_units="unit" in named)
-        return data.replace(notes=[*data.notes, *found.notes])
+        data = self.load_splits(self.collection.examples)
+        return data.replace(notes=[*data.notes, *self.collection.notes])

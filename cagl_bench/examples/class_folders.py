@@ -1,70 +1,80 @@
 """The classes, domains and splits that the folders above each picture stand for."""
 
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import UserError
 from ..sources.files import SourceFile
-from .listing import SPLIT_NAMES, Collection, Example, ordered, plain_name, some
-from .named_files import read_named_files
+from .listing import CONTAINERS, SPLIT_NAMES, Layout, Listing, Row, left_out, ordered, plain_name, some, split_in_name, splits_of
+from .units import is_unit_folder
 
 LAYOUTS = "sort them as CLASS/picture, as DOMAIN/CLASS/picture, or as train/CLASS/picture and test/CLASS/picture"
-AS_CLASSES = "if the top folders are the classes, add layout=classes"
-CONTAINERS = ("images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages")
 WHOLE_DOMAIN = ("full", "all")  # beside the splits of a domain, a copy of them
+MOST_NUMBERED_DOMAINS = 10
+_CLASS_AND_NUMBER = re.compile(r"([^\W\d_](?:\D*[^\W\d_])?)[ ._-]\(?\d+\)?\.\w+")
+_NOT_CLASSES = re.compile(r"(?i)(img|dsc|pxl|dji|image|photo|pic|picture|frame|scan|screenshot|untitled)([ ._-].*|.)?")
 
 Folders = dict[SourceFile, tuple[str, ...]]
 """The folders above each picture that mean something."""
 
 
-class MayBeClasses(UserError):
-    """The layout makes sense only if the top folders are classes, which the user must confirm."""
-
-
-def read_class_folders(root: Path, pictures: Sequence[SourceFile], *, top_is_class: bool = False) -> Collection:
+def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layout = "auto") -> Listing:
     folders = {file: tuple(map(sys.intern, file.name.split("/")[:-1])) for file in pictures}
     wrapper = ""
     while len(tops := _names(folders, 0)) == 1 and min(map(len, folders.values())) > 1:
-        wrapper, folders = tops.pop(), {file: names[1:] for file, names in folders.items()}
-    if not top_is_class and (named := read_named_files(folders)):
+        wrapper, folders = tops.pop(), _without(folders, 0)
+    if layout != "classes" and (named := _named_files(folders)):
         return named
     _refuse_strays(root, folders, 1)
-    folders = _without_containers(folders)
-    if top_is_class:
-        return _classes(root, folders, wrapper)
-    tops = _names(folders, 0)
-    if len(_splits(tops)) > 1 and "train" in _splits(tops) or ("train" in _splits(tops) and not _is_flat(folders)):
-        return _given_splits(root, folders)
-    if _is_flat(folders) and len(_splits(tops)) < len(tops):
-        return _classes(root, folders, wrapper)
-    _refuse_strays(root, folders, 2)
-    inner = _names(folders, 1)
-    splits = {name for name in inner if name.lower() in SPLIT_NAMES}
-    # One of them among many names is a class, as the vehicle is in DomainNet.
-    if splits and all(name in splits or name.lower() in WHOLE_DOMAIN for name in inner):
-        return _splits_in_domains(root, folders)
-    if len(_splits(splits)) > 1 and min(map(len, folders.values())) > 2:
+    folders, notes = _without_containers(folders), list[str]()
+    split_level, splits = _split_level(root, folders, layout)
+    if splits:
+        folders, notes = _in_splits(root, folders, split_level, splits)
+    split_of = {file: splits[names[split_level]] if splits else "" for file, names in folders.items()}
+    folders = _without_containers(_without(folders, split_level)) if splits else folders
+    folders = folders if layout == "domains" else _without_unit_levels(folders)
+    if len(folders) == len(_names(folders, 0)) > 1 and not splits:
+        only = f"only '{wrapper}', with " if wrapper else ""
         raise UserError(
-            f"{root} has splits where classes belong, beside {some(sorted(inner - splits))}; move or rename that"
+            f"{root} holds {only}one picture a folder, so nothing can be held out; if they lie outside a class folder, "
+            f"{LAYOUTS}"
         )
-    examples = [Example(file, "", names[1], names[0]) for file, names in folders.items()]
-    return Collection(examples, _unused_level(folders, 2), ordered(tops))
-
-
-def share_no_class(collection: Collection) -> bool:
-    """Whether what were taken as domains are more likely classes with a folder for each patient or video."""
-    uses = {(plain_name(label), domain) for label, domain in {(e.label, e.context) for e in collection.examples}}
-    return bool(collection.domains) and max(Counter(label for label, _ in uses).values()) == 1
+    tops = ordered(_names(folders, 0))
+    top_is_class = layout == "classes" or (splits and split_level == 0) or _is_flat(folders) or _share_none(folders)
+    level = 0 if top_is_class and layout != "domains" else 1
+    _refuse_strays(root, folders, level + 1)
+    domains = tops if level else []
+    if layout != "domains" and len(domains) > MOST_NUMBERED_DOMAINS and _are_numbered(domains):
+        notes.append("The top folders are taken as units, such as patients; layout=domains holds out each in turn.")
+        units, domains = {file: names[0] for file, names in folders.items()}, []
+    elif min(map(len, folders.values())) > level + 1 and not (level or splits):
+        units = {file: names[1] for file, names in folders.items()}
+    elif min(map(len, folders.values())) > level + 1 and _are_numbered(_names(folders, level + 1)):
+        # A number may recur in another split or domain, and mean something else there.
+        units = {file: "/".join((split_of[file], *names[: level + 2])) for file, names in folders.items()}
+    else:
+        units, notes = {}, notes + _unused_level(folders, level + 1)
+    rows = [
+        Row(file, names[level], split_of[file], names[0] if domains else "", (("the folders", units.get(file, "")),))
+        for file, names in folders.items()
+    ]
+    return Listing(rows, notes, domains)
 
 
 def _names(folders: Folders, level: int) -> set[str]:
     return {names[level] for names in folders.values() if len(names) > level}
 
 
-def _splits(names: Iterable[str]) -> set[str]:
-    return {SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
+def _without(folders: Folders, level: int) -> Folders:
+    return {file: names[:level] + names[level + 1 :] for file, names in folders.items()}
+
+
+def _are_numbered(names: Iterable[str]) -> bool:
+    return all(re.search(r"\d", name) for name in names)
 
 
 def _children(folders: Folders, level: int) -> dict[tuple[str, ...], set[str]]:
@@ -90,7 +100,7 @@ def _without_containers(folders: Folders, level: int = 1) -> Folders:
         above
         for above, (name, *siblings) in children.items()
         if name and not siblings and name not in with_siblings
-        if name.lower() in (above[-1].lower(), *CONTAINERS) or (is_one_everywhere and not _splits([name]))
+        if name.lower() in (above[-1].lower(), *CONTAINERS) or (is_one_everywhere and not split_in_name(name)[1])
     }
     if not idle:
         return folders
@@ -106,54 +116,56 @@ def _is_flat(folders: Folders) -> bool:
     return 2 * direct > len(folders) or (2 * len(has_direct) > len(_names(folders, 0)) and max(shared.values()) == 1)
 
 
-def _classes(root: Path, folders: Folders, wrapper: str) -> Collection:
-    """Below a class, a folder is a split if all are named like one, and otherwise a unit if nothing lies beside it."""
-    if len(folders) == len(_names(folders, 0)) > 1:
-        only = f"only '{wrapper}', with " if wrapper else ""
-        raise UserError(
-            f"{root} holds {only}one picture a folder, so nothing can be held out; if they lie outside a class folder, "
-            f"{LAYOUTS}"
-        )
-    if min(map(len, folders.values())) == 1:
-        return Collection([Example(file, "", names[0]) for file, names in folders.items()], [])
-    if all(_splits([name]) for name in _names(folders, 1)):
-        return Collection([Example(file, SPLIT_NAMES[n[1].lower()], n[0]) for file, n in folders.items()], [])
-    examples = [Example(file, "", names[0], unit=names[1]) for file, names in folders.items()]
-    return Collection(examples, ["The folders inside a class folder are taken as units."])
+def _share_none(folders: Folders) -> bool:
+    """Whether the inner folders, unlike the classes of domains, each lie in one top folder, as patients would."""
+    pairs = {(names[0], plain_name(names[1])) for names in set(folders.values()) if len(names) > 1}
+    return max(Counter(inner for _, inner in pairs).values()) == 1
 
 
-def _given_splits(root: Path, folders: Folders) -> Collection:
-    parts, notes = ordered(_names(folders, 0)), []
-    bare = {top for (top,), names in _children(folders, 1).items() if names == {""} and _splits([top]) == {"test"}}
-    if bare and (labelled := {file: names for file, names in folders.items() if names[0] not in bare}):
-        notes.append(f"Pictures left out, having no class folder: {len(folders) - len(labelled):,} in {min(bare)}.")
-        folders = labelled
+def _without_unit_levels(folders: Folders) -> Folders:
+    """Folders such as patient12 are no classes or domains, unless nothing else is. Their units come from the paths."""
+    for level in reversed(range(min(map(len, folders.values())))):
+        if min(map(len, folders.values())) > 1 and all(map(is_unit_folder, _names(folders, level))):
+            folders = _without(folders, level)
+    return folders
+
+
+def _split_level(root: Path, folders: Folders, layout: Layout) -> tuple[int, dict[str, str]]:
+    """The level whose folders are splits, with the split of each. One among many names is a class, as `train` may be."""
+    for level in range(layout in ("classes", "domains"), 3):
+        splits = splits_of(name for name in _names(folders, level) if not (level and name.lower() in WHOLE_DOMAIN))
+        plain = {SPLIT_NAMES.get(name.lower()) for name in splits}
+        if "train" in splits.values() and all(splits.values()) and (len(splits) > 1 or level):
+            return level, splits
+        if "train" in plain and (len(plain - {None}) > 1 or not (level or _is_flat(folders))):
+            strays = some(sorted(name for name in splits if not splits[name]))
+            raise UserError(
+                f"{root} holds {strays} beside train, where only test and val belong; move it, or leave it out with "
+                f"skip={strays.partition(',')[0]}"
+            )
+    return 0, {}
+
+
+def _in_splits(root: Path, folders: Folders, level: int, splits: dict[str, str]) -> tuple[Folders, list[str]]:
+    """The pictures that lie in a split and have a class."""
+    _refuse_strays(root, folders, level + 1)
+    for above, names in sorted(_children(folders, level).items()):
+        here = [splits[name] for name in names if name in splits]
+        if len(set(here)) < len(here):
+            raise UserError(f"{root.joinpath(*above)} holds two folders for one split ({some(sorted(names))}); merge them")
+        if "train" not in here and level:
+            raise UserError(f"{root} has splits where classes belong, and {'/'.join(above)} has no train; add one")
+    trained = {names[1] for names in folders.values() if len(names) > 1 and splits.get(names[0]) == "train"}
+    bare = {
+        top
+        for (top,), names in _children(folders, 1).items()
+        if not level and splits[top] != "train" and len(names) == 1 and names <= {"", "unknown", "test"} - trained
+    }
+    notes = left_out("having no class folder", [file.name for file, names in folders.items() if names[0] in bare])
+    notes += left_out("repeating the splits", [file.name for file, n in folders.items() if n[level] not in splits])
+    folders = {file: names for file, names in folders.items() if names[0] not in bare and names[level] in splits}
     _refuse_strays(root, folders, 2)
-    if strays := [part for part in parts if part.lower() not in SPLIT_NAMES]:
-        raise UserError(f"{root} holds {some(strays)} beside train, where only test and val belong; move or rename it")
-    if len(_splits(parts)) < len(parts):
-        raise UserError(f"{root} holds two folders for one split ({', '.join(parts)}); merge them")
-    if len(_splits(_names(folders, 1))) > 1 and min(map(len, folders.values())) > 2:
-        raise UserError(f"{root} has splits where classes belong, as in {next(iter(folders)).name}; {LAYOUTS}")
-    examples = [Example(file, SPLIT_NAMES[names[0].lower()], names[1]) for file, names in folders.items()]
-    return Collection(examples, notes + _unused_level(folders, 2))
-
-
-def _splits_in_domains(root: Path, folders: Folders) -> Collection:
-    problem = f"{root} has splits where classes belong, as in {next(iter(folders)).name}"
-    if max(map(len, folders.values())) < 3:
-        raise MayBeClasses(f"{problem}; {AS_CLASSES}")
-    folders = _without_containers(folders, 2)
-    _refuse_strays(root, folders, 3)
-    for (domain,), names in sorted(_children(folders, 1).items()):
-        if "train" not in _splits(names):
-            raise UserError(f"{problem}, and {domain} has no train; give every domain its train folder")
-        if len(_splits(names)) < len([name for name in names if _splits([name])]):
-            raise UserError(f"{root} holds two folders for one split of {domain} ({some(sorted(names))}); merge them")
-    examples = [Example(f, SPLIT_NAMES[n[1].lower()], n[2], n[0]) for f, n in folders.items() if _splits(n[1:2])]
-    copies = sorted(name for name in _names(folders, 1) if name.lower() in WHOLE_DOMAIN)
-    notes = [f"Folders left out, as they repeat the splits beside them: {some(copies)}."] if copies else []
-    return Collection(examples, notes, ordered(_names(folders, 0)))
+    return folders, notes
 
 
 def _unused_level(folders: Folders, level: int) -> list[str]:
@@ -163,3 +175,27 @@ def _unused_level(folders: Folders, level: int) -> list[str]:
         return []
     classes = some(ordered(_names(folders, level - 1)))
     return [f"The classes are {classes}. Each holds the folders {some(names)}, which are not classes of their own."]
+
+
+def _named_files(folders: Folders) -> Listing | None:
+    """As BAR's train/climbing_0.jpg: all lie in one folder or in split folders, each named by a class and a number."""
+    splits = splits_of(_names(folders, 0))
+    if "train" in splits.values():
+        chosen = {file: splits[names[0]] for file, names in folders.items() if names and splits[names[0]]}
+    elif len(set(folders.values())) == 1:
+        chosen = dict.fromkeys(folders, "")
+    else:
+        return None
+    rows = []
+    for file, split in chosen.items():
+        match = _CLASS_AND_NUMBER.fullmatch(file.name.rpartition("/")[2])
+        if (split and len(folders[file]) > 1) or not (match or split == "test"):
+            return None
+        rows.append(Row(file, match[1] if match else "", split))
+    classes = {row.label for row in rows} - {""}
+    if len(classes) < 2 or 2 * len(classes) > len(rows):
+        return None
+    if any(_NOT_CLASSES.fullmatch(name) or name.lower() in SPLIT_NAMES for name in classes):
+        return None
+    notes = [f"There are no class folders, so the files' names give the classes: {some(ordered(classes), 10)}."]
+    return Listing(rows, notes + left_out("lying in no split", [file.name for file in folders if file not in chosen]))

@@ -1,11 +1,11 @@
-"""The user's pictures as a list of examples, and the checks that folders and manifests share."""
+"""The user's pictures as rows and as examples, and how their names are read."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..errors import UserError
 from ..sources.files import SourceFile
@@ -15,26 +15,84 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_SPLIT_WORDS = {
+    **SPLIT_NAMES,
+    **dict.fromkeys(("trainval", "trn"), "train"),
+    **dict.fromkeys(("holdout", "heldout", "eval", "evaluation"), "holdout"),
+    **dict.fromkeys(("tst", "publictest", "privatetest"), "test"),
+}
+_SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_WORDS)})(?:set|list|data|images)?(?![^\W\d_])")
+_NO_VALUE = re.compile(r"(?i)|nan|n/a|na|<na>|null|\\n|-?inf|\?|#n/a|#(div/0|ref|value|num|null)!|#name\?")
+_UNLABELLED = re.compile(r"_?(no ?(label|tag)s?|not labell?ed|un(labell?ed|tagged|annotated|sorted))( (images|data))?_?")
+CONTAINERS = ("images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages")
+"""Names of folders that say nothing about their pictures."""
+Layout = Literal["auto", "classes", "domains", "folders", "listed"]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user says where the files can be read in two ways."""
+
+    layout: Layout = "auto"
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """By role, the header of its column, or "none"."""
+    keep: frozenset[str] = frozenset()
+    skip: frozenset[str] = frozenset()
+    """Plain names of the labels and folders that are never, or always, set aside."""
+
+
+class Row(NamedTuple):
+    """What a folder or one line of a list says about a picture."""
+
+    file: SourceFile
+    label: str = ""
+    split: str = ""
+    context: str = ""
+    units: tuple[tuple[str, str], ...] = ()
+    """Each with its kind, such as the column that gives it."""
+    place: str = ""
+    """The list and the line, for a message."""
 
 
 class Example(NamedTuple):
     file: SourceFile
     part: str
-    """Its split or its domain."""
+    """Its split or its domain, or "" where the data gives no split."""
     label: str
     context: str = ""
     unit: str = ""
     """Such as a patient or a video, whose pictures must stay on one side of a split."""
 
 
+class Listing(NamedTuple):
+    rows: list[Row]
+    notes: list[str]
+    domains: list[str] = []
+
+
 @dataclass(frozen=True)
 class Collection:
-    """An example's part is train, val or test, or "" where the data gives no split."""
-
     examples: list[Example]
     notes: list[str]
     domains: list[str] = field(default_factory=list)
     """The contexts, if they are domains that can each be held out."""
+
+    def overview(self) -> list[str]:
+        """What was read, to be said before any long work."""
+        classes, parts = (Counter(getattr(example, name) for example in self.examples) for name in ("label", "part"))
+        sizes = [f"{name} {classes[name]:,}" for name in ordered(classes)]
+        given = ", ".join(f"{parts[name]:,} {name}" for name in ("train", "val", "test") if parts[name])
+        split = f"The split is given: {given}." if parts.keys() - {"", "train"} else "A split will be made."
+        split = f"The domains are {some(self.domains, 10)}." if self.domains else split
+        return [f"Found {len(self.examples):,} pictures of {len(classes):,} classes ({some(sizes, 10)}). {split}", *self.notes]
+
+
+def left_out(reason: str, names: Sequence[str]) -> list[str]:
+    return [f"Pictures left out, {reason}: {len(names):,} ({some(names)})."] if names else []
+
+
+def is_missing(value: str) -> bool:
+    return bool(_NO_VALUE.fullmatch(value))
 
 
 def some(items: Sequence[str], limit: int = 3) -> str:
@@ -62,8 +120,16 @@ def plain_name(name: str) -> str:
 
 def split_in_name(name: str) -> tuple[str, str]:
     """What comes before a split's name, and that split: `real_train_kfold` gives real and train, `real` real and ""."""
-    words = [word for word in re.finditer(r"[^\W\d_]+", name) if word[0].lower() in SPLIT_NAMES]
-    return (name[: words[-1].start()].rstrip(" _-."), SPLIT_NAMES[words[-1][0].lower()]) if words else (name, "")
+    text = re.sub(r"(hold|held)[ _-]out|train[ _-]val", lambda word: re.sub("[ _-]", "", word[0]), name.lower())
+    words = list(_SPLIT_WORD.finditer(text))
+    return (name[: words[-1].start()].rstrip(" _-."), _SPLIT_WORDS[words[-1][1]]) if words else (name, "")
+
+
+def splits_of(names: Iterable[str]) -> dict[str, str]:
+    """The split that each of these names stands for, or "". What is held out beside a test split is for validation."""
+    found = {name: split_in_name(name)[1] for name in set(names)}
+    held_out = "val" if "test" in found.values() else "test"
+    return {name: held_out if split == "holdout" else split for name, split in found.items()}
 
 
 def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
@@ -79,3 +145,12 @@ def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
             raise UserError(f"the {kind} {names} look like one name; spell them alike, or make them clearly differ")
         notes.append(f"The {kind} {names} are kept apart.")  # side by side everywhere, like the letters A and a
     return notes
+
+
+def is_unlabelled(name: str, siblings: Iterable[str], choices: Choices) -> bool:
+    """Whether this label or folder stands for no class."""
+    if name and plain_name(name) in choices.keep | choices.skip:
+        return plain_name(name) in choices.skip
+    if name == "NA" and sum(bool(re.fullmatch("[A-Z]{2}", other)) for other in siblings) > 2:
+        raise UserError("among codes of two letters, NA may be a class or no label; give keep=NA or skip=NA")
+    return is_missing(name) or bool(_UNLABELLED.fullmatch(plain_name(name)))

@@ -1,11 +1,11 @@
-"""Reading a table as people, spreadsheets and exports write it: CSV, or JSON Lines."""
+"""Reading a table as people, spreadsheets and exports write it: CSV, JSON Lines, or a labelling tool's export."""
 
 import csv
 import io
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,12 @@ from typing import Any
 from ..errors import UserError
 from ..sources.cells import from_text_cell
 from ..sources.files import SourceFile
+from .exports import json_records, xml_records
 from .listing import some
 
 DELIMITERS = ",;\t|"
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xml", *JSON_SUFFIXES)
 Rows = list[tuple[int, list[str]]]
 Columns = Mapping[str, Sequence[str]]
 """For each role, the headers that it may have, the best first."""
@@ -54,8 +56,9 @@ def read_table(file: Path | SourceFile, columns: Columns, required: Collection[s
     """The header is the first row that, under some delimiter, has the required roles. Else raises MissingColumns."""
     file = SourceFile(file.name, str(file)) if isinstance(file, Path) else file
     text = read_text(file)
-    is_json = file.name.lower().endswith(JSON_SUFFIXES)
-    readings = [_json_rows(file, text)] if is_json else (_csv_rows(file, text, mark) for mark in DELIMITERS)
+    readings: Iterable[Iterator[tuple[int, list[str]]]] = (_csv_rows(file, text, mark) for mark in DELIMITERS)
+    if file.name.lower().endswith((".xml", *JSON_SUFFIXES)):
+        readings = [_record_rows((xml_records if file.path.suffix.lower() == ".xml" else json_records)(file, text))]
     wanted = {role: [plain_header(name) for name in names] for role, names in columns.items()}
     nearest: tuple[int, int, list[str]] = (0, 0, [])
     for rows in readings:
@@ -82,12 +85,13 @@ def read_text(file: SourceFile) -> str:
 
 
 def plain_header(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+    return re.sub(r"[\s._-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower())
 
 
 def _positions(header: list[str], wanted: Columns) -> dict[str, int]:
-    best = {role: next((name for name in names if name in header), None) for role, names in wanted.items()}
-    return {role: header.index(name) for role, name in best.items() if name is not None}
+    at = {name.replace("_", ""): position for position, name in reversed(list(enumerate(header)))}
+    found = {role: [at[key] for name in names if (key := name.replace("_", "")) in at] for role, names in wanted.items()}
+    return {role: positions[0] for role, positions in found.items() if positions}
 
 
 def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str, int]) -> TableFile:
@@ -118,22 +122,8 @@ def _csv_rows(file: SourceFile, text: str, delimiter: str) -> Iterator[tuple[int
         raise UserError(f"{file}, line {line}, is not valid CSV ({error}); mend it") from None
 
 
-def _json_rows(file: SourceFile, text: str) -> Iterator[tuple[int, list[str]]]:
-    """All the keys as a header, and then each object's values. The objects may also stand in one array."""
-    objects, decoder, gap = [], json.JSONDecoder(), re.compile(r"[\s,]*")
-    if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
-        text = text.replace("[", " ", 1).rstrip()[:-1]
-    line, counted, end = 1, 0, 0
-    while (between := gap.match(text, end)) and (start := between.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too deep or too long")
-            raise UserError(f"{file}, line {line}, is not valid JSON ({cause}); mend it") from None
-        if not isinstance(value, dict):
-            raise UserError(f'{file}, line {line}, is no JSON object; write {{"file_name": ..., "label": ...}}')
-        objects.append((line, value))
+def _record_rows(objects: list[tuple[int, dict[str, Any]]]) -> Iterator[tuple[int, list[str]]]:
+    """All the keys as a header, and then each object's values."""
     keys = list(dict.fromkeys(key for _, value in objects for key in value))
     yield 0, keys
     yield from ((line, [_json_cell(value.get(key)) for key in keys]) for line, value in objects if value)

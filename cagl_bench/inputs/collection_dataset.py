@@ -1,37 +1,69 @@
 """A collection of the user's pictures as a data set: the splits that it gives, and those that we make for it."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import UserError
-from ..examples.leaks import copies_within, joined_units
-from ..examples.listing import Example, ordered, some
+from ..examples.collection import read_collection
+from ..examples.copies import find_copies
+from ..examples.listing import Choices, Collection, Example, Layout, plain_name
+from ..examples.splitting import leaked, made_split
+from ..examples.units import joined
 from ..plugin.data import Data
 from ..plugin.frozen import Framing
 from ..plugin.hparams import hparam
-from ..protocol.stratified import make_split, strata
+from ..sources.decode import sketches_of
 from ..sources.depth import grey_bits
 from ..sources.pictures import FULL_BITS, ImageFormat
-from .picture_dataset import PictureDataset, ReadPictures, context_names
+from .picture_dataset import PictureDataset, ReadPictures, context_names, in_given_splits
 
 FEWEST_TO_DIVIDE = 5
-KEEP_TOGETHER = "; stratify=true keeps them together"
+ROLES = ("path", "label", "split", "context", "unit")
 
 
 class CollectionDataset(PictureDataset):
+    """A subclass says where the pictures are, through `source`."""
+
     @dataclass(frozen=True, kw_only=True)
     class Options(PictureDataset.Options):
+        path: str | None = hparam(None, help="a list's column of paths, if it has no usual name")
+        label: str | None = hparam(None, help="its column of classes")
+        split: str | None = hparam(None, help="its column of train, val and test; none has a split made")
+        context: str | None = hparam(None, help="its column of contexts; by default `context`, if present")
+        unit: str | None = hparam(None, help="its column of patients or the like; none ignores all units but copies")
+        keep: str | None = hparam(None, help="what not to set aside, joined by +: masks, zeros, leaks, or a label")
+        skip: str | None = hparam(None, help="what else to set aside, joined by +: zeros, a label or a folder")
         val_fraction: float = hparam(0.1, within=(0.01, 0.45), help="of data that gives no split", added=True)
         test_fraction: float = hparam(0.2, within=(0.01, 0.5), help="of data that gives no split", added=True)
         split_seed: int = hparam(0, help="for data that gives no split", added=True)
-        stratify: bool = hparam(False, help="divide each trial's validation pictures class by class", added=True)
+        stratify: bool | None = hparam(None, help="false draws a trial's validation pictures regardless of class")
         bits: int | None = hparam(None, within=(8, 16), help="those that 16-bit pictures use; by default measured")
 
     _grey_bits = FULL_BITS
     """Known once the pictures are read."""
+
+    def source(self) -> tuple[Path, Layout]:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def choices(self) -> Choices:
+        options = vars(self.options)
+        columns = {role: options[role] for role in ROLES if options[role] not in (None, "", getattr(self.Options, role))}
+        keep, skip = (frozenset(map(plain_name, filter(None, (options[n] or "").split("+")))) for n in ("keep", "skip"))
+        return Choices(self.source()[1], columns, keep, skip)
+
+    @functools.cached_property
+    def collection(self) -> Collection:
+        return read_collection(self.source()[0], self.choices)
+
+    def overview(self) -> Sequence[str]:
+        return self.collection.overview()
 
     def image_format(self) -> ImageFormat:
         return dataclasses.replace(super().image_format(), grey_bits=self._grey_bits)
@@ -39,102 +71,77 @@ class CollectionDataset(PictureDataset):
     def framing(self) -> Framing:
         return dataclasses.replace(super().framing(), grey_bits=self.image_format().grey_bits)
 
-    def pictures_of(
-        self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str], classes: Sequence[str] = ()
-    ) -> ReadPictures:
-        bits, notes = grey_bits([example.file for example in examples], getattr(self.options, "bits", None))
-        self._grey_bits = bits
-        pictures = super().pictures_of(examples, held_out, contexts, classes)
-        pictures.data.notes = [*pictures.data.notes, *notes]
-        return pictures
-
-    def load_collection(self, examples: Sequence[Example], *, follows_units: bool = True) -> Data:
-        """For examples with no domains. Without `follows_units`, three given splits are only checked for units."""
-        parts = [example.part for example in examples]
+    def load_splits(self, examples: Sequence[Example]) -> Data:
+        """For examples with no domains."""
+        parts, options = [example.part for example in examples], self.options
+        contexts, notes = context_names(examples)
         if set(parts) <= {"", "train"}:
-            return self._with_made_split([example._replace(part="") for example in examples])
+            pictures = self._joined([example._replace(part="") for example in examples], (), contexts)
+            data, fractions = pictures.data, {"val": options.val_fraction, "test": options.test_fraction}
+            assert data.train.units is not None
+            fractions = {"train": 1 - options.val_fraction - options.test_fraction, **fractions}
+            made, said = made_split(pictures.kept, data.train.units, fractions, options.split_seed)
+            splits = {name: data.train.subset(made == name) for name in fractions}
+            return data.replace(**splits, stratified=True, notes=[*said, *notes, *data.notes])
         self._refuse_fractions("splits")
-        notes = []
         if set(parts) == {"train", "val"} and parts.count("val") >= FEWEST_TO_DIVIDE:
             examples = [example._replace(part="test") if example.part == "val" else example for example in examples]
             notes.append("No test pictures are given, so the validation pictures are taken as the test pictures.")
-        pictures = self.given_splits(examples)
-        data = pictures.data
-        if self.options.stratify or (_has_units(pictures.kept) and (follows_units or data.val is None)):
-            data = _stratified(data, pictures)
-        elif data.val is None:
-            notes += copies_within(pictures.kept, pictures.content, ["test"], KEEP_TOGETHER)
+        self.require_train_and_test(examples)
+        pictures = self._joined(examples, ("val", "test"), contexts)
+        data = in_given_splits(pictures)
+        if data.val is not None and not options.stratify and not _has_units(pictures.data):
+            data = _without_units(data).replace(stratified_holdout=data.stratified)
         return data.replace(notes=[*data.notes, *notes])
 
-    def load_domain_collection(
-        self, examples: Sequence[Example], held_out: Sequence[str], domains: Sequence[str]
-    ) -> Data:
+    def load_in_domains(self, examples: Sequence[Example], held_out: Sequence[str], domains: Sequence[str]) -> Data:
         """Every picture as both `train` and `test`. An example's context is its domain."""
         self._refuse_fractions("domains")
-        pictures = self.pictures_of([example._replace(part=example.context) for example in examples], held_out, domains)
-        data, parts = pictures.data, np.array([example.part for example in examples])[pictures.data.train.rows]
-        if self.options.stratify or _has_units(pictures.kept):
-            data = _stratified(data, pictures)
-        has_splits = bool(parts[0])
-        if has_splits:
-            data = _with_given_validation(data, parts, held_out)
-        if has_splits or not data.stratified:
-            is_used = np.isin(pictures.data.train.rows, data.train.rows)
-            used = [example for example, is_kept in zip(pictures.kept, is_used, strict=True) if is_kept]
-            copies = copies_within(used, pictures.content[is_used], held_out, "" if has_splits else KEEP_TOGETHER)
-            data = data.replace(notes=[*data.notes, *copies])
-        return data
+        data = self._joined([example._replace(part=example.context) for example in examples], held_out, domains).data
+        parts = np.array([example.part for example in examples])[data.train.rows]
+        return _with_given_validation(data, parts, held_out) if parts[0] else data
+
+    def _joined(self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str]) -> ReadPictures:
+        """With units that hold the copies too, and without the held-out pictures that training would have seen."""
+        files = [example.file for example in examples]
+        self._grey_bits, notes = grey_bits(files, self.options.bits)
+        data, kept, decoded = self.pictures_of(examples, held_out, contexts)
+        everything = data.train
+        sketches = sketches_of(files, self._grey_bits) if decoded.sketches is None else decoded.sketches
+        copies = find_copies(sketches[everything.rows], decoded.content[everything.rows], everything.labels)
+        everything.units = joined([example.unit for example in kept], copies.tolist())
+        is_leaked, phrases = leaked(kept, everything.units, held_out)
+        if "leaks" in self.choices.keep:
+            notes += [f"{phrase}, which inflates the scores." for phrase in phrases]
+        elif phrases:
+            notes += [f"{phrase}. The scores leave these leaked pictures out." for phrase in phrases]
+            parts = {example.part for example in kept}
+            everything, kept = everything.subset(~is_leaked), list(itertools.compress(kept, ~is_leaked))
+            if emptied := sorted(parts - {example.part for example in kept} - {"val"}):
+                raise UserError(
+                    f"nothing of {emptied[0]} is left to score, since {'; '.join(phrases)}. Give split=none to have a "
+                    "split made, unit=none if these are no units, or keep=leaks to score them all the same"
+                )
+        stratified = self.options.stratify is not False
+        data = data.replace(train=everything, test=everything, stratified=stratified, notes=[*data.notes, *notes])
+        return ReadPictures(data if stratified or _has_units(data) or not held_out else _without_units(data), kept, decoded)
 
     def _refuse_fractions(self, given: str) -> None:
         for name in ("val_fraction", "test_fraction", "split_seed"):
             if getattr(self.options, name) != getattr(CollectionDataset.Options, name):
                 raise UserError(f"{name} is for pictures with no split, and these lie in {given}; leave it out")
 
-    def _with_made_split(self, examples: Sequence[Example]) -> Data:
-        contexts, notes = context_names(examples)
-        pictures, options = self.pictures_of(examples, (), contexts), self.options
-        data = _stratified(pictures.data, pictures)
-        everything = data.train
-        assert everything.units is not None
-        fractions = {"train": 1 - options.val_fraction - options.test_fraction}
-        fractions |= {"val": options.val_fraction, "test": options.test_fraction}
-        groups = strata(everything.labels, everything.contexts, everything.units)
-        parts = np.array(make_split(groups, everything.units.tolist(), fractions, options.split_seed))
-        whole = ["each unit"] * _has_units(pictures.kept)
-        whole += ["duplicate pictures"] * (len(np.unique(pictures.content)) < len(parts))
-        if len(set(parts)) < len(fractions):
-            raise UserError(
-                f"the {len(parts):,} pictures are too few to divide into train, val and test"
-                + f", keeping {' and '.join(whole)} on one side" * bool(whole)
-                + f"; give some class at least three {'units' if whole else 'pictures'}"
-            )
-        splits = {name: everything.subset(parts == name) for name in fractions}
-        sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
-        notes.append(
-            f"No split is given, so one was made, stratified by class{' and context' * bool(contexts)}, with seed "
-            f"{options.split_seed}: {sizes}." + f" It keeps {' and '.join(whole)} on one side." * bool(whole)
-        )
-        for name in ("val", "test"):
-            if lacking := ordered(
-                data.classes[label] for label in np.setdiff1d(everything.labels, splits[name].labels)
-            ):
-                notes.append(f"Classes too small to have a {name} picture: {some(lacking)}.")
-        return data.replace(**splits, notes=[*notes, *data.notes])
 
-
-def _has_units(examples: Sequence[Example]) -> bool:
+def _has_units(data: Data) -> bool:
     """Whether any two pictures share one."""
-    units = [example.unit for example in examples if example.unit]
-    return len(set(units)) < len(units)
+    return data.train.units is not None and len(np.unique(data.train.units)) < len(data.train)
 
 
-def _stratified(data: Data, pictures: ReadPictures) -> Data:
-    """Trials will divide it class by class, with each unit and the copies of each picture on one side."""
-    units = np.zeros(len(data.train.images), np.int64)
-    units[pictures.rows] = joined_units(pictures.kept, pictures.content)
+def _without_units(data: Data) -> Data:
+    """Units of one picture each divide nothing, but would count in the fingerprint."""
     for split in data.splits().values():
-        split.units = units[split.rows]
-    return data.replace(stratified=True)
+        split.units = None
+    return data.replace(stratified=False)
 
 
 def _with_given_validation(data: Data, parts: np.ndarray, held_out: Sequence[str]) -> Data:

@@ -8,13 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import UserError
-from ..examples.leaks import leaks
+from ..examples.splitting import leaked
 from ..examples.listing import Example, check_spellings, ordered, some
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
 from ..plugin.frozen import Framing
 from ..plugin.hparams import hparam
 from ..plugin.recipe import Recipe
+from ..sources.decode import Decoded
 from ..sources.pictures import ImageFormat
 from ..vision.colour import domain_augmentation
 from ..vision.geometry import random_resized_crop
@@ -24,9 +25,7 @@ class ReadPictures(NamedTuple):
     data: Data
     kept: list[Example]
     """The examples that can be read."""
-    rows: np.ndarray
-    content: np.ndarray
-    """For each of them, its row of the images and a hash of its pixels."""
+    decoded: Decoded
 
 
 class PictureDataset(Dataset):
@@ -61,7 +60,7 @@ class PictureDataset(Dataset):
         classes: Sequence[str] = (),
     ) -> Data:
         """All readable examples as one split, both `train` and `test`. `held_out` names the parts not trained on."""
-        return self.pictures_of(examples, list(held_out), contexts, classes).data
+        return _with_leaks_noted(self.pictures_of(examples, list(held_out), contexts, classes), held_out).data
 
     def pictures_of(
         self, examples: Sequence[Example], held_out: Sequence[str], contexts: Sequence[str], classes: Sequence[str] = ()
@@ -85,33 +84,43 @@ class PictureDataset(Dataset):
             )
         if untrained := ordered(set(classes) - trained):
             notes.append(f"Classes with no training picture: {some(untrained)}.")
-        content = decoded.content[decoded.readable]
-        notes += leaks(kept, content, held_out)
         labels = _numbers([example.label for example in kept], classes)
         numbered = _numbers([example.context for example in kept], contexts) if contexts else None
         everything = Split(decoded.images, labels, numbered, rows=decoded.readable)
-        return ReadPictures(
-            Data(everything, everything, classes, contexts, notes=notes), kept, decoded.readable, content
-        )
+        return ReadPictures(Data(everything, everything, classes, contexts, notes=notes), kept, decoded)
 
     def load_splits(self, examples: Sequence[Example]) -> Data:
         """For examples whose parts are train, test and perhaps val."""
         return self.given_splits(examples).data
 
     def given_splits(self, examples: Sequence[Example]) -> ReadPictures:
-        parts = np.array([example.part for example in examples])
-        if absent := [name for name in ("train", "test") if name not in parts]:
-            hint = (
-                "; to test on the validation pictures, call them test" if absent == ["test"] and "val" in parts else ""
-            )
-            raise UserError(f"{self.name} found no {' or '.join(absent)} pictures; add some{hint}")
+        self.require_train_and_test(examples)
         contexts, notes = context_names(examples)
-        pictures = self.pictures_of(examples, ("val", "test"), contexts)
-        data = pictures.data
-        splits = {name: data.train.subset(parts[data.train.rows] == name) for name in map(str, np.unique(parts))}
-        for name in splits.keys() - {example.part for example in examples if example.context}:
-            splits[name].contexts = None
-        return pictures._replace(data=data.replace(**splits, notes=[*data.notes, *notes]))
+        pictures = _with_leaks_noted(self.pictures_of(examples, ("val", "test"), contexts), ("val", "test"))
+        data = in_given_splits(pictures)
+        return pictures._replace(data=data.replace(notes=[*data.notes, *notes]))
+
+    def require_train_and_test(self, examples: Sequence[Example]) -> None:
+        parts = {example.part for example in examples}
+        if absent := [name for name in ("train", "test") if name not in parts]:
+            hint = "; to test on the validation pictures, call them test" if parts == {"train", "val"} else ""
+            raise UserError(f"{self.name} found no {' or '.join(absent)} pictures; add some{hint}")
+
+
+def _with_leaks_noted(pictures: ReadPictures, held_out: Collection[str]) -> ReadPictures:
+    """A published split is kept as it is, so that its scores compare with the paper's."""
+    data, kept, decoded = pictures
+    phrases = leaked(kept, decoded.content[data.train.rows], held_out)[1]
+    notes = [*data.notes, *(f"{phrase}, which inflates the scores." for phrase in phrases)]
+    return pictures._replace(data=data.replace(notes=notes))
+
+
+def in_given_splits(pictures: ReadPictures) -> Data:
+    parts = np.array([example.part for example in pictures.kept])
+    splits = {name: pictures.data.train.subset(parts == name) for name in map(str, np.unique(parts))}
+    for name in splits.keys() - {example.part for example in pictures.kept if example.context}:
+        splits[name].contexts = None
+    return pictures.data.replace(**splits)
 
 
 def context_names(examples: Sequence[Example]) -> tuple[list[str], list[str]]:

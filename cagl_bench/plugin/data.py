@@ -100,6 +100,8 @@ class Data:
     """If the images are a frozen backbone's features, which backbone's, in words."""
     stratified: bool = False
     """Trials set pictures aside for validation class by class."""
+    stratified_holdout: bool = False
+    """Only held-out training pictures are. It counts in the identity of the runs that hold some out."""
     validation_rows: np.ndarray | None = None
     """The rows of the images that every trial sets aside, in each domain that has any, in place of a random share."""
 

@@ -81,6 +81,10 @@ class Dataset:
     def setup(self) -> None:
         """Set whatever depends on the options, such as `self.recipe`. Reads no files."""
 
+    def overview(self) -> Sequence[str]:
+        """Lines that say what was found, which are printed before the long work of `load`."""
+        return ()
+
     def load(self) -> Data:
         raise UserError(f"data set {self.name} must define load(self), returning cagl_bench.Data")
 

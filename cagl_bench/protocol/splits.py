@@ -56,7 +56,7 @@ def _divide(data: Data, name: str, fraction: float, trial: int) -> tuple[Split, 
         seed = derive_seed("split", trial, int(domain) if data.domains else name)
         if data.validation_rows is not None and (given := members & np.isin(split.rows, data.validation_rows)).any():
             taken |= given
-        elif data.stratified:
+        elif data.stratified or data.stratified_holdout:
             # Blind selection reads the held-out training images, so no context label may choose them.
             contexts = None if split.contexts is None or name == "train" else split.contexts[members]
             groups = strata(split.labels[members], contexts, units[members])
