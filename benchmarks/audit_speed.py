@@ -19,7 +19,7 @@ from tabulate import tabulate
 from cagl_bench.auditing.duplicates import find_copies
 from cagl_bench.auditing.pictures import list_examples, load_pictures
 from cagl_bench.auditing.run import FEATURES, IMAGE_SIZE
-from cagl_bench.examples.locating import manifest_path
+from cagl_bench.examples.finding import manifest_path
 from cagl_bench.vision.frozen import Backbone
 
 

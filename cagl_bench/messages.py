@@ -5,4 +5,4 @@ import sys
 
 def say(message: str) -> None:
     """Progress and warnings go to stderr, so that stdout holds tables alone."""
-    print(message, file=sys.stderr, flush=True)
+    print(message.encode(errors="backslashreplace").decode(), file=sys.stderr, flush=True)

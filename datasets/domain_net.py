@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from cagl_bench import Data, UserError, register_dataset
-from cagl_bench.examples.listing import Choices, Example
 from cagl_bench.examples.finding import listed_name
+from cagl_bench.examples.listing import Choices, Example
 from cagl_bench.examples.lists import read_list
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
 from cagl_bench.sources.files import SourceFile, list_files

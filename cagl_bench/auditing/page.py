@@ -48,11 +48,12 @@ def render_audit(source: Path, pictures: AuditPictures, findings: Findings, own:
     elif own is not None:
         models["Plain model"] = findings.plain.predicted
     held_out = "test" if "test" in pictures.splits else "val"
-    is_held_out = pictures.splits == held_out
+    is_held_out = (pictures.splits == held_out) & ~pictures.leaked
     labelled_scores = None
     if given:
         by_label = given_groups(given)
         scored = by_label.has_context & (is_held_out if by_label.has_context[is_held_out].any() else pictures.folds < 0)
+        scored &= ~pictures.leaked
         if scored.any() and (groups.contexts is not given.contexts or not is_held_out[scored].any()):
             labelled_scores = score(pictures, by_label, models, scored)
     return render_page(

@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError
-from ..examples.collection import Layout, read_collection
-from ..examples.leaks import joined_units
-from ..examples.listing import Example, check_spellings, ordered, some
+from ..examples import copies as sketched
+from ..examples.listing import Collection, Example, check_spellings, ordered, some
+from ..examples.splitting import leaked, made_split
+from ..examples.units import joined
 from ..features.backbone_inputs import FileInputs
 from ..features.extraction import extract
 from ..messages import say
 from ..plugin.frozen import Framing
-from ..protocol.stratified import make_split, strata
+from ..protocol.stratified import make_split
+from ..sources.decode import sketches_of
 from ..sources.depth import grey_bits
 from ..sources.files import SourceFile
 from ..vision.frozen import Backbone
@@ -36,6 +38,8 @@ class AuditPictures:
     classes: list[str]
     labels: np.ndarray
     splits: np.ndarray
+    leaked: np.ndarray
+    """Whether it is held out, but left out of the scores, as it shares a unit or a copy with a training picture."""
     folds: np.ndarray
     """For cross-validation among the training pictures, and -1 for the others."""
     distinct: np.ndarray
@@ -55,9 +59,8 @@ class AuditPictures:
         return np.flatnonzero(self.folds >= 0)
 
 
-def list_examples(source: Path, layout: Layout = "auto") -> tuple[list[Example], list[str]]:
+def list_examples(source: Path, found: Collection) -> tuple[list[Example], list[str]]:
     """All that can be refused before any picture is decoded is refused here."""
-    found = read_collection(source, layout)
     examples = list({(e.file.location, e.file.member, e.part): e for e in found.examples}.values())
     if len(examples) > MAX_PICTURES:
         raise UserError(
@@ -71,7 +74,12 @@ def list_examples(source: Path, layout: Layout = "auto") -> tuple[list[Example],
 
 
 def load_pictures(
-    source: Path, examples: list[Example], notes: list[str], backbone: Backbone, bits: int | None = None
+    source: Path,
+    examples: list[Example],
+    notes: list[str],
+    backbone: Backbone,
+    bits: int | None = None,
+    keeps_leaks: bool = False,
 ) -> AuditPictures:
     closed = {e.file: "a broken link, or not open to you" for e in examples if not os.access(e.file.location, os.R_OK)}
     examples = [example for example in examples if example.file not in closed]
@@ -90,10 +98,14 @@ def load_pictures(
     labels = numbered([example.label for example in examples], classes)
     small = thumbnails([example.file for example in examples], bits)
     copies = find_copies(features.content[rows], features.pooled[rows], small)
+    resaved = sketched.find_copies(sketches_of(files, bits)[rows], features.content[rows], labels)
+    copies = copies._replace(near=joined(copies.near.tolist(), resaved.tolist()))
     is_crowded = np.bincount(copies.near)[copies.near] > max(LARGEST_FAMILY * len(rows), 4)
     families = np.where(is_crowded, len(rows) + copies.exact, copies.near)
-    units = joined_units(examples, families)
-    splits, split_note = _splits(examples, labels, units)
+    units = joined([example.unit for example in examples], families.tolist(), resaved.tolist())
+    splits, split_note = _splits(examples, units)
+    is_leaked, leaks = leaked(examples, units, ("val", "test"))
+    fate = ", which inflates the scores." if keeps_leaks else ". The scores leave these leaked pictures out."
     if is_crowded.any():
         split_note += f" Not kept together are {is_crowded.sum():,} pictures that look alike, as they are too many."
     train = np.flatnonzero(splits == "train")
@@ -104,6 +116,7 @@ def load_pictures(
         classes=classes,
         labels=labels,
         splits=splits,
+        leaked=is_leaked & (not keeps_leaks),
         folds=folds,
         distinct=distinct,
         pooled=features.pooled[rows],
@@ -114,7 +127,7 @@ def load_pictures(
         backbone=backbone,
         framing=framing,
         split_note=split_note,
-        notes=[*notes, *depth_notes, *fold_notes, *_shared_units(examples, splits)],
+        notes=[*notes, *depth_notes, *fold_notes, *(phrase + fate for phrase in leaks)],
     )
 
 
@@ -145,22 +158,13 @@ def _check_classes(
         )
 
 
-def _splits(examples: list[Example], labels: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, str]:
-    parts, how = [example.part or "train" for example in examples], "The split is the one that the data gives"
-    if set(parts) == {"train"}:
-        contexts = np.unique([example.context for example in examples], return_inverse=True)[1]
-        fractions = {"train": 1 - TEST_FRACTION, "test": TEST_FRACTION}
-        parts = make_split(strata(labels, contexts, units), units.tolist(), fractions, SEED)
-        together = "the copies of a picture"
-        if any(example.unit for example in examples):
-            together = f"each unit and {together}"
-        how = (
-            f"The data has no test pictures, so a split was made class by class, with seed {SEED}, keeping {together} "
-            "on one side"
-        )
-    sizes = Counter(parts)
+def _splits(examples: list[Example], units: np.ndarray) -> tuple[np.ndarray, str]:
+    sizes = Counter(example.part for example in examples)
+    if sizes.keys() <= {"", "train"}:
+        parts, notes = made_split(examples, units, {"train": 1 - TEST_FRACTION, "test": TEST_FRACTION}, SEED)
+        return parts, " ".join(notes)
     counts = ", ".join(f"{sizes[part]:,} {part}" for part in ("train", "val", "test") if sizes[part])
-    return np.array(parts), f"{how}: {counts}."
+    return np.array([example.part for example in examples]), f"The split is the one that the data gives: {counts}."
 
 
 def _folds(
@@ -181,9 +185,3 @@ def _folds(
             divided.append(name)
     note = f"The training pictures of {some(divided)} are one unit or copies of each other, and so score too high."
     return folds, [note] if divided else []
-
-
-def _shared_units(examples: list[Example], splits: np.ndarray) -> list[str]:
-    splits_of_unit = Counter(unit for unit, _ in {(e.unit, split) for e, split in zip(examples, splits, strict=True)})
-    shared = sorted(unit for unit, count in splits_of_unit.items() if unit and count > 1)
-    return [f"Units in more than one split, which inflate scores: {len(shared):,} ({some(shared)})."] if shared else []

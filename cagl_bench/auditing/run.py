@@ -1,13 +1,15 @@
 """An audit from start to end."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 from ..errors import UserError
-from ..examples.collection import Layout
+from ..examples.listing import Layout
 from ..features.linear_model import FILE_NAME, save_linear_model
 from ..loading.plugin_files import load_plugin_files
+from ..messages import say
 from ..predictor.finding import Location
 from ..store.outputs import OutputKind, check_owned, write_owned
 from ..vision.frozen import Backbone, canonical_name
@@ -15,6 +17,7 @@ from .findings import Verdict, examine
 from .own_predictions import read_predictions
 from .page import HEADLINES, render_audit
 from .pictures import list_examples, load_pictures, numbered
+from .source import read_source
 from .table import write_table
 
 FEATURES, IMAGE_SIZE = "dinov2", 196
@@ -43,26 +46,31 @@ def audit_pictures(
     image_size: int | None = None,
     layout: Layout = "auto",
     bits: int | None = None,
+    data_dir: Location | None = None,
     plugins: Iterable[Location] = (),
 ) -> Audit:
-    """What `python -m cagl_bench.audit` does. `pictures` is a folder, an archive or a manifest."""
-    source, folder = (Path(path).expanduser().absolute() for path in (pictures, output_dir))
+    """What `python -m cagl_bench.audit` does. `pictures` is a folder, an archive, a manifest or a data set."""
+    folder = Path(output_dir).expanduser().absolute()
     for name, number, allowed in (("image_size", image_size, IMAGE_SIZES), ("bits", bits, BITS)):
         if number is not None and number not in allowed:
             raise UserError(f"{name} is {number}; give a whole number from {allowed[0]} to {allowed[-1]}")
     if layout not in get_args(Layout):
         raise UserError(f"layout is '{layout}'; give one of {', '.join(get_args(Layout))}")
+    load_plugin_files([Path(path).expanduser() for path in plugins])
+    given = read_source(os.fspath(pictures), layout, Path(data_dir).expanduser() if data_dir else None)
+    source = given.path
     if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{folder} lies inside {source}, where it would pass for data; give an --output_dir outside it")
     check_owned(OUTPUT, folder, FILES)
-    load_plugin_files([Path(path).expanduser() for path in plugins])
     backbone = Backbone(features, image_size or (IMAGE_SIZE if canonical_name(features) == FEATURES else None))
-    examples, notes = list_examples(source, layout)
+    examples, notes = list_examples(source, given.collection)
+    for line in given.collection.overview():
+        say(line)
     own_classes = None
     if predictions is not None:
         own_classes, own_notes = read_predictions(Path(predictions).expanduser(), examples)
         notes += own_notes
-    loaded, own = load_pictures(source, examples, notes, backbone, bits), None
+    loaded, own = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks), None
     if own_classes is not None:
         own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1
     findings = examine(loaded)

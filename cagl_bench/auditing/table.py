@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..examples.locating import manifest_path
+from ..examples.finding import manifest_path
 from ..sources.cells import as_text_cell
 from .findings import Findings
 from .groups import group_name

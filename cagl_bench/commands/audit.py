@@ -12,14 +12,15 @@ from .flags import user_path
 def make_parser() -> CommandParser:
     parser = CommandParser("cagl audit", __doc__, "pictures --output_dir audit", argument_default=argparse.SUPPRESS)
     add = parser.add_argument
-    add("pictures", type=user_path, metavar="PICTURES", help="a folder of class folders, an archive or a CSV file")
+    add("pictures", metavar="PICTURES", help="a folder, an archive, a CSV file, or a data set such as Manifest:file=F")
     add("--output_dir", type=user_path, required=True, metavar="DIR", help="for report.html, pictures.csv and model")
-    add("--predictions", type=user_path, metavar="FILE.csv", help="your own model's, in the columns path and predicted")
+    add("--predictions", type=user_path, metavar="FILE.csv", help="your own model's classes, indices or probabilities")
     add = parser.group("reading the pictures")
     add("--features", metavar="NAME", help=f"the frozen backbone (default: {FEATURES})")
     add("--image_size", type=int, metavar="N", help=f"in pixels (default: {IMAGE_SIZE}, or another backbone's own)")
     add("--layout", metavar="NAME", help="how to read a folder that could be read in two ways")
     add("--bits", type=int, metavar="N", help="how many span black to white in 16-bit pictures (default: as found)")
+    flags.add_data_dir_flag(add)
     flags.add_plugin_flags(add)
     return parser
 

@@ -4,6 +4,7 @@ import argparse
 import functools
 
 from ..loading.plugin_files import load_plugin_files
+from ..messages import say
 from . import flags
 from .cli import CommandParser, run_command
 from .flags import user_path
@@ -25,6 +26,8 @@ def _data(args: argparse.Namespace) -> None:
 
     load_plugin_files(args.plugin)
     for datasets in [expand_dataset(text, args.data_dir) for text in args.datasets]:
+        for line in datasets[0].overview():
+            say(line)
         for dataset in datasets if args.command == "prepare" else datasets[:1]:
             data, title = dataset.data, f"{dataset.name} {dataset.setting}".strip()
             sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits().items())

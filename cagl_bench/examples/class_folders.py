@@ -3,14 +3,25 @@
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import UserError
 from ..sources.files import SourceFile
-from .listing import CONTAINERS, SPLIT_NAMES, Layout, Listing, Row, left_out, ordered, plain_name, some, split_in_name, splits_of
-from .units import is_unit_folder
+from .listing import (
+    CONTAINERS,
+    SPLIT_NAMES,
+    Layout,
+    Listing,
+    Row,
+    left_out,
+    ordered,
+    plain_name,
+    some,
+    split_in_name,
+    splits_of,
+)
+from .units import are_numbered, is_unit_folder
 
 LAYOUTS = "sort them as CLASS/picture, as DOMAIN/CLASS/picture, or as train/CLASS/picture and test/CLASS/picture"
 WHOLE_DOMAIN = ("full", "all")  # beside the splits of a domain, a copy of them
@@ -48,20 +59,15 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layou
     level = 0 if top_is_class and layout != "domains" else 1
     _refuse_strays(root, folders, level + 1)
     domains = tops if level else []
-    if layout != "domains" and len(domains) > MOST_NUMBERED_DOMAINS and _are_numbered(domains):
+    are_units = layout != "domains" and len(domains) > MOST_NUMBERED_DOMAINS and are_numbered(domains)
+    if are_units:
         notes.append("The top folders are taken as units, such as patients; layout=domains holds out each in turn.")
-        units, domains = {file: names[0] for file, names in folders.items()}, []
-    elif min(map(len, folders.values())) > level + 1 and not (level or splits):
-        units = {file: names[1] for file, names in folders.items()}
-    elif min(map(len, folders.values())) > level + 1 and _are_numbered(_names(folders, level + 1)):
-        # A number may recur in another split or domain, and mean something else there.
-        units = {file: "/".join((split_of[file], *names[: level + 2])) for file, names in folders.items()}
-    else:
-        units, notes = {}, notes + _unused_level(folders, level + 1)
-    rows = [
-        Row(file, names[level], split_of[file], names[0] if domains else "", (("the folders", units.get(file, "")),))
-        for file, names in folders.items()
-    ]
+        domains = []
+    if (level or splits) and not are_numbered(_names(folders, level + 1)):
+        notes += _unused_level(folders, level + 1)
+    rows = [Row(file, names[level], split_of[file], names[0] if domains else "") for file, names in folders.items()]
+    if are_units:
+        rows = [row._replace(units=(("the top folders", folders[row.file][0]),)) for row in rows]
     return Listing(rows, notes, domains)
 
 
@@ -71,10 +77,6 @@ def _names(folders: Folders, level: int) -> set[str]:
 
 def _without(folders: Folders, level: int) -> Folders:
     return {file: names[:level] + names[level + 1 :] for file, names in folders.items()}
-
-
-def _are_numbered(names: Iterable[str]) -> bool:
-    return all(re.search(r"\d", name) for name in names)
 
 
 def _children(folders: Folders, level: int) -> dict[tuple[str, ...], set[str]]:
@@ -131,7 +133,7 @@ def _without_unit_levels(folders: Folders) -> Folders:
 
 
 def _split_level(root: Path, folders: Folders, layout: Layout) -> tuple[int, dict[str, str]]:
-    """The level whose folders are splits, with the split of each. One among many names is a class, as `train` may be."""
+    """The level whose folders are splits, with the split of each. A `train` among other names is a vehicle."""
     for level in range(layout in ("classes", "domains"), 3):
         splits = splits_of(name for name in _names(folders, level) if not (level and name.lower() in WHOLE_DOMAIN))
         plain = {SPLIT_NAMES.get(name.lower()) for name in splits}
@@ -152,7 +154,9 @@ def _in_splits(root: Path, folders: Folders, level: int, splits: dict[str, str])
     for above, names in sorted(_children(folders, level).items()):
         here = [splits[name] for name in names if name in splits]
         if len(set(here)) < len(here):
-            raise UserError(f"{root.joinpath(*above)} holds two folders for one split ({some(sorted(names))}); merge them")
+            raise UserError(
+                f"{root.joinpath(*above)} holds two folders for one split ({some(sorted(names))}); merge them"
+            )
         if "train" not in here and level:
             raise UserError(f"{root} has splits where classes belong, and {'/'.join(above)} has no train; add one")
     trained = {names[1] for names in folders.values() if len(names) > 1 and splits.get(names[0]) == "train"}

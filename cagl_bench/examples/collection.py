@@ -1,6 +1,6 @@
 """The one path from the user's files to examples: list, find, set aside, and join into units. Nothing is decoded."""
 
-import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +8,18 @@ from ..errors import UserError
 from ..sources.files import is_archive
 from .columns import binned, check_single_labels
 from .layouts import read_folder, read_manifest
-from .listing import SPLIT_NAMES, Choices, Collection, Example, Row, is_unlabelled, left_out, some, splits_of
+from .listing import (
+    Choices,
+    Collection,
+    Example,
+    Row,
+    is_unlabelled,
+    left_out,
+    plain_name,
+    shared_folders,
+    some,
+    splits_of,
+)
 from .units import name_units
 
 
@@ -20,7 +31,9 @@ def read_collection(source: Path, choices: Choices | None = None) -> Collection:
     labels = {row.label for row in rows}
     no_class = {label for label in labels if is_unlabelled(label, labels, choices)}
     marks = some([f"'{label}'" for label in sorted(no_class - {""})])
-    notes += left_out("having no label" + (f" but {marks}" if marks else ""), [r.file.name for r in rows if r.label in no_class])
+    notes += left_out(
+        "having no label" + (f" but {marks}" if marks else ""), [r.file.name for r in rows if r.label in no_class]
+    )
     if not (rows := [row for row in rows if row.label not in no_class]):
         raise UserError(f"no picture of {source} has a label; give each its class")
     if any(row.place for row in rows):
@@ -42,25 +55,25 @@ def read_collection(source: Path, choices: Choices | None = None) -> Collection:
 def _with_all_splits(source: Path, rows: list[Row]) -> tuple[list[Row], list[str]]:
     """A split that no list gives may be in the path. Where lists name only the held-out pictures, the rest train."""
     in_paths, given = _splits_in_paths(rows), {row.split for row in rows} - {""}
-    if not given and not (all(in_paths) and len(set(in_paths)) > 1 and "train" in in_paths):
-        named = {SPLIT_NAMES.get(name.lower()) for row in rows for name in row.file.name.split("/")[:-1] if name != row.label}
-        if not all(in_paths) and "train" in named and named & {"val", "test"} and len(set(in_paths)) > 2:
-            stray = rows[in_paths.index("")].file.name
-            raise UserError(
-                f"the paths in {source} name splits, but {stray} lies in none; move it, or have a split made with split=none"
-            )
+    if not given and not ("train" in in_paths and {"val", "test"}.intersection(in_paths)):
         return rows, []
+    if not given and "" in in_paths:
+        raise UserError(
+            f"the paths in {source} name splits, but {rows[in_paths.index('')].file.name} lies in none; move it, or "
+            "have a split made with split=none"
+        )
     rest = "" if "train" in given else "train"
     rows = [row._replace(split=row.split or split or rest) for row, split in zip(rows, in_paths, strict=True)]
     return [row for row in rows if row.split], left_out("lying in no split", [r.file.name for r in rows if not r.split])
 
 
 def _splits_in_paths(rows: Sequence[Row]) -> list[str]:
-    """By the first part of each path that names one, below the folders that all share."""
-    paths = [row.file.name.rpartition(".")[0].split("/") for row in rows]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths]))  # type: ignore[type-var]
-    splits = splits_of(name for path in paths for name in path[shared:])
-    return [
-        next((splits[name] for name in path[shared:] if splits[name] and not name.startswith(row.label)), "")
-        for row, path in zip(rows, paths, strict=True)
-    ]
+    """By the first folder that names one and is no class, or else by a name such as test_0001.jpg."""
+    shared = len(shared_folders(row.file for row in rows))
+    labels = {plain_name(label) for label in {row.label for row in rows}}
+    paths = []
+    for row in rows:
+        *folders, last = row.file.name.split("/")[shared:]
+        paths.append([*folders, *re.findall(r"^([a-zA-Z]+)[ _-]?\d", last)])
+    splits = splits_of(name for name in {name for path in paths for name in path} if plain_name(name) not in labels)
+    return [next(filter(None, map(splits.get, path)), "") for path in paths]

@@ -15,7 +15,11 @@ from .units import unit_columns
 _PICTURE = ("image", "img", "file", "picture", "photo")
 PATHS = (
     *("path", "file_name", "file_path", "image_path", "image", "file", "img_filename", "fname"),
-    *(f"{kind}_{part}" for part in ("path", "file", "file_name", "name", "", "url", "index", "id") for kind in _PICTURE),
+    *(
+        f"{kind}_{part}"
+        for part in ("path", "file", "file_name", "name", "", "url", "index", "id")
+        for kind in _PICTURE
+    ),
     *("name", "id_code", "isic_id", "id"),
 )
 HEADERS = {"path": PATHS, "label": ("label", "labels", "class", "class_name", "category"), "context": ("context",)}
@@ -35,7 +39,9 @@ def table_rows(file: SourceFile, choices: Choices) -> list[Row]:
     if is_roboflows := file.path.name.lower() == "_classes.csv":  # in which a class may have the name of a role
         columns = {role: names for role, names in columns.items() if role in ("path", *named)}
     table = read_table(file, columns, ["path", *named])
-    free = {plain_header(name): at for at, name in enumerate(table.header) if name and at not in table.positions.values()}
+    free = {
+        plain_header(name): at for at, name in enumerate(table.header) if name and at not in table.positions.values()
+    }
     splits = _splits(table, {} if is_roboflows or "split" in choices.columns else free)
     units = {"unit": table.positions["unit"]} if "unit" in named else {}
     if "unit" not in choices.columns and not is_roboflows:
@@ -66,10 +72,12 @@ def lack_of_labels(file: SourceFile) -> UserError:
 
 
 def _splits(table: TableFile, free: dict[str, int]) -> list[str]:
-    """From the column that the user named, or else from the one that tells training from test, whatever it is called."""
+    """From the column that the user named, or else from whichever tells training from test."""
     values = {name: [plain_name(cells[at]) for _, cells in table.rows] for name, at in free.items()}
     if "split" in table.positions:
-        values = {plain_header(table.header[at := table.positions["split"]]): [plain_name(c[at]) for _, c in table.rows]}
+        values = {
+            plain_header(table.header[at := table.positions["split"]]): [plain_name(c[at]) for _, c in table.rows]
+        }
     meanings = {name: _split_meanings(name, set(column), "split" in table.positions) for name, column in values.items()}
     found = [name for name in meanings if meanings[name]]
     if len(found) > 1 and all(set(values[name]) <= _IS_MARKED.keys() for name in found):  # a column for each split
@@ -85,7 +93,8 @@ def _splits(table: TableFile, free: dict[str, int]) -> list[str]:
     for (line, _), value in zip(table.rows, values[name], strict=True):
         if not meanings[name].get(value):
             raise UserError(
-                f"{table.file}, line {line}, has " + (f"the split '{value}'" if value else "no split")
+                f"{table.file}, line {line}, has "
+                + (f"the split '{value}'" if value else "no split")
                 + "; write train, val or test (or 0, 1 and 2, if all three occur), or have a split made with split=none"
             )
     return [meanings[name][value] for value in values[name]]
@@ -99,18 +108,29 @@ def _split_meanings(header: str, values: set[str], is_named: bool) -> dict[str, 
     if values >= _NUMBERED_SPLITS.keys() and (is_certain or header in ("set", "subset")):  # 0 and 1 could be either way
         return _NUMBERED_SPLITS
     before, marked = split_in_name(header)
-    if marked and before in ("", "is", "in") and values <= {"", *_IS_MARKED} and re.fullmatch(r"(is_|in_)?[a-z]+(_out|_set|_image)?", header):
+    if (
+        marked
+        and before in ("", "is", "in")
+        and values <= {"", *_IS_MARKED}
+        and re.fullmatch(r"(is_|in_)?[a-z]+(_out|_set|_image)?", header)
+    ):
         marked = "test" if marked == "holdout" else marked
-        return {value: marked if _IS_MARKED.get(value) else "test" if marked == "train" else "train" for value in values}
+        return {
+            value: marked if _IS_MARKED.get(value) else "test" if marked == "train" else "train" for value in values
+        }
     splits = splits_of(values)
-    is_of_splits = len(set(splits.values()) - {""}) > 1 or (all(splits[v] for v in values if v) and values != {"train", ""})
+    is_of_splits = len(set(splits.values()) - {""}) > 1 or (
+        all(splits[v] for v in values if v) and values != {"train", ""}
+    )
     return splits if is_certain or is_of_splits else {}
 
 
 def _one_hot(table: TableFile, columns: Iterable[int], choices: Choices, is_certain: bool) -> list[str] | None:
     """Each row's class, if these columns hold 0 and 1. Roboflow's may have blanks, remarks and unlabelled rows."""
     columns = list(columns)
-    marks = {value: _IS_MARKED.get(plain_name(value)) for value in {cells[at] for _, cells in table.rows for at in columns}}
+    marks = {
+        value: _IS_MARKED.get(plain_name(value)) for value in {cells[at] for _, cells in table.rows for at in columns}
+    }
     if is_certain:
         columns = [at for at in columns if any(marks[cells[at]] is not None for _, cells in table.rows)]
     elif len(columns) < 2 or None in marks.values():
@@ -118,15 +138,17 @@ def _one_hot(table: TableFile, columns: Iterable[int], choices: Choices, is_cert
     labels = []
     for line, cells in table.rows:
         if odd := [at for at in columns if cells[at] and marks[cells[at]] is None]:
-            raise UserError(f"{table.file}, line {line}, has '{cells[odd[0]]}' for {table.header[odd[0]]}; write 0 or 1")
+            raise UserError(
+                f"{table.file}, line {line}, has '{cells[odd[0]]}' for {table.header[odd[0]]}; write 0 or 1"
+            )
         names = [table.header[at] for at in columns if marks[cells[at]]]
         if len(names) > 1:
             raise UserError(f"{table.file}, line {line}, gives a picture several labels ({some(names)}); {ONE_LABEL}")
         labels.append(names[0] if names else "none" if "zeros" in choices.keep else "")
     if "" in labels and not is_certain and "zeros" not in choices.skip:
         raise UserError(
-            f"{table.file} has {labels.count(''):,} rows with 0 in every column of classes. If they are a class of their "
-            "own, such as the healthy, give keep=zeros; if they have no label, give skip=zeros"
+            f"{table.file} has {labels.count(''):,} rows with 0 in every column of classes. If they are a class "
+            "of their own, such as the healthy, give keep=zeros; if they have no label, give skip=zeros"
         )
     return labels
 
@@ -164,5 +186,5 @@ def binned(contexts: Sequence[str], header: str) -> tuple[list[str], list[str]]:
     bins = np.searchsorted(edges, values)
     names = {k: f"{values[bins == k].min():g} to {values[bins == k].max():g}" for k in np.unique(bins)}
     ranges = {text: names[np.searchsorted(edges, number)] for text, number in numbers.items()}
-    note = f"The context is a measurement with {len(numbers):,} values, so it is put into ranges: {', '.join(names.values())}."
-    return [ranges.get(text, "unknown") for text in contexts], [note]
+    note = f"The context is a measurement with {len(numbers):,} values, so it is put into ranges: "
+    return [ranges.get(text, "unknown") for text in contexts], [note + ", ".join(names.values()) + "."]

@@ -12,6 +12,10 @@ Records = list[tuple[int, dict[str, Any]]]
 """Each with its line or, in one document, its number."""
 
 
+class UnreadableTable(UserError):
+    """The file is no table of pictures, or a damaged one."""
+
+
 def json_records(file: SourceFile, text: str) -> Records:
     try:
         try:
@@ -21,10 +25,12 @@ def json_records(file: SourceFile, text: str) -> Records:
                 raise
             values = [(n, _json_line(file, n, line)) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError) as error:
-        raise UserError(f"{file} is not valid JSON of a known form ({error}); mend it, or export it again") from None
+        raise UnreadableTable(
+            f"{file} is not valid JSON of a known form ({error}); mend it, or export it again"
+        ) from None
     for line, value in values:
         if not isinstance(value, dict):
-            raise UserError(f'{file}, line {line}, is no JSON object; write {{"file_name": ..., "label": ...}}')
+            raise UnreadableTable(f'{file}, line {line}, is no JSON object; write {{"file_name": ..., "label": ...}}')
     return values
 
 
@@ -32,18 +38,22 @@ def _json_line(file: SourceFile, number: int, line: str) -> Any:
     try:
         return json.loads(line.strip().rstrip(","))
     except json.JSONDecodeError as error:
-        raise UserError(f"{file}, line {number}, is not valid JSON ({error.msg}); mend it") from None
+        raise UnreadableTable(f"{file}, line {number}, is not valid JSON ({error.msg}); mend it") from None
 
 
 def _records_in(document: Any) -> list[Any]:
     match document:
         case {"labels": dict(labels)}:  # FiftyOne
-            return [{"path": name, "label": _fiftyone(label, document.get("classes"))} for name, label in labels.items()]
+            return [
+                {"path": name, "label": _fiftyone(label, document.get("classes"))} for name, label in labels.items()
+            ]
         case {"categories": {"label": {"labels": classes}}, "items": items}:  # CVAT's Datumaro
             return [
                 {
                     "path": item["id"],
-                    "label": [classes[tag["label_id"]]["name"] for tag in item["annotations"] if tag["type"] == "label"],
+                    "label": [
+                        classes[tag["label_id"]]["name"] for tag in item["annotations"] if tag["type"] == "label"
+                    ],
                 }
                 for item in items
             ]
@@ -72,9 +82,13 @@ def xml_records(file: SourceFile, text: str) -> Records:
     try:
         images = ElementTree.fromstring(text).findall("image")
     except ElementTree.ParseError as error:
-        raise UserError(f"{file} is not valid XML ({error}); export it again") from None
+        raise UnreadableTable(f"{file} is not valid XML ({error}); export it again") from None
     records = (
-        {"path": image.get("name"), "label": [tag.get("label") for tag in image.findall("tag")], "subset": image.get("subset")}
+        {
+            "path": image.get("name"),
+            "label": [tag.get("label") for tag in image.findall("tag")],
+            "subset": image.get("subset"),
+        }
         for image in images
     )
     return list(enumerate(records, 1))

@@ -1,7 +1,6 @@
 """The rows of a folder, an archive or a manifest: from its lists, its class folders, or both."""
 
 import contextlib
-import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +10,26 @@ from ..sources.files import SourceFile, list_files
 from ..sources.pictures import is_picture
 from .class_folders import LAYOUTS, read_class_folders
 from .columns import ONE_LABEL, lack_of_labels
+from .exports import UnreadableTable
 from .finding import Among, OnDisk
-from .listing import Choices, Listing, Row, is_unlabelled, left_out, some, split_in_name
-from .table_file import MissingColumns
-from .lists import LIST_SUFFIXES, found_rows, is_named_as_list, possible_lists, read_list, split_of_name, with_places
+from .listing import Choices, Listing, Row, is_unlabelled, left_out, shared_folders, some, split_in_name
+from .lists import (
+    LIST_SUFFIXES,
+    found_rows,
+    is_named_as_list,
+    names_one,
+    possible_lists,
+    read_list,
+    split_of_name,
+    with_places,
+)
 from .masks import without_masks
+from .table_file import MissingColumns
 
 UNREAD_PICTURES = (".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".dcm", ".jp2", ".jxl", ".svg", ".psd", ".exr")
 MASKS = "being masks or overlays (keep=masks keeps them)"
+_FOLDERS_ALONE = "layout=folders reads the folders alone"
+Lists = dict[SourceFile, list[Row]]
 
 
 def read_manifest(path: Path, choices: Choices) -> Listing:
@@ -59,85 +70,95 @@ def _read_with_or_without_labels(file: SourceFile, choices: Choices) -> list[Row
 def read_folder(root: Path, choices: Choices) -> Listing:
     files = list_files(root)
     everything = [file for file in files if is_picture(file.name)]
-    if not everything:
-        kinds = f" (only {_kinds(files)})" if files else ""
-        raise UserError(f"{root} holds no pictures{kinds}; {_advice_to_convert(files).strip() or LAYOUTS}")
-    pictures = without_masks(everything, choices.keep)
-    aside = {MASKS: set(everything).difference(pictures)}
-    folders = {name for file in pictures for name in file.name.split("/")[:-1]}
-    unlabelled = {name for name in folders if is_unlabelled(name, folders, choices)}
-    reason = f"lying in {some(sorted(unlabelled))} (keep=NAME makes it a class)"
-    aside[reason] = {file for file in pictures if not unlabelled.isdisjoint(file.name.split("/")[:-1])}
-    pictures = [file for file in pictures if file not in aside[reason]]
+    pictures, notes = _set_aside(everything, choices)
     if not pictures:
-        raise UserError(f"{root} holds no pictures but those {reason}; {LAYOUTS}")
-    lists, failures = dict[SourceFile, list[Row]](), dict[SourceFile, UserError]()
-    find, kept = Among(everything), set(pictures)
-    for file in possible_lists(files) if choices.layout in ("auto", "listed") else ():
-        try:
-            if rows := [row for row in found_rows(file, read_list(file, choices), find, root) if row.file in kept]:
-                lists[file] = rows
-        except UserError as error:
-            if is_named_as_list(file) or not isinstance(error, MissingColumns):
-                failures[file] = error
-    rows, notes, domains = _from_lists_and_folders(root, pictures, lists, failures, choices)
-    notes += [note for reason, those in aside.items() for note in left_out(reason, sorted(f.name for f in those))]
+        kinds = f" (only {_kinds(files)})" if files else ""
+        advice = " ".join(notes) or _advice_to_convert(files).strip() or LAYOUTS
+        raise UserError(f"{root} holds no pictures{kinds}; {advice}")
+    lists, misfit = _lists_among(root, files, pictures, choices) if choices.layout in ("auto", "listed") else ({}, None)
+    has_labels = any(row.label for rows in lists.values() for row in rows)
+    if choices.layout == "listed" and not has_labels:
+        raise misfit or UserError(f"{root} holds no list of labels; name one, or read it as ImageFolder:root=DIR")
+    try:
+        in_folders = read_class_folders(root, pictures, choices.layout)
+        if len({row.label for row in in_folders.rows}) < 2:
+            raise UserError(f"{root} holds one class, and a data set needs two classes or more; {LAYOUTS}")
+    except UserError as error:
+        if not has_labels:
+            raise UserError(f"{misfit}. Or else: {error}" if misfit else str(error)) from None
+        in_folders = Listing([], [])
+    rows, read, domains = _with_lists(root, pictures, in_folders, lists, choices) if lists else in_folders
     if others := [file for file in files if not is_picture(file.name) and file not in lists]:
-        notes.append(f"Files ignored, not being pictures of a known kind: {_kinds(others)}.{_advice_to_convert(others)}")
-    return Listing(rows, notes, domains)
+        notes.append(
+            f"Files ignored, not being pictures of a known kind: {_kinds(others)}.{_advice_to_convert(others)}"
+        )
+    return Listing(rows, read + notes, domains)
 
 
-def _from_lists_and_folders(
-    root: Path,
-    pictures: list[SourceFile],
-    lists: dict[SourceFile, list[Row]],
-    failures: dict[SourceFile, UserError],
-    choices: Choices,
-) -> Listing:
+def _set_aside(everything: list[SourceFile], choices: Choices) -> tuple[list[SourceFile], list[str]]:
+    """The pictures that are no masks, and lie in no folder that stands for no class."""
+    pictures = without_masks(everything, choices.keep)
+    notes = left_out(MASKS, sorted(file.name for file in set(everything).difference(pictures)))
+    folders = {name for file in pictures for name in file.name.split("/")[:-1]}
+    for folder in sorted(name for name in folders if is_unlabelled(name, folders, choices)):
+        inside = {file for file in pictures if folder in file.name.split("/")[:-1]}
+        notes += left_out(f"lying in {folder} (keep={folder} makes that a class)", sorted(f.name for f in inside))
+        pictures = [file for file in pictures if file not in inside]
+    return pictures, notes
+
+
+def _lists_among(
+    root: Path, files: list[SourceFile], pictures: list[SourceFile], choices: Choices
+) -> tuple[Lists, UserError | None]:
+    """Those that name any of the pictures. Also gives what is wrong with one that seems meant to label them."""
+    lists: Lists = {}
+    misfit, find, kept = None, Among([file for file in files if is_picture(file.name)]), set(pictures)
+    for file in possible_lists(files):
+        try:
+            if not (rows := read_list(file, choices)):
+                continue
+            if not any(row.label for row in rows):
+                misfit = misfit or lack_of_labels(file)
+            # A table of something else, such as the classes, names no picture at all.
+            if any(names_one(row, find) for row in rows) or (is_named_as_list(file) and is_picture(rows[0].file.name)):
+                lists[file] = [row for row in found_rows(file, rows, find, root) if row.file in kept]
+        except UnreadableTable as error:
+            misfit = error if is_named_as_list(file) or not misfit else misfit
+            if not isinstance(error, MissingColumns) and is_named_as_list(file):
+                raise UserError(f"{error}; or {_FOLDERS_ALONE}") from None
+    return {file: rows for file, rows in lists.items() if rows}, misfit
+
+
+def _with_lists(root: Path, pictures: list[SourceFile], in_folders: Listing, lists: Lists, choices: Choices) -> Listing:
+    """Where the folders are the classes too, the lists add to what they say. Otherwise the lists alone count."""
     listed, domains = with_places(lists)
     listed = _named_by_folders(_merged(listed), lists)
-    labelled = {row.file: row for row in listed if row.label}
-    names, ignore_them = some([file.name for file in lists or failures]), "layout=folders reads the folders alone"
-    if choices.layout == "listed" and not labelled and not failures:
-        raise UserError(f"{root} holds no list of its pictures' labels; name one, or read ImageFolder:root=DIR")
-    # Class folders may label what no list does, as they do the training pictures beside a flat folder with a list.
-    tops = {file.name.split("/")[_shared_depth(pictures[0], pictures[-1])] for file in labelled}
-    rest = [file for file in pictures if file.name.split("/")[_shared_depth(pictures[0], pictures[-1])] not in tops]
-    try:
-        in_folders = read_class_folders(root, pictures, "auto" if choices.layout == "listed" else choices.layout)
-        fault = None if len({row.label for row in in_folders.rows}) > 1 else UserError(f"{root} has one class; {LAYOUTS}")
-    except UserError as error:
-        in_folders, fault = Listing([], []), error
-    for error in failures.values():
-        if choices.layout == "listed" or not isinstance(error, MissingColumns) or (fault and not labelled):
-            raise UserError(f"{error}. Or else: {fault}" if fault and isinstance(error, MissingColumns) else f"{error}" if fault else f"{error}; or {ignore_them}")
-    if not labelled and fault:
-        raise UserError(f"{lack_of_labels(next(iter(lists)))}. Or else: {fault}") if lists else fault
+    labelled, names = {row.file: row for row in listed if row.label}, some([file.name for file in lists])
+    notes = [f"{'Labels' if labelled else 'Splits or units'} are read from {names}."]
     pairs = Counter((row.label, labelled[row.file].label) for row in in_folders.rows if row.file in labelled)
-    notes = [f"{'Labels are' if labelled else 'Splits or units are'} read from {names}."] if lists else []
     usual = {folder: label for (folder, label), _ in reversed(pairs.most_common())}
     differing = sum(count for (folder, label), count in pairs.items() if usual[folder] != label)
-    if differing and not usual.keys().isdisjoint(usual.values()) and choices.layout != "listed":
+    if choices.layout != "listed" and differing and not usual.keys().isdisjoint(usual.values()):
         raise UserError(
-            f"{names} gives {differing:,} pictures another class than the rest of their folder; layout=listed "
-            f"follows it, and {ignore_them}"
+            f"{names} gives {differing:,} pictures another class than the rest of their folder; layout=listed follows "
+            f"it, and {_FOLDERS_ALONE}"
         )
-    are_classes = len(set(usual.values())) == len(usual) > 1 and not differing
+    are_classes = not differing and len(set(usual.values())) == len(usual) > 1
     if not labelled or (are_classes and choices.layout != "listed"):
         by_file = {row.file: row for row in listed}
         rows = [_overlaid(row, by_file.get(row.file), usual) for row in in_folders.rows]
         return Listing(rows, notes + in_folders.notes, domains or in_folders.domains)
-    if rest and choices.layout != "listed" and all(row.split != "train" for row in labelled.values()):
+    # Class folders may label the training pictures, beside a flat folder of held-out ones with a list.
+    depth = len(shared_folders([pictures[0], pictures[-1]]))
+    tops = {file.name.split("/")[depth] for file in labelled}
+    rest = [file for file in pictures if file.name.split("/")[depth] not in tops]
+    if rest and all(row.split != "train" for row in labelled.values()):
         with contextlib.suppress(UserError):
-            more = read_class_folders(root, rest)
-            listed = [row for row in listed if row.label] + more.rows
+            more = read_class_folders(root, rest).rows
+            if not {row.label for row in more}.isdisjoint(row.label for row in labelled.values()):
+                listed = [*(row for row in listed if row.label), *more]
     unlisted = set(pictures).difference(row.file for row in listed)
     return Listing(listed, notes + left_out("being in no list", sorted(file.name for file in unlisted)), domains)
-
-
-def _shared_depth(first: SourceFile, last: SourceFile) -> int:
-    """The number of folders that wrap all the pictures, of which these are the first and the last."""
-    return len(os.path.commonprefix([first.name.split("/")[:-1], last.name.split("/")[:-1]]))  # type: ignore[type-var]
 
 
 def _overlaid(row: Row, listed: Row | None, labels: dict[str, str]) -> Row:
@@ -164,7 +185,7 @@ def _merged(rows: Sequence[Row]) -> list[Row]:
     return merged
 
 
-def _named_by_folders(rows: list[Row], lists: dict[SourceFile, list[Row]]) -> list[Row]:
+def _named_by_folders(rows: list[Row], lists: Lists) -> list[Row]:
     """The numbered classes of plain lists take their folders' names, if each has one folder name of its own."""
     pairs = {(row.label, row.file.path.parent.name) for row in rows if row.label}
     name_of = dict(pairs)

@@ -1,5 +1,6 @@
 """The user's pictures as rows and as examples, and how their names are read."""
 
+import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -23,7 +24,9 @@ _SPLIT_WORDS = {
 }
 _SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_WORDS)})(?:set|list|data|images)?(?![^\W\d_])")
 _NO_VALUE = re.compile(r"(?i)|nan|n/a|na|<na>|null|\\n|-?inf|\?|#n/a|#(div/0|ref|value|num|null)!|#name\?")
-_UNLABELLED = re.compile(r"_?(no ?(label|tag)s?|not labell?ed|un(labell?ed|tagged|annotated|sorted))( (images|data))?_?")
+_UNLABELLED = re.compile(
+    r"_?(no ?(label|tag)s?|not labell?ed|un(labell?ed|tagged|annotated|sorted))( (images|data))?_?"
+)
 CONTAINERS = ("images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages")
 """Names of folders that say nothing about their pictures."""
 Layout = Literal["auto", "classes", "domains", "folders", "listed"]
@@ -84,11 +87,19 @@ class Collection:
         given = ", ".join(f"{parts[name]:,} {name}" for name in ("train", "val", "test") if parts[name])
         split = f"The split is given: {given}." if parts.keys() - {"", "train"} else "A split will be made."
         split = f"The domains are {some(self.domains, 10)}." if self.domains else split
-        return [f"Found {len(self.examples):,} pictures of {len(classes):,} classes ({some(sizes, 10)}). {split}", *self.notes]
+        return [
+            f"Found {len(self.examples):,} pictures of {len(classes):,} classes ({some(sizes, 10)}). {split}",
+            *self.notes,
+        ]
 
 
 def left_out(reason: str, names: Sequence[str]) -> list[str]:
     return [f"Pictures left out, {reason}: {len(names):,} ({some(names)})."] if names else []
+
+
+def shared_folders(files: Iterable[SourceFile]) -> Sequence[str]:
+    """Those that lie above all these files."""
+    return os.path.commonprefix([file.name.split("/")[:-1] for file in files])
 
 
 def is_missing(value: str) -> bool:

@@ -1,5 +1,6 @@
 """The lists that label or split pictures: which files they are, and the rows that they give."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -10,14 +11,15 @@ from ..sources.files import SourceFile
 from ..sources.pictures import SUFFIXES, is_picture
 from .columns import HEADERS, ONE_LABEL, table_rows
 from .finding import listed_name
-from .listing import Choices, Row, some, split_in_name, splits_of
+from .listing import SPLIT_NAMES, Choices, Row, some, split_in_name, splits_of
 from .table_file import TABLE_SUFFIXES, MissingColumns, read_table, read_text
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 PATH_AND_LABEL = re.compile(rf"(?i)\"?(.+?(?:{'|'.join(map(re.escape, SUFFIXES))}))\"?(?:[ \t,;]+(\S.*))?")
 _OF_LABELS = re.compile(r"(?i)label|annotation|truth|metadata|manifest|^_classes")
 _OF_GUESSES = re.compile(r"(?i)submission|pred|result")
-_NUMBER = r"-?\d+(?:\.\d+)?"
+_NAME_AND_LABEL = re.compile(r"(\S+)(?:\s+(.*))?")
+_FURTHER = re.compile(r"(?:(?: +-?\d+(?:\.\d+)?){2,}| +\d*\.\d+| +(?:train|val|test))+$")
 Find = Callable[[str, str, Sequence[str]], SourceFile | None]
 
 
@@ -71,26 +73,37 @@ def _line_rows(file: SourceFile) -> list[Row]:
     """Lines such as `sketch/ant/1.jpg 0`: a name, perhaps a label, and perhaps further fields, such as a box."""
     texts = enumerate(map(str.strip, unicodedata.normalize("NFC", read_text(file)).split("\n")), 1)
     lines = {f"{file}, line {number}": text for number, text in texts if text and not text.startswith("#")}
-    has_suffixes, rows = any(map(PATH_AND_LABEL.fullmatch, lines.values())), []
-    pattern = PATH_AND_LABEL if has_suffixes else re.compile(r"(\S+)(?:\s+(.*))?")
-    matches = {place: pattern.fullmatch(text) for place, text in lines.items()}
-    rests = [match[2] or "" for match in matches.values() if match]
-    if all(re.fullmatch(r"\d+([\s,]+\d+)*", rest) for rest in rests) and (several := [r for r in rests if not r.isdecimal()]):
-        fields = [re.split(r"[\s,]+", rest) for rest in rests]
-        if len(set(map(len, fields))) > 1 or set().union(*fields) <= {"0", "1"}:
-            raise UserError(f"{file} gives a picture several labels ('{several[0]}'); {ONE_LABEL}")
-    for place, match in matches.items():
-        if match is None:
+    pattern = PATH_AND_LABEL if any(map(PATH_AND_LABEL.fullmatch, lines.values())) else _NAME_AND_LABEL
+    names, fields = [], []
+    for place, text in lines.items():
+        if not (match := pattern.fullmatch(text)):
             raise UserError(f"{place}, is not a picture's path and a label, as in 'ant/1.jpg 0'; mend it")
-        rest, mark = match[2] or "", lines[place][match.end(1) :].lstrip('" ')[:1]
-        label, *further = rest.split(mark) if mark in (",", ";") else rest.split("\t")
-        if not further and (cut := re.fullmatch(rf"(.+?)((?: +{_NUMBER}){{2,}}| +\d+\.\d+| +(?:train|val|test))|(\d+) +\d+", label)):
-            label, further = cut[1] or cut[3], (cut[2] or "").split()
-        split = next((word.strip() for word in further if split_in_name(word.strip())[0] == "" and word.strip()), "")
-        rows.append(Row(SourceFile(match[1], ""), label.strip(), split_in_name(split)[1], place=place))
-    if all(split_in_name(row.label)[0] == "" for row in rows) and len({row.label for row in rows}) > 1 and all(rests):
-        return [row._replace(label="", split=splits_of(rests)[rest]) for row, rest in zip(rows, rests, strict=True)]
-    return rows
+        names.append(match[1])
+        fields.append(_fields(match[2] or "", text[match.end(1) :].lstrip('" ')[:1]))
+    several = [" ".join(row) for row in fields if len(row) > 1]
+    words = {word for row in fields for word in row}
+    are_tags = all(map(str.isdecimal, words)) and (len(set(map(len, fields))) > 1 or words <= {"0", "1"})
+    if several and are_tags and pattern is PATH_AND_LABEL:
+        raise UserError(f"{file} gives a picture several labels ('{several[0]}'); {ONE_LABEL}")
+    columns = [list(column) for column in itertools.zip_longest(*fields, fillvalue="")]
+    splits = next((c for c in columns if all(map(_is_split, c)) and len(set(c)) > 1), [""] * len(names))
+    labels, split_of = next((c for c in columns if c is not splits), [""] * len(names)), splits_of(splits)
+    rows = zip(names, labels, splits, lines, strict=True)
+    return [Row(SourceFile(name, ""), label, split_of[split], place=place) for name, label, split, place in rows]
+
+
+def _fields(text: str, mark: str) -> list[str]:
+    """Where only spaces part them, a label may hold spaces too, and the further fields are numbers or a split."""
+    if mark in (",", ";") or "\t" in text:
+        return [field.strip() for field in text.split(mark if mark in (",", ";") else "\t")]
+    if re.fullmatch(r"[\d\s,]+", text):
+        return re.split(r"[\s,]+", text)
+    further = _FURTHER.search(text)
+    return [text[: further.start()], *further[0].split()] if further else [text]
+
+
+def _is_split(word: str) -> bool:
+    return word.lower() in SPLIT_NAMES
 
 
 def found_rows(file: SourceFile, rows: Sequence[Row], find: Find, base: object) -> list[Row]:
@@ -103,7 +116,7 @@ def found_rows(file: SourceFile, rows: Sequence[Row], find: Find, base: object) 
         if picture is None:
             missing += [f"{name or 'no name'} (line {row.place.rpartition(' ')[2]})"] if row.label else []
             continue
-        if (other := names.setdefault(picture, name)) != name and not is_same_name(other, name):
+        if (other := names.setdefault(picture, name)) != name and not _is_same_name(other, name):
             raise UserError(f"{row.place}, names {name}, and both that and {other} lead to {picture}; mend the paths")
         found.append(row._replace(file=picture))
     if missing:
@@ -114,7 +127,14 @@ def found_rows(file: SourceFile, rows: Sequence[Row], find: Find, base: object) 
     return found
 
 
-def is_same_name(first: str, second: str) -> bool:
+def names_one(row: Row, find: Find) -> bool:
+    try:
+        return find(row.file.name, "", ()) is not None
+    except UserError:  # it names several
+        return True
+
+
+def _is_same_name(first: str, second: str) -> bool:
     shorter, longer = sorted((re.sub(r"\.\w+$", "", name) for name in (first, second)), key=len)
     return f"/{longer}".endswith(f"/{shorter}")
 
@@ -122,13 +142,14 @@ def is_same_name(first: str, second: str) -> bool:
 def with_places(lists: dict[SourceFile, list[Row]]) -> tuple[list[Row], list[str]]:
     """All rows, with the split, and perhaps the domain, that each list's name gives. Also gives those domains."""
     places = {file: place_of(file) for file in lists}
-    # A list of training and validation pictures says nothing more than the two lists beside it.
-    places = {f: p for f, p in places.items() if "trainval" not in f.path.stem or not any(s == "val" for _, s in places.values())}
+    if any(split == "val" for _, split in places.values()):  # then trainval.txt only repeats the two beside it
+        places = {file: place for file, place in places.items() if not re.search("train.?val", file.path.stem)}
     domains = sorted({domain for domain, split in places.values() if split})
     has_domains = len(domains) > 1 and all((domain, "train") in places.values() for domain in domains)
-    uses = Counter((file.path.parent, place, any(row.label for row in lists[file])) for file, place in places.items())
-    if twins := [f.name for f, p in places.items() if p[1] and uses[f.path.parent, p, any(row.label for row in lists[f])] > 1]:
-        raise UserError(f"there are several lists for one split ({some(twins)}); keep one, or name one with Manifest:file=")
+    kinds = {file: (file.path.parent, place, bool(lists[file][0].label)) for file, place in places.items() if place[1]}
+    uses = Counter(kinds.values())
+    if twins := [file.name for file in kinds if uses[kinds[file]] > 1]:
+        raise UserError(f"there are several lists for one split ({some(twins)}); keep one, or name one file")
     splits = splits_of(split for _, split in places.values())
     rows = [
         row._replace(split=row.split or splits[split], context=domain if has_domains and split else row.context)

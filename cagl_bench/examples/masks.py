@@ -21,7 +21,7 @@ SAMPLE, TONES, SHARE_IN_TONES = 5, 6, 0.95
 
 
 def without_masks(pictures: Sequence[SourceFile], keep: Collection[str] = ()) -> list[SourceFile]:
-    """A name alone proves nothing, since `mask` may be a class. Masks also lie beside their pictures, or look the part."""
+    """A name alone proves nothing, since `mask` may be a class: masks also pair with pictures."""
     if "masks" in keep:
         return list(pictures)
     by_folder, suspects = defaultdict(list), defaultdict(list)
@@ -78,7 +78,7 @@ def _subject(file: SourceFile) -> str:
 
 
 def _look_like_masks(files: Sequence[SourceFile]) -> bool:
-    """Whether nearly all their pixels have one of a few exact colours, give or take JPEG's noise around black and white."""
+    """Whether nearly all their pixels have one of a few colours, give or take JPEG's noise near black and white."""
     for file in files[:: len(files) // SAMPLE + 1]:
         try:
             pixels = np.asarray(read_picture(file).convert("RGB").resize((64, 64), Image.Resampling.NEAREST))

@@ -14,7 +14,8 @@ def made_split(
 ) -> tuple[np.ndarray, list[str]]:
     """Each example's part, and notes. `units` numbers those that must stay together."""
     labels, contexts = (
-        np.searchsorted(np.unique(names), names) for names in ([e.label for e in examples], [e.context for e in examples])
+        np.searchsorted(np.unique(names), names)
+        for names in ([e.label for e in examples], [e.context for e in examples])
     )
     parts = np.array(make_split(strata(labels, contexts, units), units.tolist(), fractions, seed))
     named = {example.unit or row for row, example in enumerate(examples)}
@@ -49,8 +50,8 @@ def leaked(examples: Sequence[Example], units: np.ndarray, held_out: Collection[
         if pairs:
             more = "; ..." if len(rows) > len(pairs) else ""
             phrases.append(
-                f"{len(rows):,} of the {np.sum(parts == name):,} pictures of {name} share a unit or a copy with {other} "
-                f"({'; '.join(pairs)}{more})"
+                f"{len(rows):,} of the {np.sum(parts == name):,} pictures of {name} share a unit or a copy with "
+                f"{other} ({'; '.join(pairs)}{more})"
             )
     return found, phrases
 

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError
 from ..sources.cells import from_text_cell
 from ..sources.files import SourceFile
-from .exports import json_records, xml_records
+from .exports import UnreadableTable, json_records, xml_records
 from .listing import some
 
 DELIMITERS = ",;\t|"
@@ -24,13 +23,13 @@ Columns = Mapping[str, Sequence[str]]
 """For each role, the headers that it may have, the best first."""
 
 
-class MissingColumns(UserError):
+class MissingColumns(UnreadableTable):
     def __init__(self, file: object, absent: Mapping[str, str], found: Sequence[str], advice: str = "") -> None:
-        self.absent, self.found = absent, found
-        self.cause = (
+        options = ",".join(f"{role}=COLUMN" for role in absent)
+        super().__init__(
             f"{file} has no column {' or '.join(map(repr, absent.values()))} (found: {some(found, 12) or 'nothing'})"
+            + (advice or f". Add a header, or name your columns, as in Manifest:file=...,{options}")
         )
-        super().__init__(self.cause + (advice or "; add a header, or rename your columns"))
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class TableFile:
         for line, cells in self.rows:
             record = {role: cells[position] for role, position in self.positions.items()}
             if any("\n" in value for value in record.values()):
-                raise UserError(f"{self.file}, line {line}, has a value that spans lines; close its quote")
+                raise UnreadableTable(f"{self.file}, line {line}, has a value that spans lines; close its quote")
             yield line, record
 
 
@@ -67,10 +66,10 @@ def read_table(file: Path | SourceFile, columns: Columns, required: Collection[s
             positions = _positions(header, wanted)
             if positions.keys() >= set(required):
                 if repeated := [header[at] for at in positions.values() if header.count(header[at]) > 1]:
-                    raise UserError(f"{file} has two columns called '{repeated[0]}'; rename one")
+                    raise UnreadableTable(f"{file} has two columns called '{repeated[0]}'; rename one")
                 return _table(file, cells, list(rows), positions)
-            nearest = max(nearest, (len(positions), len(header), header), key=lambda row: row[:2])
-    found = _positions(nearest[2], wanted)
+            nearest = max(nearest, (len(positions), len(header), cells), key=lambda row: row[:2])
+    found = _positions([plain_header(cell) for cell in nearest[2]], wanted)
     absent = {role: next(iter(wanted[role]), role) for role in required if role not in found}
     raise MissingColumns(file, absent, nearest[2])
 
@@ -79,9 +78,9 @@ def read_text(file: SourceFile) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(file.read()), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'") from None
+        raise UnreadableTable(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except OSError as error:
-        raise UserError(f"cannot read {file} ({error.strerror}); give the path of a CSV file") from None
+        raise UnreadableTable(f"cannot read {file} ({error.strerror}); give the path of a CSV file") from None
 
 
 def plain_header(name: str) -> str:
@@ -90,7 +89,9 @@ def plain_header(name: str) -> str:
 
 def _positions(header: list[str], wanted: Columns) -> dict[str, int]:
     at = {name.replace("_", ""): position for position, name in reversed(list(enumerate(header)))}
-    found = {role: [at[key] for name in names if (key := name.replace("_", "")) in at] for role, names in wanted.items()}
+    found = {
+        role: [at[key] for name in names if (key := name.replace("_", "")) in at] for role, names in wanted.items()
+    }
     return {role: positions[0] for role, positions in found.items() if positions}
 
 
@@ -98,10 +99,12 @@ def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str,
     while not header[-1]:
         header.pop()
     if not rows:
-        raise UserError(f"{file} has no rows below its header; list one picture a row")
+        raise UnreadableTable(f"{file} has no rows below its header; list one picture a row")
     for line, cells in rows:
         if any(cells[len(header) :]):
-            raise UserError(f"{file}, line {line}, has more values than columns; put quotes around a value like 'a,b'")
+            raise UnreadableTable(
+                f"{file}, line {line}, has more values than columns; put quotes around a value like 'a,b'"
+            )
         cells[:] = [*cells, *[""] * len(header)][: len(header)]
     return TableFile(file, header, rows, positions)
 
@@ -119,7 +122,7 @@ def _csv_rows(file: SourceFile, text: str, delimiter: str) -> Iterator[tuple[int
                 raise csv.Error("a quote is not closed")
             line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{file}, line {line}, is not valid CSV ({error}); mend it") from None
+        raise UnreadableTable(f"{file}, line {line}, is not valid CSV ({error}); mend it") from None
 
 
 def _record_rows(objects: list[tuple[int, dict[str, Any]]]) -> Iterator[tuple[int, list[str]]]:

@@ -61,6 +61,7 @@ class FeatureDataset(Dataset):
     # What the data set is stays the same. Its ways with pixels, such as `augment`, do not carry over.
     name, version, episodic = map(_from_pictures, ("name", "version", "episodic"))
     metric, select_by, feature_recipe = map(_from_pictures, ("metric", "select_by", "feature_recipe"))
+    overview = _from_pictures("overview")
     setting_option, standard_settings = map(_from_pictures, ("setting_option", "standard_settings"))
     setting, settings, image_format, framing = map(_from_pictures, ("setting", "settings", "image_format", "framing"))
 

@@ -54,7 +54,9 @@ class CollectionDataset(PictureDataset):
     @functools.cached_property
     def choices(self) -> Choices:
         options = vars(self.options)
-        columns = {role: options[role] for role in ROLES if options[role] not in (None, "", getattr(self.Options, role))}
+        columns = {
+            role: options[role] for role in ROLES if options[role] not in (None, "", getattr(self.Options, role))
+        }
         keep, skip = (frozenset(map(plain_name, filter(None, (options[n] or "").split("+")))) for n in ("keep", "skip"))
         return Choices(self.source()[1], columns, keep, skip)
 
@@ -124,7 +126,9 @@ class CollectionDataset(PictureDataset):
                 )
         stratified = self.options.stratify is not False
         data = data.replace(train=everything, test=everything, stratified=stratified, notes=[*data.notes, *notes])
-        return ReadPictures(data if stratified or _has_units(data) or not held_out else _without_units(data), kept, decoded)
+        return ReadPictures(
+            data if stratified or _has_units(data) or not held_out else _without_units(data), kept, decoded
+        )
 
     def _refuse_fractions(self, given: str) -> None:
         for name in ("val_fraction", "test_fraction", "split_seed"):

@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import UserError
-from ..examples.splitting import leaked
 from ..examples.listing import Example, check_spellings, ordered, some
+from ..examples.splitting import leaked
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
 from ..plugin.frozen import Framing

@@ -16,6 +16,7 @@ from ..errors import UserError, describe
 from ..hashing import digest
 from ..inputs.picture_dataset import PictureDataset
 from ..loading.run_plugins import Plugin, PluginReader
+from ..messages import say
 from ..plugin import fields
 from ..plugin.algorithm import caveat_of, misfit
 from ..plugin.dataset import Dataset, expand_dataset, parse_dataset
@@ -73,6 +74,8 @@ def make_plan(
     )
     check_size(sum(counts) * (request.n_hparams - request.n_hparams_from))
     plan = Plan(StoredPlan(request.name, adopted=sources.adopted))
+    for line in dict.fromkeys(line for dataset, _ in wanted.values() for line in dataset.overview()):
+        say(line)
     for key in list(wanted):
         dataset, members = wanted.pop(key)  # so that each data set is closed before the next is opened
         for row in members.values():  # now, since loading the data may change the plugins' variables
@@ -272,16 +275,17 @@ class _DatasetPlanner:
             raise UserError(f"normalize is for pixels, and {self.dataset.name} gives frozen features; {TO_PIXELS}")
         network = self._network(values)
         values = network.normalized(values, row.fixed)
-        code = self._code(row, values)
+        code, holdout = self._code(row, values), holdout_for(row.algorithm.needs_on(self.dataset), self.holdout)
+        division = ["stratified holdout"] if holdout and self.dataset.data.stratified_holdout else []
         return dataclasses.replace(
             self._template(partner, trial if self.dataset.episodic else 0),
             algorithm=row.algorithm.name,
             hparams=fields.as_json(values),
             added_hparams=[*added_to_recipe.items(), *_added(row.algorithm.HParams)],
-            holdout_fraction=holdout_for(row.algorithm.needs_on(self.dataset), self.holdout),
+            holdout_fraction=holdout,
             draw=draw,
             trial=trial,
-            sources=code.sources + network.marks,
+            sources=code.sources + network.marks + division,
             code=code.planned,
         )
 

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import UserError
-from ..examples.listing import some
-from ..examples.locating import OnDisk
-from ..examples.manifest_file import HEADERS, LIST_SUFFIXES, PATH_AND_LABEL
-from ..examples.table_file import JSON_SUFFIXES, read_table, read_text
+from ..examples.columns import PATHS
+from ..examples.finding import OnDisk
+from ..examples.listing import left_out, some
+from ..examples.lists import LIST_SUFFIXES, PATH_AND_LABEL
+from ..examples.masks import without_masks
+from ..examples.table_file import TABLE_SUFFIXES, read_table, read_text
 from ..messages import say
 from ..sources.files import SourceFile, is_archive, list_files
 from ..sources.pictures import is_picture
 
 Location = str | os.PathLike[str]
-TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 
 
 def find_pictures(pictures: Location | Iterable[Location]) -> list[SourceFile]:
@@ -45,12 +46,15 @@ def _inside(place: str) -> list[SourceFile]:
         raise UserError(f"{place} holds no pictures ({some(others) or 'it is empty'}); give a folder that has some")
     if others:
         say(f"Files of {place} that are not named like pictures, and are left out: {len(others):,} ({some(others)}).")
+    pictures = without_masks([file for file in files if is_picture(file.name)])
+    masks = sorted({file.name for file in files} - {*others} - {file.name for file in pictures})
+    for note in left_out("being masks or overlays (name their folder to predict them)", masks):
+        say(note)
     # A listing tidies names, and only the name on disk opens the file.
     is_folder = root.is_dir()
     return [
         file._replace(name=os.path.join(place, os.path.relpath(file.location, root) if is_folder else file.name))
-        for file in files
-        if is_picture(file.name)
+        for file in pictures
     ]
 
 
@@ -72,10 +76,10 @@ def _listed(file: Path) -> list[SourceFile]:
 def _names_in(file: Path, find: OnDisk) -> list[str]:
     lines = read_text(SourceFile(file.name, str(file))).split("\n")
     names = [_path_of_line(line.strip()) for line in lines]
-    if find(next(filter(None, names), "")):  # there is no header
+    if file.suffix.lower() not in (".json", ".xml") and find(next(filter(None, names), "")):  # there is no header
         return names
     try:
-        return [record["path"] for _, record in read_table(file, {"path": HEADERS["path"]}, ["path"]).records()]
+        return [record["path"] for _, record in read_table(file, {"path": PATHS}, ["path"]).records()]
     except UserError:
         if file.suffix.lower() in TABLE_SUFFIXES:
             raise

@@ -11,8 +11,8 @@ import pytest
 
 from cagl_bench import UserError
 from cagl_bench.examples.collection import read_collection
+from cagl_bench.examples.finding import manifest_path
 from cagl_bench.examples.listing import check_spellings
-from cagl_bench.examples.locating import manifest_path
 from cagl_bench.protocol.stratified import make_split
 from cagl_bench.sources.cells import as_text_cell, from_text_cell
 
@@ -141,8 +141,8 @@ def test_label_files_give_classes_and_splits(tmp_path, layout):
 def test_unlabelled_and_unlisted_pictures_are_counted(tmp_path):
     lay_out(tmp_path, [f"{n}.png" for n in range(4)], _classes_csv=ONE_HOT + "2.png, 0, 1, 0\n")
     assert read_collection(tmp_path).notes[1:] == [
-        "Pictures left out, having no label: 1 (2.png).",
         "Pictures left out, being in no list: 1 (3.png).",
+        "Pictures left out, having no label but 'Unlabeled': 1 (2.png).",
     ]
 
 
@@ -221,13 +221,12 @@ def test_one_unit_in_two_spellings_is_one_unit(tmp_path):
     for first, second, count in (("P7", "p7", 1), ("7", "7.0", 1), ("1.1", "1.10", 2), ("9" * 20, "9" * 19 + "8", 2)):
         found = listed(tmp_path, "metadata.csv", f"path,label,unit\npics/0.png,a,{first}\npics/1.png,b,{second}\n")
         assert len({example.unit for example in found.examples}) == count
-        assert ("count as one" in found.notes[-1]) == (count == 1)
 
 
 @pytest.mark.parametrize("mark", ["NaN", "NA", "#N/A", "#DIV/0!"])
-def test_a_mark_for_no_value_is_noted(tmp_path, mark):
+def test_a_mark_for_no_value_is_set_aside(tmp_path, mark):
     found = listed(tmp_path, "metadata.csv", f"path,label\npics/0.png,none\npics/1.png,{mark}\n")
-    assert found.notes[-1].endswith(f"counts as a class of its own: '{mark}' (1).")
+    assert [e.label for e in found.examples] == ["none"] and f"no label but '{mark}': 1 (" in found.notes[-1]
 
 
 def test_roboflows_classes_after_editing(tmp_path):

@@ -99,9 +99,11 @@ def test_a_huge_picture_is_refused_from_its_header(tree, side):
         _ = folder(tree).data
 
 
-def test_a_copy_in_train_and_test_is_reported_in_any_format(tree):
+def test_a_copy_in_train_and_test_is_left_out_in_any_format(tree):
     Image.open(tree / "day/bee/1.png").save(tree / "night/bee/copy.bmp")
-    assert "train and night, which inflate scores: 1 (night/bee/copy.bmp = day/bee/1.png)" in folder(tree).data.notes[0]
+    data = folder(tree).data
+    assert len(data.test) == 15 and "1 of the 16 pictures of night" in data.notes[0]
+    assert "(night/bee/copy.bmp = day/bee/1.png)" in data.notes[0]
     assert folder(tree, "test_env=dusk").data.notes == []
 
 
@@ -124,12 +126,11 @@ def test_only_a_change_invalidates_the_cache(tree, monkeypatch):
         (["day/ant/0.png", "day/bee/0.png"], "", "only 'day'"),
         (["day/train/ant/0.png", "night/test/ant/0.png"], "", "splits where classes belong"),
         (["day/ant/0.png", "day/bee/0.png", "night/Ant/0.png"], "", "'Ant' .in night. and 'ant' .in day."),
-        (["ant/a/0.png", "bee/b/0.png"], "", "no class of ant is among those trained on"),
-        (["day/ant/0.png", "night/ant/0.png"], "", "two classes or more"),
-        (["day/ant/0.png", "night/bee/0.png"], "test_env=nigt", "Did you mean 'night'"),
-        (["train/ant/0.png", "val/ant/0.png"], "", "no test pictures"),
+        (["day/ant/0.png", "day/ant/1.png", "night/ant/0.png"], "", "two classes or more"),
+        (["day/ant/0.png", "day/bee/0.png", "night/bee/0.png"], "test_env=nigt", "Did you mean 'night'"),
+        (["train/ant/0.png", "train/bee/0.png", "val/ant/0.png"], "", "no test pictures"),
         (["train/ant/0.png", "test/ant/0.png", "extra/ant/0.png"], "", "extra beside train"),
-        (["train/ant/0.png", "test/ant/0.png"], "test_env=test", "leave test_env out"),
+        (["train/ant/0.png", "test/bee/0.png"], "test_env=test", "leave test_env out"),
     ],
 )
 def test_a_wrong_layout_names_its_cause(tmp_path, paths, options, message):

@@ -73,25 +73,24 @@ def test_contexts_may_be_left_out_of_whole_splits(manifest):
     assert manifest(re.sub(r",\w+\n", "\n", CLEAN)).contexts == []
 
 
-def test_a_picture_in_train_and_test_is_reported(manifest):
-    (note,) = manifest(CLEAN + "img/0.png,ant,test,land\n").notes
-    assert "both train and test" in note and "img/0.png" in note
+def test_a_picture_in_train_and_test_is_left_out(manifest):
+    data = manifest(CLEAN + "img/0.png,ant,test,land\n")
+    assert len(data.test) == 2 and "1 of the 3 pictures of test" in data.notes[0] and "img/0.png" in data.notes[0]
 
 
 MISTAKES = {
     "not UTF-8 text; save it as 'CSV UTF-8'": CLEAN.encode("cp1252"),
-    "no column 'path' or 'label' or 'split'": "".join(ROWS),
+    "no column 'path'": "".join(ROWS),
     "no rows below its header": HEADER,
     "two columns called 'label'": CLEAN.replace("context", "Label"),
-    "line 3 .* has no label": CLEAN.replace("bee,train", ",train"),
     "line 2, has the split 'trian'": CLEAN.replace("train", "trian"),
     "has the split '0'": CLEAN.replace("train", "0").replace("test", "1"),
     "line 2, has more values than columns": CLEAN.replace("land", "land, dry"),
     "line 2, has a value that spans lines": CLEAN.replace(",land", ',"land', 2),
     "'ant' .* and 'ant.' ": CLEAN.replace("ant,train", "ant.,train"),
     "line 6, is not valid CSV": CLEAN.replace("test,land", 'test,"land'),
-    r"missing pictures: img/0.jpg \(line 2\), img/1.jpg": CLEAN.replace("png", "jpg"),
-    "two labels, on lines 2 and 8": CLEAN + "img/0.png,bee,train,land\n",
+    r"missing pictures: img/0a.png \(line 2\), img/1a.png": CLEAN.replace(".png", "a.png"),
+    "line 2, and .*line 8, give img/0.png two labels": CLEAN + "img/0.png,bee,train,land\n",
     "'Ant' .in test. and 'ant'": CLEAN.replace("ant,test", "Ant,test"),
     "'1' .* and '1.0'": CLEAN.replace("ant,test", "1.0,test").replace("ant", "1"),
     "no context is given for img/0.png": CLEAN.replace("train,land", "train,"),
