@@ -36,8 +36,8 @@ Folders = dict[SourceFile, tuple[str, ...]]
 def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layout = "auto") -> Listing:
     folders = {file: tuple(map(sys.intern, file.name.split("/")[:-1])) for file in pictures}
     wrapper = ""
-    while len(tops := _names(folders, 0)) == 1 and min(map(len, folders.values())) > 1:
-        wrapper, folders = tops.pop(), _without(folders, 0)
+    while len(_names(folders, 0)) == 1 and min(map(len, folders.values())) > 1:
+        wrapper, folders = _names(folders, 0).pop(), _without(folders, 0)
     if layout != "classes" and (named := _named_files(folders)):
         return named
     _refuse_strays(root, folders, 1)
@@ -48,7 +48,7 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layou
     split_of = {file: splits[names[split_level]] if splits else "" for file, names in folders.items()}
     folders = _without_containers(_without(folders, split_level)) if splits else folders
     folders = folders if layout == "domains" else _without_unit_levels(folders)
-    if len(folders) == len(_names(folders, 0)) > 1 and not splits:
+    if len(folders) == len(_names(folders, 0)) > 1 and not (splits or split_in_name(wrapper)[1]):
         only = f"only '{wrapper}', with " if wrapper else ""
         raise UserError(
             f"{root} holds {only}one picture a folder, so nothing can be held out; if they lie outside a class folder, "

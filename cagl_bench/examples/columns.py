@@ -176,8 +176,8 @@ def binned(contexts: Sequence[str], header: str) -> tuple[list[str], list[str]]:
         numbers = {text: float(text.replace(",", ".")) for text in set(contexts) if not is_missing(text)}
     except ValueError:
         numbers = {}
-    are_names = re.search(r"(?i)context|id$|site|hospital|cent(er|re)|location|camera|domain|place|group", header)
-    are_names = are_names and all(n.is_integer() for n in numbers.values()) and 4 * len(numbers) < len(contexts)
+    is_of_places = re.search(r"(?i)context|id$|site|hospital|cent(er|re)|location|camera|domain|place|group", header)
+    are_names = is_of_places and all(n.is_integer() for n in numbers.values()) and 4 * len(numbers) < len(contexts)
     if len(numbers) <= MOST_NUMBERED_CONTEXTS or are_names:
         marks = sorted({f"'{text}'" for text in contexts if text and is_missing(text)})
         return list(contexts), [f"What looks like a missing value counts as a context: {some(marks)}."] if marks else []

@@ -24,7 +24,8 @@ def without_masks(pictures: Sequence[SourceFile], keep: Collection[str] = ()) ->
     """A name alone proves nothing, since `mask` may be a class: masks also pair with pictures."""
     if "masks" in keep:
         return list(pictures)
-    by_folder, suspects = defaultdict(list), defaultdict(list)
+    by_folder = defaultdict(list)
+    suspects: dict[str, list[SourceFile]] = defaultdict(list)
     for file in pictures:
         by_folder[posixpath.dirname(file.name)].append(file)
     containers = {posixpath.dirname(path) for folder in by_folder for path in _above(folder) if _is_container(path)}

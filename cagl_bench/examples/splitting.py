@@ -46,7 +46,7 @@ def leaked(examples: Sequence[Example], units: np.ndarray, held_out: Collection[
     for name, other, is_other in sides + ([("val", "test", parts == "test")] if {"val", "test"} <= {*held_out} else []):
         rows = np.flatnonzero((parts == name) & ~found & np.isin(units, units[is_other & ~found]))
         found[rows] = True
-        pairs = [_pair(examples[row], examples[np.argmax(is_other & (units == units[row]))]) for row in rows[:3]]
+        pairs = [_pair(examples[row], examples[int(np.argmax(is_other & (units == units[row])))]) for row in rows[:3]]
         if pairs:
             more = "; ..." if len(rows) > len(pairs) else ""
             phrases.append(
