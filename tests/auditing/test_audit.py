@@ -12,7 +12,7 @@ from browsing import SCREENS, check_page
 from PIL import Image, ImageOps
 from shortcut_pictures import BACKBONE, FLAGS, draw, write_set
 
-from cagl_bench import UserError, audit, audit_pictures, load_model, predict_pictures
+from cagl_bench import UserError, audit, audit_pictures, get_dataset_class, load_model, predict_pictures
 from cagl_bench.auditing import pictures as audited
 from cagl_bench.auditing.duplicates import find_copies
 from cagl_bench.examples.collection import read_collection
@@ -185,7 +185,7 @@ def test_the_users_own_predictions_are_audited(tinted, tmp_path):
 @pytest.mark.parametrize(
     "text, message",
     [
-        ("path,predicted\nant/0.png,0\n", "line 2, predicts '0', which is not one of the classes"),
+        ("path,predicted\nant/0.png,7\n", "line 2, predicts '7', which is not one of the classes"),
         ("path,predicted\nant/0.png,ant\nant/0.png,bee\n", "two classes for ant/0.png, on lines 2 and 3"),
         ("path,predicted\nelsewhere.png,ant\n", "no prediction for any"),
         ("path,score\nant/0.png,1\n", "predicted"),
@@ -366,6 +366,37 @@ def test_the_layout_and_the_bits_can_be_chosen(tmp_path):
     for path in write_set(tmp_path / "pictures", count=10):
         Image.fromarray(np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16).save(path)
     assert "as 14-bit" in words(run(tmp_path / "pictures", layout="classes", bits=14))
-    for options, message in [({"layout": "listed"}, "metadata"), ({"layout": "x"}, "classes"), ({"bits": 3}, "8 to")]:
+    for options, message in [
+        ({"layout": "listed"}, "no list of labels"),
+        ({"layout": "x"}, "classes"),
+        ({"bits": 3}, "8 to"),
+    ]:
         with pytest.raises(UserError, match=message):
             run(tmp_path / "pictures", **options)
+
+
+def test_a_data_set_is_audited_as_a_sweep_would_read_it_and_scored_without_its_leaks(tmp_path):
+    truth = write_set(tmp_path / "pictures")
+    rows = [
+        {
+            "Scan": path,
+            "Finding": label,
+            "Who": min(row % 100, 90),
+            "part": "test" if row % 100 >= 80 and row % 2 else "train",
+        }
+        for row, (path, (label, _)) in enumerate(truth.items())
+    ]
+    file = write_manifest(tmp_path / "scans.csv", rows)
+    page = words(run(f"Manifest:file={file},path=Scan,label=Finding,unit=Who", tmp_path / "audit"))
+    assert "15 of the 30 pictures of test share a unit" in page and "All pictures 270 15 " in page
+
+
+@pytest.mark.slow
+def test_a_data_set_of_arrays_is_audited_with_its_own_split_and_contexts(tmp_path):
+    data = get_dataset_class("ColoredDigits")({"ratio": 95}).data
+    result = run("ColoredDigits:ratio=95", tmp_path / "audit")
+    table = pd.read_csv(result.table)
+    assert result.has_shortcut and dict(table.split.value_counts()) == {
+        "train": len(data.train),
+        "test": len(data.test),
+    }

@@ -127,7 +127,7 @@ def test_all_held_out_domains_share_one_pass_and_no_pixels_are_cached(tmp_path, 
     assert [dataset.setting for dataset in datasets] == ["day", "dusk", "night", "day+dusk", "day+night"]
     assert [len(dataset.data.train) for dataset in datasets] == [30, 30, 30, 15, 15]
     kept = [path.name for path in own_cache.iterdir() if not path.name.startswith("depth-")]  # a few figures, no pixels
-    assert sum(PASSES) == 45 and kept == ["features"]
+    assert sum(PASSES) == 45 and {name.partition("-")[0] for name in kept} == {"features", "sketches"}
 
 
 def test_patch_means_and_files_follow_the_examples(tree, vit):
