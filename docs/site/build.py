@@ -11,7 +11,7 @@ from mkdocs.config import load_config
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 # Pages link to source files and results, so the site keeps the repository's layout.
-FILES = ("README.md", "CONTRIBUTING.md", "CITATION.cff", "LICENSE")
+FILES = ("README.md", "CONTRIBUTING.md", "CHANGELOG.md", "CITATION.cff", "LICENSE")
 FOLDERS = ("docs", "results", "algorithms", "datasets", "sweeps", "benchmarks", "cagl_bench")
 LEFT_OUT = shutil.ignore_patterns("__pycache__", "records.jsonl", "sweep.json", "site", "*.html", "*.js", "*.css")
 

@@ -47,4 +47,5 @@ nav:
       - docs/reference/format.md
   - Development:
       - CONTRIBUTING.md
+      - CHANGELOG.md
       - docs/architecture.md
