@@ -133,7 +133,9 @@ def _one_hot(table: TableFile, columns: Iterable[int], choices: Choices, is_cert
     }
     if is_certain:
         columns = [at for at in columns if any(marks[cells[at]] is not None for _, cells in table.rows)]
-    elif len(columns) < 2 or None in marks.values():
+    elif len(columns) < 2 or any(
+        2 * sum(marks[row[at]] is None for _, row in table.rows) >= len(table.rows) for at in columns
+    ):
         return None
     labels = []
     for line, cells in table.rows:

@@ -68,7 +68,8 @@ def _fiftyone(label: Any, classes: list[str] | None) -> Any:
     if isinstance(label, list):
         return [_fiftyone(item, classes) for item in label]
     label = label.get("label") if isinstance(label, dict) else label
-    return classes[label] if classes and isinstance(label, int) else label
+    index = str(label).removesuffix(".0")
+    return classes[int(index)] if classes and label not in classes and index.isdecimal() else label
 
 
 def _label_studio(task: dict[str, Any]) -> dict[str, Any]:

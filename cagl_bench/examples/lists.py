@@ -1,5 +1,6 @@
 """The lists that label or split pictures: which files they are, and the rows that they give."""
 
+import csv
 import itertools
 import re
 import unicodedata
@@ -95,11 +96,11 @@ def _line_rows(file: SourceFile) -> list[Row]:
 def _fields(text: str, mark: str) -> list[str]:
     """Where only spaces part them, a label may hold spaces too, and the further fields are numbers or a split."""
     if mark in (",", ";") or "\t" in text:
-        return [field.strip() for field in text.split(mark if mark in (",", ";") else "\t")]
+        return [field.strip() for field in next(csv.reader([text], delimiter=mark if mark in (",", ";") else "\t"))]
     if re.fullmatch(r"[\d\s,]+", text):
         return re.split(r"[\s,]+", text)
     further = _FURTHER.search(text)
-    return [text[: further.start()], *further[0].split()] if further else [text]
+    return [text[: further.start()], *further[0].split()] if further else [text.strip('"')]
 
 
 def _is_split(word: str) -> bool:

@@ -109,6 +109,11 @@ def test_a_column_of_splits_is_known_in_any_usual_spelling(tmp_path, header, val
     assert column(read_rows(tmp_path, f"label,{header}", *(f"ant,{v}" for v in values)), "part") == expected
 
 
+def test_a_stray_value_among_columns_of_classes_is_named(tmp_path):
+    with pytest.raises(UserError, match="line 3, has 'n/a' for mildew"):
+        read_rows(tmp_path, "rust,mildew", "1,0", "0,n/a", "0,1")
+
+
 def test_two_columns_of_splits_are_asked_about(tmp_path):
     with pytest.raises(UserError, match="several columns of splits .a, b.; choose one with split="):
         read_rows(tmp_path, "label,a,b", "ant,train,test", "bee,test,train")
@@ -206,12 +211,15 @@ GIVEN = {
     "further fields": (NAMED, {"annotations.txt": lines("{f} {c} 0 12 63 63 {s}")}, "annotations.txt"),
     "class folders beside a list": (
         ["train/ant/images/a.jpg", "train/bee/images/b.jpg", "test/images/e0.jpg", "test/images/e1.jpg"],
-        {"test/test_annotations.txt": lines("{f}\t{c}\t0\t1\t63\t63", "test"), "train/ant/ant_boxes.txt": "a.jpg 0 1"},
+        {
+            "test/test_annotations.txt": lines('{f}\t"{c}"\t0\t1\t63\t63', "test"),
+            "train/ant/ant_boxes.txt": "a.jpg 0 1",
+        },
         "",
     ),
     "FiftyOne": (
         [name.replace("/", "/data/") for name in FLAT],
-        {f"{s}/labels.json": {"classes": ["bee", "ant"], "labels": {"0": 1, "1": {"label": "bee"}}} for s in SPLITS},
+        {f"{s}/labels.json": {"classes": ["bee", "ant"], "labels": {"0": 1.0, "1": {"label": "bee"}}} for s in SPLITS},
         "",
     ),
     "CVAT": (
