@@ -41,9 +41,10 @@ def _candidates(grey: np.ndarray) -> np.ndarray:
 
     rows = np.flatnonzero(np.ptp(grey, axis=(1, 2)) >= FLAT)
     points = np.concatenate([_spectrum(grey[block]) for block in np.split(rows, range(BLOCK, len(rows), BLOCK))])
-    # Half the tolerance, since copies differ mostly in their fine detail.
-    _, nearest = KDTree(points).query(points, FAMILY, distance_upper_bound=5 * PERCENT)
-    first, rank = np.nonzero(nearest < len(rows))
+    radius = 5 * PERCENT  # half the tolerance, since copies differ mostly in their fine detail
+    # Exact within the radius, except in a crowd of look-alikes, where that would take quadratic time.
+    distance, nearest = KDTree(points).query(points, FAMILY, eps=2, distance_upper_bound=3 * radius)
+    first, rank = np.nonzero(distance < radius)
     pairs = np.unique(np.sort(np.stack([first, nearest[first, rank]], axis=1)), axis=0)
     return rows[pairs[pairs[:, 0] != pairs[:, 1]]]
 
