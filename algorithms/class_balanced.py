@@ -9,26 +9,25 @@ batch is as balanced as its size allows. This is not LaBonte et al.'s retraining
 
 from collections.abc import Sequence
 
-import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Stage, derive_seed, register_algorithm
+from cagl_bench import Stage, derive_seed, register_algorithm
 
 from ._balance import BalancedSampler
+from .erm import ERM
 
 
 @register_algorithm("ClassBalanced", aliases=("RWY",), replaceable=True)
-class ClassBalanced(Algorithm):
+class ClassBalanced(ERM):
     """Draws every class equally often."""
 
-    def stages(self) -> Sequence[Stage]:
-        data = self.train_set
-        return [
-            self.main_stage(sampler=BalancedSampler(data.labels, data.batch_length, derive_seed(data.seed, "balanced")))
-        ]
+    def groups(self) -> Tensor:
+        return self.train_set.labels
 
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)
+    def stages(self) -> Sequence[Stage]:
+        seed = derive_seed(self.train_set.seed, "balanced")
+        return [self.main_stage(sampler=BalancedSampler(self.groups(), self.train_set.batch_length, seed))]
 
     def example_weights(self) -> Tensor:
-        return 1 / self.train_set.labels.bincount()[self.train_set.labels]
+        groups = self.groups()
+        return 1 / groups.bincount()[groups]

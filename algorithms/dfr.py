@@ -22,9 +22,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Sharing, Stage, derive_seed, hparam, log_uniform, register_algorithm
+from cagl_bench import Sharing, Stage, derive_seed, hparam, log_uniform, register_algorithm
 
 from ._balance import balanced_subset, class_and_context
+from .erm import ERM
 
 
 def regressions(
@@ -50,7 +51,7 @@ def regressions(
 
 
 @register_algorithm("DFR", replaceable=True)
-class DFR(Algorithm):
+class DFR(ERM):
     """Retrains the last layer on group-balanced validation images."""
 
     @dataclass(frozen=True)
@@ -66,9 +67,6 @@ class DFR(Algorithm):
     def stages(self) -> Sequence[Stage]:
         erm = self.main_stage(name="erm", steps=self.train_set.recipe_steps if self.has_backbone else 0)
         return [erm, Stage("retrain", 1, update=lambda batch: None, views=0, start=self.retrain_head, scales=False)]
-
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)
 
     @torch.no_grad()
     def retrain_head(self) -> None:

@@ -21,13 +21,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Algorithm, Batch, Schedule, Stage, hparam, log_uniform, register_algorithm, uniform
+from cagl_bench import Batch, Schedule, Stage, hparam, log_uniform, register_algorithm, uniform
 
 from ._balance import weighted_draws
+from .erm import ERM
 
 
 @register_algorithm("FG-CCDB", replaceable=True)
-class FGCCDB(Algorithm):
+class FGCCDB(ERM):
     """Infers contexts with a model of the easiest examples, and draws examples so that all classes share them."""
 
     @dataclass(frozen=True)
@@ -96,9 +97,6 @@ class FGCCDB(Algorithm):
         weights = (in_context / len(y)) / (in_cell / in_class)
         self.draw_by(weights / (in_class if self.hparams.divide_by == "class" else in_cell))
         self.log(conflicting_share=(s != y).float().mean())
-
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)
 
     def context_features(self, x: Tensor) -> Tensor:
         return self.biased[-1].features(x)  # type: ignore[operator]

@@ -21,9 +21,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Dataset, Stage, derive_seed, hparam, register_algorithm
+from cagl_bench import Dataset, Stage, derive_seed, hparam, register_algorithm
 
 from .dfr import regressions
+from .erm import ERM
 
 STRENGTHS = tuple(10 ** (power / 2) for power in range(-8, 3))
 LOGITS_AT_ONCE = 2**26
@@ -41,7 +42,7 @@ def best_strength(z: Tensor, targets: Tensor, is_fitted: Tensor, iterations: int
 
 
 @register_algorithm("LP-FT", replaceable=True)
-class LPFT(Algorithm):
+class LPFT(ERM):
     """Fits the head on the frozen backbone, and then fine-tunes both."""
 
     @dataclass(frozen=True)
@@ -72,6 +73,3 @@ class LPFT(Algorithm):
         head.weight.copy_(weight / scale)
         head.bias.copy_(bias - head.weight @ mean)
         self.log(probe_c=c, probe_loss=F.cross_entropy(F.linear(z, weight, bias), data.labels))
-
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)

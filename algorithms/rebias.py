@@ -4,17 +4,18 @@ On each batch a weak network g steps on CE - λ_g·HSIC(f, g), and then the main
 HSIC is the unbiased estimator of Song et al. (2012), with Gaussian kernels on the two networks' features.
 
 Departures from the released code: f is the data set's network, on its recipe; the weak networks are the cheaper ones
-of `_weak_networks.py`; and each kernel's width is the median distance in a quarter of the batch, where the code takes
-a quarter of the data once an epoch, or 1 on MNIST (`sigma=1`).
+below; and each kernel's width is the median distance in a quarter of the batch, where the code takes a quarter of
+the data once an epoch, or 1 on MNIST (`sigma=1`).
 """
 
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from cagl_bench import Algorithm, Batch, Dataset, hparam, log_uniform, preset, register_algorithm
+from cagl_bench import Algorithm, Batch, Dataset, hparam, log_uniform, preset, register_algorithm, register_network
+from cagl_bench.vision.backbones import AsColour, ChannelsLast, Shape, conv_block
 
 
 def gaussian_gram(features: Tensor, sigma: float) -> Tensor:
@@ -81,3 +82,33 @@ class Rebias(Algorithm):
 
     def biased_logits(self, x: Tensor) -> Tensor:
         return self.weak(x)
+
+
+# Each weak network pools features of small patches, so it sees colour and texture but no shape.
+@register_network("pointwise_cnn")
+def pointwise_cnn(shape: Shape) -> nn.Module:
+    """Two narrow 1×1 convolutions on the image pooled to 4×4: it sees colour alone."""
+    layers = ChannelsLast(*conv_block(shape[0], 16, 1), *conv_block(16, 32, 1), nn.AdaptiveAvgPool2d(1))
+    return nn.Sequential(nn.AdaptiveAvgPool2d(4), layers)
+
+
+@register_network("patch_cnn")
+def patch_cnn(shape: Shape) -> nn.Module:
+    """One 3×3 convolution and a 1×1 one, on every fourth pixel: it sees colour and texture."""
+    return ChannelsLast(*conv_block(shape[0], 32, 3, stride=4), *conv_block(32, 32, 1), nn.AdaptiveAvgPool2d(1))
+
+
+@register_network("bag_resnet18")
+def bag_resnet18(shape: Shape) -> nn.Module:
+    """In the manner of BagNet: a ResNet-18 whose blocks have 1×1 kernels, and so sees 11×11 patches."""
+    from torchvision.models import resnet18
+
+    resnet = resnet18()
+    resnet.fc = nn.Identity()
+    for stage in (resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4):
+        for block in stage:
+            block.conv1, block.conv2 = (
+                nn.Conv2d(old.in_channels, old.out_channels, 1, old.stride, bias=False)
+                for old in (block.conv1, block.conv2)
+            )
+    return ChannelsLast(AsColour(), resnet)

@@ -5,18 +5,18 @@ too, where balancing the domains alone is what ERM's per-domain batches already 
 Where the data has no context labels, the classes are the groups.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, Dataset, Stage, derive_seed, register_algorithm
+from cagl_bench import Dataset, register_algorithm
 
-from ._balance import BalancedSampler, class_and_context
+from ._balance import class_and_context
+from .class_balanced import ClassBalanced
 
 
 @register_algorithm("Resample", replaceable=True)
-class Resample(Algorithm):
+class Resample(ClassBalanced):
     """Draws every class × context group equally often."""
 
     needs = {"context"}
@@ -28,14 +28,3 @@ class Resample(Algorithm):
 
     def groups(self) -> Tensor:
         return self.train_set.labels if self.train_set.contexts is None else class_and_context(self.train_set)
-
-    def stages(self) -> Sequence[Stage]:
-        seed = derive_seed(self.train_set.seed, "balanced")
-        return [self.main_stage(sampler=BalancedSampler(self.groups(), self.train_set.batch_length, seed))]
-
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)
-
-    def example_weights(self) -> Tensor:
-        groups = self.groups()
-        return 1 / groups.bincount()[groups]

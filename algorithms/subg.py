@@ -9,16 +9,16 @@ that never occur are left out. With many contexts the smallest group may hold on
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from cagl_bench import Algorithm, Batch, ShuffledSampler, Stage, derive_seed, register_algorithm
+from cagl_bench import ShuffledSampler, Stage, derive_seed, register_algorithm
 
 from ._balance import balanced_subset, class_and_context
+from .erm import ERM
 
 
 @register_algorithm("SUBG", replaceable=True)
-class SUBG(Algorithm):
+class SUBG(ERM):
     """Trains on a subset in which all class × context groups have one size."""
 
     needs = {"context"}
@@ -30,9 +30,6 @@ class SUBG(Algorithm):
         batch_size, seed = min(self.train_set.batch_length, len(self.kept)), derive_seed(self.train_set.seed, "order")
         sampler = ShuffledSampler(self.kept, batch_size, seed)
         return [self.main_stage(sampler=sampler, start=lambda: self.log(subset_size=len(self.kept)))]
-
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)
 
     def example_weights(self) -> Tensor:
         return torch.zeros_like(self.train_set.labels).float().index_fill_(0, self.kept, 1)

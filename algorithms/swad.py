@@ -25,9 +25,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
-from cagl_bench import Algorithm, Batch, Stage, hparam, preset, register_algorithm
+from cagl_bench import Batch, Stage, hparam, preset, register_algorithm
 
 from ._contexts import has_live_batch_norm
+from .erm import ERM
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Valley:
 
 
 @register_algorithm("SWAD", replaceable=True)
-class SWAD(Algorithm):
+class SWAD(ERM):
     """Averages the weights of every step for as long as the held-out loss stays near its first minimum."""
 
     @dataclass(frozen=True)
@@ -103,9 +104,6 @@ class SWAD(Algorithm):
 
     def flat_weights(self) -> Tensor:
         return torch.cat([parameter.detach().flatten() for parameter in self.network.parameters()])
-
-    def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.x), batch.y)
 
     def update(self, batch: Batch) -> Tensor | None:
         if self.valley.has_ended:

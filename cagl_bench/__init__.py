@@ -3,7 +3,9 @@
 Names resolve on first use, so that importing the package loads no torch.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .version import __version__ as __version__
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from .features.extraction import picture_features as picture_features
     from .hashing import derive_seed as derive_seed
     from .inputs.picture_dataset import PictureDataset as PictureDataset
-    from .launch.api import run_sweep as run_sweep
+    from .launch.launcher import run_sweep as run_sweep
     from .plugin.algorithm import Algorithm as Algorithm
     from .plugin.algorithm import Sharing as Sharing
     from .plugin.algorithm import Stage as Stage
@@ -57,37 +59,13 @@ if TYPE_CHECKING:
     from .sources.download import Source as Source
     from .sources.pictures import ImageFormat as ImageFormat
 
-_EXPORTS = {
-    "auditing.run": ["audit_pictures"],
-    "discovery.mixture": ["context_posteriors"],
-    "errors": ["UserError"],
-    "features.extraction": ["picture_features"],
-    "hashing": ["derive_seed"],
-    "inputs.picture_dataset": ["PictureDataset"],
-    "launch.api": ["run_sweep"],
-    "plugin.algorithm": ["Algorithm", "Sharing", "Stage", "get_algorithm_class", "register_algorithm"],
-    "plugin.composition": ["Composition", "Objects"],
-    "plugin.data": ["Data", "Split"],
-    "plugin.dataset": ["Dataset", "get_dataset_class", "register_dataset"],
-    "plugin.domains": ["DomainDataset"],
-    "plugin.frozen": ["FeatureOptions", "Framing"],
-    "plugin.hparams": ["Distribution", "choice", "hparam", "log_uniform", "preset", "uniform"],
-    "plugin.networks": ["Network", "register_network"],
-    "plugin.optimizers": ["register_optimizer"],
-    "plugin.recipe": ["Recipe", "Schedule"],
-    "plugin.sampling": ["PerGroupSampler", "ShuffledSampler"],
-    "plugin.training_set": ["Batch", "TrainingSet", "evaluating"],
-    "predictor.loading": ["load_model"],
-    "predictor.onnx_file": ["export_onnx"],
-    "predictor.table": ["predict_pictures"],
-    "protocol.metric_catalogue": ["register_metric"],
-    "protocol.selection": ["register_selection"],
-    "report.charts.api": ["load_charts"],
-    "results.frame": ["load_results"],
-    "sources.download": ["Source"],
-    "sources.pictures": ["ImageFormat"],
+# The imports above are the one list of names: type checkers read it, and so does this.
+_MODULE_OF = {
+    alias.name: node.module
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom) and node.level and node.module != "version"
+    for alias in node.names
 }
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
 
 

@@ -3,7 +3,7 @@
 import csv
 import dataclasses
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -38,12 +38,7 @@ TEST = _source("GTSRB_Final_Test_Images.zip", "c7e4e6327067d32654124b0fe9e82185"
 TEST_LABELS = _source("GTSRB_Final_Test_GT.zip", "fe31e9c9270bbcd7b84b7f21a9d9d9e5", LABEL_FILE)
 
 
-class Photographs(NamedTuple):
-    split: Split
-    official: bool
-
-
-def training_photographs(data_dir: Path, image_format: ImageFormat) -> Photographs:
+def training_photographs(data_dir: Path, image_format: ImageFormat) -> tuple[Split, bool]:
     """The frames of a track show one physical sign, so they share a unit."""
     source = TRAIN.get(data_dir)
     files = [file for file in list_pictures(source) if file.path.parent.name.isdigit()]
@@ -52,7 +47,7 @@ def training_photographs(data_dir: Path, image_format: ImageFormat) -> Photograp
     return _photographs(source, files, labels, image_format, N_TRAIN, np.unique(tracks, return_inverse=True)[1])
 
 
-def official_photographs(data_dir: Path, image_format: ImageFormat) -> Photographs:
+def official_photographs(data_dir: Path, image_format: ImageFormat) -> tuple[Split, bool]:
     source = TEST.get(data_dir)
     everything = list_files(source)
     files, label_of = [file for file in everything if is_picture(file.name)], _test_labels(data_dir, everything)
@@ -82,11 +77,12 @@ def _photographs(
     image_format: ImageFormat,
     official_count: int,
     tracks: np.ndarray | None = None,
-) -> Photographs:
+) -> tuple[Split, bool]:
+    """The photographs, and whether they are the official ones."""
     if not files:
         raise UserError(f"{source} holds no GTSRB photographs; delete it to download them again")
     official = len(files) == official_count and all(file.path.suffix == ".ppm" for file in files)
-    return Photographs(Split(decode_pictures(files, image_format).images, labels, units=tracks), official)
+    return Split(decode_pictures(files, image_format).images, labels, units=tracks), official
 
 
 def _notes(official: bool, split: str) -> list[str]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -15,6 +16,7 @@ def isolated_environment(tmp_path_factory):
     os.environ["CAGL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["CAGL_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
     tune_for_speed()
+    gc.freeze()  # or every full collection walks all that torch has imported
 
 
 @pytest.fixture(autouse=True)

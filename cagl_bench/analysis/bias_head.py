@@ -10,8 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from .figures import new_figure
-from .finished import DoesNotApply, FinishedRun
-from .job import Analysis, SummaryRows
+from .job import Analysis, DoesNotApply, FinishedRun, SummaryRows
 
 MIN_SPAN = 5  # points of accuracy; a narrower axis makes noise look like a trend
 SPLITS = {"train": "training", "test": "test"}

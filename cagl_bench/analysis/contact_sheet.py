@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
+from torchvision.utils import make_grid
 
 from ..plugin.algorithm import Algorithm, misfit
 from ..plugin.dataset import Dataset
@@ -16,7 +17,7 @@ from ..plugin.resolution import default_hparams
 from ..plugin.training_set import TrainingSet
 from ..store.outputs import OutputKind, write_numbered
 from ..training.randomness import own_randomness
-from .figures import legible, rendered, spread_over
+from .figures import as_picture, legible, new_figure, plain_style, rendered, show_picture, spread_over
 
 MAX_CLASSES, ROWS = 16, 4
 CPU = torch.device("cpu")
@@ -25,7 +26,8 @@ SHEET = OutputKind("data show", "give another --output_dir", "{stem}.png")
 
 def save_contact_sheet(dataset: Dataset, title: str, folder: Path) -> Path:
     stem = re.sub(r"[^\w.+-]", "-", title).encode()[:200].decode(errors="ignore")
-    picture = rendered(contact_sheet(dataset.without_features()), format="png", dpi=130)
+    with plain_style():
+        picture = rendered(contact_sheet(dataset.without_features()), format="png", dpi=130)
     return write_numbered(SHEET, folder, stem, {".png": picture})[0]
 
 
@@ -42,7 +44,7 @@ def contact_sheet(dataset: Dataset) -> Figure:
             * _present(test_index),
         }
         panels.update(_chains(dataset, train_index[: len(classes)].clamp(min=0)))
-    return _draw(panels, [legible(data.classes[k]) for k in classes], legible(f"{dataset.name} {dataset.setting}"))
+    return _draw(panels, [legible(data.classes[k]) for k in classes], f"{dataset.name} {dataset.setting}")
 
 
 def _chains(dataset: Dataset, index: Tensor) -> dict[str, Tensor]:
@@ -76,19 +78,12 @@ def _present(index: Tensor) -> Tensor:
 
 def _draw(panels: dict[str, Tensor], classes: list[str], title: str) -> Figure:
     """Each panel holds whole rows of images, with one column for each class."""
-    from torchvision.utils import make_grid
-
     heights = [len(images) / len(classes) + 1 for images in panels.values()]
-    figure = Figure(figsize=(max(0.8 * len(classes), 4), 0.8 * sum(heights)), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(title, max(0.8 * len(classes), 4), 0.8 * sum(heights))
     all_axes = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, images) in zip(all_axes, panels.items(), strict=True):
-        if images.min() < -0.01 or images.max() > 1.01:
-            images = (images - images.min()) / (images.max() - images.min())
-        grid = make_grid(images[:, :3] if images.shape[1] >= 3 else images[:, :1], len(classes), 1, pad_value=1)
-        axes.imshow(grid.clamp(0, 1).permute(1, 2, 0).numpy(), interpolation="nearest")
+        show_picture(axes, as_picture(make_grid(images, len(classes), 1, pad_value=max(1, float(images.max())))))
         centres = (np.arange(len(classes)) + 0.5) * (images.shape[3] + 1)
-        axes.set_xticks(centres, classes, fontsize=7, parse_math=False)
-        axes.set_yticks([])
-        axes.set_title(name, fontsize=9, parse_math=False)
+        axes.set_xticks(centres, classes, fontsize=7)
+        axes.set_title(name, fontsize=9)
     return figure

@@ -1,33 +1,114 @@
-"""`analyze context`: how far a finished model ignores the context of rendered objects."""
+"""`analyze context`: how far a finished model ignores the context of rendered objects.
+
+The adversary may change only the background (Jin and Rinard, NeurIPS 2021, Section 5.3).
+"""
 
 import math
-from collections.abc import Iterator
-from typing import Any, get_args
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 import pandas as pd
 import torch
-from matplotlib import colormaps
-from matplotlib.axes import Axes
+import torch.nn.functional as F
 from matplotlib.figure import Figure
 from tabulate import tabulate
+from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import UserError
 from ..hashing import derive_seed
-from ..messages import say
 from ..plugin.algorithm import Algorithm
-from ..plugin.composition import Composition
+from ..plugin.composition import Composition, Objects
 from ..plugin.dataset import Dataset
 from ..training.randomness import own_randomness
-from .background_attack import PosedObjects, Start, attacked_accuracy
-from .context_bias import context_bias
 from .figures import plain_style, save_figure
 from .job import Analysis, AnalysisRequest, SummaryRows
 
 CHAIN_LENGTH = 4
 """The objects come in this many batches, so that there are previous images."""
+NO_OBJECTS = "it has no objects to place on contexts; `context` needs a compositional data set, such as BiasedDigits"
 START_TITLES = {"random": "from a random background", "previous": "from the previous image"}
-MARKERS = "os^Dv*"
+Start = Literal["random", "previous"]
+
+
+class PosedObjects(NamedTuple):
+    objects: Objects
+    labels: Tensor
+
+
+def attack_background(
+    classify: Callable[[Tensor], Tensor], images: Tensor, mask: Tensor, labels: Tensor, epsilon: float, steps: int
+) -> tuple[Tensor, Tensor]:
+    """ℓ∞ PGD on the pixels where `mask` is 0: the last iterate, and which images stayed right at every iterate."""
+    budget = epsilon * (mask == 0)
+    low, high = (images - budget).clamp(min=0), (images + budget).clamp(max=1)
+    x, survived = images, torch.ones_like(labels, dtype=torch.bool)
+    for _ in range(steps if epsilon else 0):
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            logits = classify(x)
+            # The log-odds against the label rise with the cross-entropy, but their gradient never underflows.
+            own = F.one_hot(labels, logits.shape[1]).bool()
+            log_odds = logits.masked_fill(own, -torch.inf).logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]
+            (gradient,) = torch.autograd.grad(log_odds.sum(), x)
+        survived &= logits.argmax(1) == labels
+        # Madry et al.'s step, which can cross the whole ball.
+        x = (x.detach() + 2.5 * epsilon / steps * gradient.sign()).clamp(low, high)
+    with torch.no_grad():
+        return x, survived & (classify(x).argmax(1) == labels)
+
+
+def attacked_accuracy(
+    model: Callable[[Tensor], Tensor],
+    composition: Composition,
+    batches: Sequence[PosedObjects],
+    epsilon: float,
+    start: Start,
+    steps: int,
+) -> float:
+    """The `previous` start puts each batch on the attacked one before it, and the first on the last, unattacked."""
+
+    def classify(x: Tensor) -> Tensor:
+        # The finish may have no gradient, which would hide the attack's way; pass straight through it.
+        return model(composition.finish(x.detach()) + (x - x.detach()))
+
+    n, survivors = len(batches[0].labels), []
+    image = composition.compose(batches[-1].objects, composition.sample_contexts(n))
+    for objects, labels in batches:
+        composed = composition.compose(objects, image if start == "previous" else composition.sample_contexts(n))
+        image, survived = attack_background(classify, composed, objects.mask, labels, epsilon, steps)
+        survivors.append(survived)
+    return torch.cat(survivors).float().mean().item()
+
+
+class ContextBias(NamedTuple):
+    """The context bias K, and the bounds that it puts on the risk (Jin and Rinard, NeurIPS 2021, Theorem 3.1).
+
+    For an object o, let p_k be the share of contexts in which it is given class k, and y its label. Then
+    K = 2·E[1 − Σ p_k²], the object's error is ô = 2(1 − p_y), and the hinge risk is R = E[ô], twice the error rate.
+    With two classes these are the paper's definitions. With more they are our extension, and both bounds still follow:
+    Σ p_k² ≥ p_y² gives K/2 ≤ R, and Σ p_k² ≤ p_y² + (1 − p_y)² gives K ≥ E[ô(2 − ô)] ≥ (2 − α)R.
+    """
+
+    K: float
+    risk: float
+    alpha: float
+    """The largest object error."""
+    lower_bound: float
+    upper_bound: float | None
+    """None unless α < 1, that is, unless every object is right in most contexts."""
+    unmet: float
+    """The share of objects that break that condition."""
+
+
+def context_bias(predictions: Tensor, labels: Tensor) -> ContextBias:
+    """Exact for the sample: `predictions` holds a class for each object (rows) in each context (columns)."""
+    predictions, labels = predictions.cpu(), labels.cpu()
+    shares = F.one_hot(predictions).double().mean(1)
+    bias = 2 * (1 - shares.square().sum(1)).mean().item()
+    errors = 2 * (predictions != labels[:, None]).double().mean(1)
+    alpha, unmet = errors.max().item(), (errors >= 1).double().mean().item()
+    return ContextBias(bias, errors.mean().item(), alpha, bias / 2, bias / (2 - alpha) if alpha < 1 else None, unmet)
 
 
 def analyze(job: Analysis) -> SummaryRows | None:
@@ -38,16 +119,13 @@ def analyze(job: Analysis) -> SummaryRows | None:
     if not all(0 <= epsilon <= 255 for epsilon in args.epsilons):
         raise UserError("--epsilons are grey levels from 0 to 255; write 8 for 8/255")
     runs = [run for trials in job.finished(all_trials=True) for run in trials]
-    if not runs:
-        return []
     attacks, biases = [], []
-    skipped: dict[str, None] = {}
     for run in tqdm(runs, desc="attacking", unit=" runs", leave=False, disable=None):
         dataset = job.dataset(run)
         stage = dataset if "composition" in dataset.offers else dataset.synthetic_twin()
         composition = stage.composition() if stage else None
         if stage is None or composition is None:
-            skipped[run.cell.dataset] = None
+            job.skipped.append(f"{run.cell.dataset}: {NO_OBJECTS}")
             continue
         model, composition = job.reopen(run).algorithm, composition.to(device)
         title = " ".join(
@@ -60,11 +138,8 @@ def analyze(job: Analysis) -> SummaryRows | None:
             batches = _posed(stage, composition, args.n_objects, device)
             biases += [{**names, **row} for row in _biases(model, composition, batches, args.n_contexts)]
             attacks += [{**names, **row} for row in _attacks(model, composition, batches, args)]
-    reason = f"no objects to place on contexts in {', '.join(skipped)}"
     if not attacks:
-        raise UserError(f"there are {reason}; `context` needs a compositional data set, such as BiasedDigits")
-    if skipped:
-        say(f"skipped some runs: there are {reason}")
+        return []
     attack_frame, bias_frame = pd.DataFrame(attacks), pd.DataFrame(biases).astype({"upper_bound": float})
     print(_attack_tables(attack_frame, args), _bias_tables(bias_frame, args), sep="\n\n")
     with plain_style():
@@ -154,18 +229,11 @@ def _figure(frame: pd.DataFrame, width: float) -> Figure:
     return Figure(figsize=(width, len(models) * max(3.6, 1 + 0.18 * models.max())), layout="constrained")
 
 
-def _tell_models_apart(axes: Axes) -> None:
-    """The marker changes whenever the ten colours run out."""
-    colours = [colormaps["tab10"](k) for k in range(10)]
-    axes.set_prop_cycle(color=colours * len(MARKERS), marker=[marker for marker in MARKERS for _ in colours])
-
-
 def _attack_figure(frame: pd.DataFrame) -> Figure:
     datasets, figure = frame.groupby("dataset", sort=False), _figure(frame, 11)
     for row, (dataset, part) in zip(figure.subplots(len(datasets), 2, squeeze=False), datasets, strict=True):
         for axes, (start, title) in zip(row, START_TITLES.items(), strict=True):
             curves = _curves(part[part.start == start])
-            _tell_models_apart(axes)
             lines = axes.plot(curves.columns, curves.to_numpy().T, markersize=4)
             axes.set_xscale("symlog", base=2, linthresh=2)
             axes.set_xticks(curves.columns, [f"{epsilon:g}" for epsilon in curves.columns])
@@ -179,7 +247,6 @@ def _bias_figure(frame: pd.DataFrame) -> Figure:
     for axes, (dataset, part) in zip(figure.subplots(len(datasets), squeeze=False)[:, 0], datasets, strict=True):
         reach = max(1.1 * part.K.max(), 0.01)
         axes.fill_between([0, reach], [0, reach / 2], [0, reach], color="0.9", label="K/2 to K: the range if α < 1")
-        _tell_models_apart(axes)
         for algorithm, points in part.groupby("algorithm", sort=False):
             axes.plot(points.K, points.risk, linestyle="none", label=algorithm)
         axes.set(title=dataset, xlabel="context bias K", ylabel="hinge risk")

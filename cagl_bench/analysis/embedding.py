@@ -16,8 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from ..plugin.data import Split
 from ..plugin.inference import in_batches, inference_batch_size
 from .figures import new_figure, shortened
-from .finished import DoesNotApply, FinishedRun, ReopenedModel
-from .job import Analysis, SummaryRows
+from .job import Analysis, DoesNotApply, FinishedRun, ReopenedModel, SummaryRows
 
 MAX_PROBE_EXAMPLES, MAX_POINTS, MAX_LEGEND = 8000, 1500, 20
 

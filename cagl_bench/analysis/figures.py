@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from torch import Tensor
 
@@ -21,8 +22,9 @@ FIGURES = OutputKind("analyze", "give another --output_dir", "{stem}.png")
 
 
 def plain_style() -> AbstractContextManager[None]:
-    """A `$` in a user's name stays a dollar sign."""
+    """A `$` in a user's name stays a dollar sign. The marker changes whenever the ten colours run out."""
     style: Any = {"font.size": 9, "legend.frameon": False, "axes.spines.top": False, "axes.spines.right": False}
+    style["axes.prop_cycle"] = cycler(marker=list("os^Dv*")) * matplotlib.rcParamsDefault["axes.prop_cycle"]
     return matplotlib.rc_context({"text.parse_math": False, **style})
 
 

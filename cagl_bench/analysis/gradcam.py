@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..plugin.algorithm import Algorithm
 from .figures import as_picture, new_figure, shortened, show_picture, spread_over
-from .finished import DoesNotApply, FinishedRun, ReopenedModel
-from .job import Analysis, SummaryRows
+from .job import Analysis, DoesNotApply, FinishedRun, ReopenedModel, SummaryRows
 
 try:
     from captum.attr import GuidedGradCam, LayerGradCam

@@ -10,8 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from ..plugin.data import Data, Split
 from .figures import as_picture, new_figure, shortened, show_picture, spread_over
-from .finished import DoesNotApply, FinishedRun, ReopenedModel
-from .job import Analysis, SummaryRows
+from .job import Analysis, DoesNotApply, FinishedRun, ReopenedModel, SummaryRows
 
 MAX_CLASSES, MAX_TICKS, N_HEAVIEST, N_LIGHTEST = 10, 25, 4, 2
 SMALLEST_SHOWN = 1e-8

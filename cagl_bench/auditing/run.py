@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 from ..errors import UserError
 from ..examples.listing import Layout
-from ..features.linear_model import FILE_NAME, save_linear_model
+from ..features.feature_model import FILE_NAME, save_linear_model
 from ..loading.plugin_files import load_plugin_files
 from ..messages import say
 from ..predictor.finding import Location

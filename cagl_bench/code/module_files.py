@@ -1,15 +1,17 @@
-"""The files behind modules: finding them without importing them, and knowing the text that was really loaded."""
+"""The files behind modules: finding them, knowing the text that was loaded, and importing the text of a launch."""
 
 import contextlib
 import functools
 import importlib.util
+import itertools
 import os
 import site
 import sys
 import sysconfig
 import tokenize
-from collections.abc import Callable, Collection, Iterable
-from importlib.machinery import PathFinder
+from collections.abc import Callable, Collection, Iterable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..errors import UserError, describe
@@ -144,3 +146,47 @@ def note_definition(definition: Any) -> None:
     """A user's file is being imported, so this is the moment to read what it says."""
     if not is_ours(definition.__module__):
         note_new_modules()
+
+
+class TextFinder:
+    """For `sys.meta_path`. `importlib.reload` passes it by, since that means the file as it is now."""
+
+    def __init__(self, find: Callable[[str], ModuleFile | None], execute: Callable[[ModuleFile, ModuleType], None]):
+        self.find, self.execute = find, execute
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if target is not None or (file := self.find(name)) is None:
+            return None
+        loader = SourceFileLoader(name, file.path)
+        loader.exec_module = lambda module: self.execute(file, module)  # type: ignore[method-assign]
+        return importlib.util.spec_from_file_location(name, file.path, loader=loader)
+
+
+def _execute(file: ModuleFile, module: ModuleType) -> None:
+    note_loaded(WAITING.pop(file.name, file))
+    exec(compile(file.source, file.path, "exec", dont_inherit=True), vars(module))
+
+
+_FINDER = TextFinder(WAITING.get, _execute)
+
+
+def freeze(files: Sequence[ModuleFile], *, anew: bool = False) -> bool:
+    """Make importing these modules give these texts. Returns whether any that are loaded must run `anew` for it."""
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    note_new_modules()
+    # All of them go, since each may hold names that it took from another.
+    anew = anew or not all(_is_loaded(file) for file in files if file.name in sys.modules)
+    if anew:
+        for parts in (file.name.split(".") for file in files):
+            for name in itertools.accumulate(parts, "{}.{}".format):  # with its packages, which may have no file
+                sys.modules.pop(name, None)
+    WAITING.update({file.name: file for file in files if file.name not in sys.modules})
+    return anew
+
+
+def _is_loaded(file: ModuleFile) -> bool:
+    loaded = as_loaded(file.name)
+    return bool(
+        loaded and loaded.source == file.source and os.path.realpath(loaded.path) == os.path.realpath(file.path)
+    )

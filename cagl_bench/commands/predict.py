@@ -38,13 +38,13 @@ def _predict(args: argparse.Namespace) -> int:
         raise UserError("give the PICTURES to predict, or --export FILE.onnx")
     if args.output and args.export and args.output.resolve() == args.export.resolve():
         raise UserError("--output and --export name one file; give each its own")
-    from ..predictor import finding, onnx_file, output, table
+    from ..predictor import finding, onnx_file, table
     from ..predictor.loading import load_model
 
     if args.export:
         onnx_file.check_export(args.export)
     if args.output:
-        output.check_output(args.output, ".csv")
+        table.check_output(args.output, ".csv")
     files, failed = finding.find_pictures(args.pictures), 0
     model = load_model(
         args.run,

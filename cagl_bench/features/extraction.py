@@ -23,7 +23,6 @@ from ..plugin.inference import in_batches
 from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
 from ..sources.workers import MAX_THREADS, progress_bar
-from ..vision.fast_inference import for_inference
 from ..vision.frozen import Backbone
 from .backbone_inputs import GENERATOR, BackboneInputs, FileInputs
 from .keyed_cache import KeyedCache, key_of
@@ -177,7 +176,7 @@ class _Extraction:
         if self._network is None:
             with GENERATOR:  # building draws from it too, and would change another thread's random crop
                 if self._network is None:
-                    self._network = for_inference(self.backbone.build(), self.device)
+                    self._network = _for_inference(self.backbone.build(), self.device)
         network, x = self._network, torch.stack(list(images.values()))
         vectors = torch.cat(in_batches(lambda part: network(x[part].to(self.device)).float().cpu(), len(x), len(x)))
         values = {}
@@ -198,3 +197,24 @@ def _torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+class _PackedLinear(nn.Linear):
+    """Through oneDNN, with weights laid out once. torch's default, MKL, is slower on AMD's processors."""
+
+    packed: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
+def _for_inference(network: nn.Module, device: torch.device) -> nn.Module:
+    """In place. The result computes the same, but cannot be trained, moved or saved."""
+    network.to(device)
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d:
+            layer.to(memory_format=torch.channels_last)
+        elif type(layer) is nn.Linear and device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+            layer.__class__ = _PackedLinear
+            layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 1024)
+    return network

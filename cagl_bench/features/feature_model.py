@@ -1,11 +1,13 @@
-"""The frozen half of a model that was trained on features."""
+"""A model on frozen features: what its file holds, and its frozen half."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
@@ -14,6 +16,9 @@ from ..plugin.frozen import Framing
 from ..vision.frozen import Backbone, Encoder, Traits
 from ..vision.geometry import center_crop
 from .backbone_inputs import squared
+
+FILE_NAME = "linear-head.pt"
+FORMAT_VERSION = 1
 
 
 def backbone_record(backbone: Backbone, framing: Framing | None, mean: Tensor, std: Tensor) -> dict[str, Any]:
@@ -28,6 +33,28 @@ def backbone_record(backbone: Backbone, framing: Framing | None, mean: Tensor, s
         "mean": mean,
         "std": std,
     }
+
+
+def save_linear_model(
+    folder: Path, *, backbone: Backbone, framing: Framing, classes: Sequence[str], weight: np.ndarray, bias: np.ndarray
+) -> None:
+    """A head that no run trained, such as the audit's, as a folder that `load_model` opens.
+
+    The logits are `raw pooled features @ weight.T + bias`, with one row a class.
+    """
+    width = backbone.traits.width
+    head = {name: torch.from_numpy(values.astype(np.float32)) for name, values in (("weight", weight), ("bias", bias))}
+    if not all(values.isfinite().all() for values in head.values()):
+        raise ValueError("the head's weights are not finite")
+    content = {
+        "format_version": FORMAT_VERSION,
+        "classes": [str(name) for name in classes],
+        "head": head,
+        "features": backbone_record(backbone, framing, torch.zeros(width), torch.ones(width)),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / FILE_NAME, "wb") as file:
+        torch.save(content, file)
 
 
 class FeatureModel(nn.Module):

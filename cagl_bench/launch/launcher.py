@@ -1,22 +1,30 @@
 """The one launcher: plan, record the plan, and run or submit what is missing."""
 
 import dataclasses
+import os
 import signal
+import sys
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from ..code.reader import lives_in_memory
 from ..errors import UserError
 from ..loading.run_plugins import PluginReader
 from ..messages import say
+from ..plugin.algorithm import Algorithm, register_algorithm
+from ..plugin.dataset import Dataset, register_dataset
+from ..plugin.registry import ALGORITHMS, DATASETS
 from ..store.exports import is_export
 from ..store.plan import sweep_lock
 from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
 from .executors.inline import train_here
 from .executors.local import WorkerPool, worker_devices
-from .executors.slurm import arrays, environment, waiting
-from .order import LaunchOrder
+from .executors.slurm import arrays, environment
+from .order import LaunchOrder, make_order
 from .plan import Plan
 from .preparing import prepare, record_plan
+from .request import listed
 from .run_sources import Sources
 from .search import SearchRounds
 from .status import RunStanding, summary, survey
@@ -74,16 +82,14 @@ def _carry_out(order: LaunchOrder, plan: Plan, specs: Mapping[str, RunSpec], cla
     if not on_slurm:
         # A handler may run in the middle of an optimiser step, so it only sets the flag.
         with handling(stop.set, signal.SIGINT, signal.SIGTERM):
-            if not _train(order, missing, stop):
-                return False
+            if order.command_launcher == "inline":
+                have_ended = train_here(order.root, missing, order.settings, stop)
+            else:
+                have_ended = WorkerPool(order, missing).run(stop)
+        if not have_ended:
+            return False
         claim.hold([])
-    return waiting.follow(submitter)  # a local launcher's --wait is for the jobs of an earlier launch
-
-
-def _train(order: LaunchOrder, specs: Mapping[str, RunSpec], stop: StopFlag) -> bool:
-    if order.command_launcher == "inline":
-        return train_here(order.root, specs, order.settings, stop)
-    return WorkerPool(order, specs).run(stop)
+    return arrays.follow(submitter)  # a local launcher's --wait is for the jobs of an earlier launch
 
 
 def _runs_to_do(order: LaunchOrder, paths: Iterable[str]) -> list[str]:
@@ -121,3 +127,62 @@ def _preview(order: LaunchOrder, plan: Plan) -> str:
     except UserError as refusal:
         lines += ["", f"There is no sbatch script: {refusal}"]
     return "\n".join(lines)
+
+
+def run_sweep(sweep: str | os.PathLike[str] | None = None, **flags: Any) -> SweepResults:
+    """Run what is missing of a sweep, and return its results.
+
+    `sweep` is a built-in sweep's name or a sweep file. The keywords are the flags of `sweep launch` and the keys of a
+    sweep file. `algorithms` and `datasets` take classes as well as names.
+    """
+    _follow_redefinitions()
+    classes: dict[tuple[type, str], type] = {}
+    for key, base in (("algorithms", Algorithm), ("datasets", Dataset)):
+        if flags.get(key) is not None:
+            flags[key] = [_name(item, base, classes) for item in listed(flags[key])]
+    if flags.get("variants") is not None:
+        flags["variants"] = [
+            item | {"algorithm": _name(item.get("algorithm", ""), Algorithm, classes)}
+            if isinstance(item, dict)
+            else item
+            for item in listed(flags["variants"])
+        ]
+    results = launch_sweep(make_order(None if sweep is None else os.fspath(sweep), flags))
+    if results.stop and results.stop.signal:  # now that the runs are saved, it does what it would have done
+        signal.raise_signal(results.stop.signal)
+    return results
+
+
+def _follow_redefinitions() -> None:
+    """The name of a class that has since been defined again, with no decorator, now stands for the new one."""
+    for registry, register, base in (
+        (ALGORITHMS, register_algorithm, Algorithm),
+        (DATASETS, register_dataset, Dataset),
+    ):
+        for name, old in registry.all().items():
+            new = getattr(sys.modules.get(old.__module__), old.__qualname__, old)
+            if new is not old and isinstance(new, type) and issubclass(new, base) and _own_name(new) == name:
+                registry.forget(name)
+                register(name)(new)
+
+
+def _own_name(cls: type) -> str:
+    """An inherited name would put its score under its parent's."""
+    return vars(cls).get("name", cls.__name__)
+
+
+def _name(item: Any, base: type, classes: dict[tuple[type, str], type]) -> str:
+    """A class is registered, again if it was before, so that its name means this very class."""
+    if isinstance(item, str):
+        return item
+    if not (isinstance(item, type) and issubclass(item, base)):
+        raise UserError(f"{item!r} is neither a name nor a subclass of cagl_bench.{base.__name__}")
+    name = _own_name(item)
+    if classes.setdefault((base, name), item) is not item:
+        raise UserError(f'two different classes are called {name}; give each its own, as in `name = "{name}2"`')
+    registry, register = (ALGORITHMS, register_algorithm) if base is Algorithm else (DATASETS, register_dataset)
+    earlier = registry.find(name)
+    if earlier and lives_in_memory(earlier):
+        registry.forget(name)
+    register(name)(item)
+    return name

@@ -1,18 +1,85 @@
-"""Progress on stderr: one bar on a terminal, or its text now and then in a log, and a line for each run that ends."""
+"""How far the runs have come and how long they still need: a bar, lines for a log, and notes for `status`."""
 
+import contextlib
+import json
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
+from ..atomic import write_json
+from ..hashing import digest
 from ..training.settings import Outcome
-from . import pace
-from .pace import RunPace
+from .submissions import FOLDER
 
 MIN_SECONDS_BETWEEN_LINES, MAX_SECONDS_BETWEEN_LINES = 1.0, 60.0
 SECONDS_BETWEEN_NOTES = 5.0
+
+
+class RunPace(NamedTuple):
+    done: int
+    total: int
+    steps_a_second: float
+    """Since the stage began or the run was resumed, evaluations and saves included."""
+    at: float
+    """When this was so, in seconds since the epoch."""
+    stage_end: int | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.total - self.done) / self.steps_a_second
+
+    @property
+    def time_left(self) -> str:
+        """A later stage may train another network, so this one's speed says nothing about it."""
+        end = self.stage_end or self.total
+        left = f"about {duration((end - self.done) / self.steps_a_second)} left"
+        # A last stage of one step only finishes the model off, for example by averaging its weights.
+        return left if self.total - end <= 1 else f"{left} in an early stage"
+
+    def __str__(self) -> str:
+        return f"step {self.done}/{self.total} ({100 * self.done // self.total}%), {self.time_left}"
+
+
+def seconds_for_all(running: Sequence[RunPace], others: int) -> float:
+    """If the `others`, which have not begun, are like the running ones, and as many run at once as now."""
+    runs_left = others + sum(1 - pace.done / pace.total for pace in running)
+    runs_a_second = sum(pace.steps_a_second / pace.total for pace in running)
+    longest = max(pace.seconds_left for pace in running)
+    return max(longest, runs_left / runs_a_second)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours // 24} d {hours % 24} h"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+def _note_file(root: Path, path: str) -> Path:
+    return root / FOLDER / f"{digest(path)}.pace"
+
+
+def write_pace(root: Path, path: str, pace: RunPace) -> None:
+    with contextlib.suppress(OSError):  # a full disk is for the run to report
+        write_json(_note_file(root, path), pace._asdict(), indent=None)
+
+
+def forget_pace(root: Path, path: str) -> None:
+    with contextlib.suppress(OSError):
+        _note_file(root, path).unlink()
+
+
+def read_pace(root: Path, path: str) -> RunPace | None:
+    try:
+        return RunPace(**json.loads(_note_file(root, path).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
 
 
 class SweepProgress:
@@ -43,13 +110,13 @@ class SweepProgress:
     def _tell(self, now: float) -> None:
         self._note_due = now + SECONDS_BETWEEN_NOTES
         for path, run in self._paces.items():
-            pace.write(self.root, path, run)
+            write_pace(self.root, path, run)
         running, total = list(self._paces.values()), len(self.names)
         done = self.ended + sum(run.done / run.total for run in running)
-        left = pace.seconds_for_all(running, total - self.ended - len(running))
+        left = seconds_for_all(running, total - self.ended - len(running))
         if self.ended > len(running):  # their time is the better guide, since it includes starting them
             left = max((total - done) / done * (now - self._started), *(run.seconds_left for run in running))
-        overall = [f"{self.ended} of {total} runs have ended; about {pace.duration(left)} left"] if total > 1 else []
+        overall = [f"{self.ended} of {total} runs have ended; about {duration(left)} left"] if total > 1 else []
         self.bar.n = done
         self.bar.set_description_str(" | ".join(map(str, [*overall, *running])))
         if now >= self._line_due:
@@ -60,7 +127,7 @@ class SweepProgress:
     def _forget(self, path: str) -> None:
         self._firsts.pop(path, None)
         self._paces.pop(path, None)
-        pace.forget(self.root, path)
+        forget_pace(self.root, path)
 
     def has_ended(self, path: str, outcome: Outcome) -> bool:
         """Takes note of an attempt at a run, and says whether it was the last."""

@@ -19,9 +19,8 @@ from ..code.installed import load_installed_plugins
 from ..code.outside import ENVIRONMENT, FILE, VARIABLES
 from ..code.reader import lives_in_memory
 from ..hashing import digest
-from ..loading.files_read import changed_files
 from ..loading.plugin_files import plugin_file_of
-from ..loading.run_plugins import Plugin, PluginReader
+from ..loading.run_plugins import Plugin, PluginReader, changed_files
 from ..messages import say
 from ..plugin.registry import ALGORITHMS, DATASETS, NETWORKS, REGISTRIES, normal_name
 from ..store.plan import FILE_NAME, Cell, StoredPlan

@@ -17,7 +17,8 @@ from ..plugin.registry import normal_name
 from ..sources.dataset_text import split_dataset
 from ..store.plan import Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
-from . import pace, slurm_queue
+from . import slurm_queue
+from .progress import RunPace, duration, read_pace, seconds_for_all
 from .submissions import live_launchers, live_slurm_tasks, read_submissions
 
 STATES = (
@@ -81,8 +82,8 @@ def summary(standings: Iterable[RunStanding]) -> str:
     return ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
 
 
-def _paces(root: Path, standings: Mapping[str, RunStanding]) -> dict[str, pace.RunPace]:
-    noted = {path: pace.read(root, path) for path, standing in standings.items() if standing.state == "running"}
+def _paces(root: Path, standings: Mapping[str, RunStanding]) -> dict[str, RunPace]:
+    noted = {path: read_pace(root, path) for path, standing in standings.items() if standing.state == "running"}
     return {path: note for path, note in noted.items() if note}
 
 
@@ -92,14 +93,14 @@ def outlook(root: Path, standings: Mapping[str, RunStanding]) -> str:
     if not paces:
         return line
     others = sum(standing.state in ("running", "queued") for standing in standings.values()) - len(paces)
-    return f"{line}; about {pace.duration(pace.seconds_for_all(paces, others))} left at this pace"
+    return f"{line}; about {duration(seconds_for_all(paces, others))} left at this pace"
 
 
 def _running(root: Path, standings: Mapping[str, RunStanding]) -> list[str]:
     lines = []
     for path, note in _paces(root, standings).items():
         age = time.time() - note.at
-        as_of = f", as of {pace.duration(age)} ago" if age > SECONDS_UNTIL_OLD else ""
+        as_of = f", as of {duration(age)} ago" if age > SECONDS_UNTIL_OLD else ""
         lines.append(f"running: {path}: {note}{as_of}")
     if len(lines) > MAX_RUNNING_SHOWN:
         lines[MAX_RUNNING_SHOWN:] = [f"... and {len(lines) - MAX_RUNNING_SHOWN} more that are running"]

@@ -10,9 +10,8 @@ from typing import Any
 import cloudpickle
 
 from ..code.built_ins import is_ours
-from ..code.importing import freeze
 from ..code.installed import is_installed_plugin
-from ..code.module_files import ModuleFile
+from ..code.module_files import ModuleFile, freeze
 from ..errors import UserError, describe
 from ..plugin.registry import REGISTRIES
 from .plugin_files import plugin_file_of

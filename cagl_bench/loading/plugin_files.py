@@ -9,16 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..code.built_ins import is_ours
-from ..code.importing import freeze
 from ..code.installed import load_installed_plugins
-from ..code.module_files import (
-    TRAVELLING,
-    ModuleFile,
-    as_loaded,
-    closure,
-    is_library,
-    locate,
-)
+from ..code.module_files import TRAVELLING, ModuleFile, as_loaded, closure, freeze, is_library, locate
 from ..code.outside import files_changed, watch_loading
 from ..errors import UserError, describe
 from ..hashing import digest

@@ -1,14 +1,19 @@
-"""Which plugins a run uses."""
+"""Which plugins a run uses, and which files they read while it trains."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from ..code.built_ins import is_ours
 from ..code.module_files import ModuleFile, as_loaded
+from ..code.opened_files import OpenedFiles, file_hash, file_name
 from ..code.reader import Code, CodeReader, lives_in_memory, travels
 from ..plugin.registry import ALGORITHMS, DATASETS, REGISTRIES, Loadable, Registry, normal_name
 from .plugin_files import plugin_file_of
+
+MOST_SETTINGS_OF_A_KIND = 20
 
 
 class Plugin(NamedTuple):
@@ -77,3 +82,46 @@ def _named_by(texts: frozenset[str], *others: Registry) -> list[Plugin]:
         # A built-in algorithm that is really used is a base class or an import.
         if normal_name(name) in names and not (registry is ALGORITHMS and is_ours(entry.__module__))
     ]
+
+
+class FilesRead:
+    """Each is named `PLUGIN: FILE`, with its hash when it was first read. Once changed, it joins later identities."""
+
+    def __init__(self, plugins: Sequence[Plugin], reader: PluginReader) -> None:
+        self.hashes: dict[str, str | None] = {}
+        self._modules = {p: {p.entry.__module__, *(file.name for file in reader.code(p).files)} for p in plugins}
+        self._own: set[str] = set()
+
+    def note(self, opened: OpenedFiles) -> None:
+        """A file that the run has written since is no input after all."""
+        found = self._named(opened.inputs())
+        for name in self._own - found.keys():
+            del self.hashes[name]
+        self._own = set(found)
+        self.hashes |= {name: file_hash(path, None) for name, path in found.items() if name not in self.hashes}
+
+    def of_loading(self, opened: OpenedFiles) -> dict[str, str | None]:
+        """What a data set opens by the dozen is its data, which its fingerprint covers."""
+        inputs = opened.inputs()
+        kinds = Counter(PurePath(path).suffix for path in inputs)
+        few = {path: by for path, by in inputs.items() if kinds[PurePath(path).suffix] <= MOST_SETTINGS_OF_A_KIND}
+        return {name: file_hash(path, None) for name, path in self._named(few).items()}
+
+    def _named(self, inputs: Mapping[str, set[str]]) -> dict[str, str]:
+        """What no plugin's module read was read by a class that the algorithm adapts."""
+        found = {}
+        for path, readers in inputs.items():
+            for plugin in [p for p, modules in self._modules.items() if modules & readers] or list(self._modules)[:1]:
+                found[f"{plugin}: {file_name(path, plugin.folder)}"] = path
+        return found
+
+
+def changed_files(plugin: Plugin, recorded: Mapping[str, str | None], known: dict[str, str | None]) -> dict[str, str]:
+    """The plugin's files that now have another hash, with that. `known` keeps the hashes from call to call."""
+    changed = {}
+    for name in (name for name in recorded if name.startswith(f"{plugin}: ")):
+        if name not in known:
+            known[name] = file_hash(name.removeprefix(f"{plugin}: "), plugin.folder)
+        if (now := known[name]) and now != recorded[name]:
+            changed[name] = now
+    return changed

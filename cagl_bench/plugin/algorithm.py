@@ -212,10 +212,6 @@ class Algorithm(nn.Module):
     def stage_steps(self) -> int:
         return self.train_set.clock.steps
 
-    @stage_steps.setter
-    def stage_steps(self, steps: int) -> None:
-        self.train_set.clock.steps = steps
-
     @property
     def progress(self) -> float:
         """The fraction of the current stage that is done."""

@@ -48,11 +48,6 @@ def choice(*values: Any) -> Distribution:
     return Distribution("choice", values)
 
 
-def drawn_by(draw: Callable[[int, int], Any], samples: int = 8) -> Distribution:
-    """The values of `draw(number, trial)`. The first `samples` of them tell one such search from another."""
-    return Distribution("own", tuple(draw(number, 0) for number in range(1, samples + 1)), draw)
-
-
 def hparam(
     default: T,
     *,

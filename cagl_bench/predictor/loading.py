@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ..errors import UserError, describe
-from ..features import linear_model
+from ..features import feature_model
 from ..loading.plugin_files import load_plugin_files
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
@@ -60,8 +60,9 @@ def load_model(
     path, device = Path(run_dir).expanduser(), _device(device)
     backbone_file = Path(weights).expanduser().absolute() if weights else None
     load_plugin_files(map(Path, plugins))
-    if not (path / "run.json").is_file() and (head_file := linear_model.find_linear_model(path)):
-        return _linear_model(head_file, backbone_file).to(device).eval()
+    for head_file in (path / feature_model.FILE_NAME, path / "model" / feature_model.FILE_NAME):
+        if head_file.is_file() and not (path / "run.json").is_file():
+            return _linear_model(head_file, backbone_file).to(device).eval()
     return _run_model(RunFolder(path), selection, select_by, backbone_file).to(device).eval()
 
 
@@ -79,7 +80,7 @@ def _device(name: str | torch.device) -> torch.device:
 def _linear_model(path: Path, backbone_file: Path | None) -> Predictor:
     try:
         saved = tensor_files.load(path)
-        if saved["format_version"] > linear_model.FORMAT_VERSION:
+        if saved["format_version"] > feature_model.FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer cagl-bench; upgrade to open it")
         with own_randomness(0, CPU):
             head = nn.Linear(saved["features"]["traits"]["width"], len(saved["classes"]))

@@ -24,7 +24,7 @@ from ..version import __version__
 from .finding import Location
 from .loading import load_model
 from .models import FeaturePredictor, OblongFormat, Predictor
-from .output import OUTPUT, check_output
+from .table import OUTPUT, check_output
 
 PRODUCER = "cagl-bench"
 OPSET = 18

@@ -1,24 +1,32 @@
-"""Predictions as a table, with one row a picture."""
+"""Predictions for any number of picture files, a part at a time, as a table with one row a picture."""
 
 import csv
+import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from ..errors import UserError
+from ..features.backbone_inputs import ArrayInputs, BackboneInputs, FileInputs
+from ..features.extraction import extract
 from ..messages import say
 from ..protocol.metric_catalogue import USUAL
 from ..sources.cells import as_text_cell
+from ..sources.decode import MAX_PICTURE_BYTES, read_picture
 from ..sources.depth import depth_doubt, sampled_peak
 from ..sources.files import SourceFile
-from ..store.outputs import write_owned
+from ..sources.workers import map_pictures, progress_bar
+from ..store.outputs import OutputKind, check_owned, write_owned
+from ..training.randomness import own_randomness
 from .finding import Location, find_pictures
 from .loading import load_model
-from .models import Predictor
-from .output import OUTPUT, check_output
-from .probabilities import predict_files
+from .models import FeaturePredictor, Predictor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +34,14 @@ if TYPE_CHECKING:
 COLUMNS = ("path", "predicted", "probability", "error")
 CLASS_PREFIX = "probability_"
 TableCells = list[str | float | None]
+FILES_PER_EXTRACTION = 8192
+"""Many, since each extraction reads the cache's index anew; their features take 12 MB with DINOv2."""
+
+
+Causes = dict[int, str]
+"""Why a file has no prediction, by its position."""
+OUTPUT = OutputKind("predict", "give another name")
+FORMATS = (".csv", ".tsv", ".xlsx", ".xls", ".json", ".jsonl", ".parquet", ".onnx", ".pt", ".pth", ".safetensors")
 
 
 def predict_pictures(
@@ -59,11 +75,19 @@ def predict_pictures(
     return pd.DataFrame(rows, columns=names).astype(dict.fromkeys(numbers, float))
 
 
+def check_output(path: Path, suffix: str) -> None:
+    """Any name will do, unless it promises another format."""
+    check_owned(OUTPUT, path.parent, [path.name])
+    if path.suffix.lower() in FORMATS and path.suffix.lower() != suffix:
+        raise UserError(f"{path} would hold {suffix[1:].upper()}, the only format written; name it {path.stem}{suffix}")
+
+
 def header(model: Predictor) -> list[str]:
     return [*COLUMNS, *(f"{CLASS_PREFIX}{name}" for name in model.classes)]
 
 
 def table_rows(model: Predictor, files: Sequence[SourceFile]) -> Iterator[TableCells]:
+    """One for each file, in order. `model` must be as `load_model` gave it, since its features are cached."""
     if model.guesses_format:
         channels, height, width = model.stored_shape
         say(
@@ -72,17 +96,77 @@ def table_rows(model: Predictor, files: Sequence[SourceFile]) -> Iterator[TableC
         )
     if doubt := depth_doubt(sampled_peak(files), model.grey_bits):
         say(doubt)
-    for path, probabilities, error in predict_files(model, files):
-        if probabilities is None:
-            say(f"No prediction for {path}: {error}")
-            yield [path, None, None, error, *(None for _ in model.classes)]
-        else:
-            best = int(probabilities.argmax())
-            yield [path, model.classes[best], float(probabilities[best]), "", *probabilities.tolist()]
+    size = FILES_PER_EXTRACTION if model.reads_whole_pictures else model.batch_size
+    with progress_bar(len(files), "predicting") as bar:
+        for start in range(0, len(files), size):
+            part = files[start : start + size]
+            causes = {row: cause for row, file in enumerate(part) if (cause := _why_not_opened(file))}
+            with torch.no_grad(), own_randomness(0, model.device):
+                logits = _logits(model, part, causes)
+            for row, file in enumerate(part):
+                if row not in causes and not logits[row].isfinite().all():
+                    causes[row] = "the model's output is not finite"
+                if row in causes:
+                    say(f"No prediction for {file.name}: {causes[row]}")
+                    yield [file.name, None, None, causes[row], *(None for _ in model.classes)]
+                else:
+                    shares = logits[row].softmax(0)
+                    yield [file.name, model.classes[int(shares.argmax())], float(shares.max()), "", *shares.tolist()]
+            bar.update(len(part))
+
+
+def _why_not_opened(file: SourceFile) -> str:
+    try:
+        if not stat.S_ISREG(os.stat(file.location).st_mode):  # reading a pipe would wait for ever
+            return "not a plain file"
+        open(file.location, "rb").close()
+        return f"{file.size():,} bytes, which is too large for a picture" if file.size() > MAX_PICTURE_BYTES else ""
+    except (OSError, ValueError) as error:
+        return getattr(error, "strerror", None) or str(error)
+
+
+def _logits(model: Predictor, files: Sequence[SourceFile], causes: Causes) -> dict[int, Tensor]:
+    """By position. Files in `causes` are skipped, and those that prove unreadable join them."""
+    rows = [row for row in range(len(files)) if row not in causes]
+    if isinstance(model, FeaturePredictor) and model.backbone.framing:
+        inputs = FileInputs([files[row] for row in rows], model.backbone.traits, model.backbone.framing)
+        return _from_features(model, inputs, rows, causes) if rows else {}
+    if not (stored := _stored(model, files, rows, causes)):
+        return {}
+    x = model.as_evaluated(np.stack(list(stored.values())))
+    if isinstance(model, FeaturePredictor):
+        images = x.cpu()
+        arrays = ArrayInputs(lambda k: images[k : k + 1], len(images), model.backbone.traits)
+        return _from_features(model, arrays, list(stored), causes)
+    return dict(zip(stored, model(x).float().cpu(), strict=True))
+
+
+def _stored(model: Predictor, files: Sequence[SourceFile], rows: list[int], causes: Causes) -> dict[int, np.ndarray]:
+    image_format = model.picture_format()
+
+    def decode(row: int) -> np.ndarray | None:
+        try:
+            return image_format.apply(read_picture(files[row]))
+        except (ValueError, OSError, UserError) as error:
+            causes[row] = str(error)
+            return None
+
+    images = map_pictures(decode, rows, "decoding")
+    return {row: image for row, image in zip(rows, images, strict=True) if image is not None}
+
+
+def _from_features(
+    model: FeaturePredictor, inputs: BackboneInputs, rows: list[int], causes: Causes
+) -> dict[int, Tensor]:
+    features = extract(model.backbone.for_extraction(), inputs, device=model.device)
+    causes.update({rows[position]: cause for position, cause in features.corrupt.items()})
+    batches = torch.from_numpy(features.pooled).to(model.device).split(1024)
+    logits = torch.cat([model.model(model.backbone.standardized(batch)).float().cpu() for batch in batches])
+    return dict(zip(rows, logits, strict=True))
 
 
 def write_csv(file: Any, names: Sequence[str], rows: Iterable[TableCells]) -> int:
-    """TableCells by row, as they come. Returns the number that have an error."""
+    """Row by row, as they come. Returns the number that have an error."""
     writer, failed = csv.writer(file), 0
     writer.writerow(names)
     for row in rows:

@@ -1,21 +1,22 @@
-"""Scoring a model on every split."""
+"""Scoring a model on every split, and what its method is told of that."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..discovery.blind_score import descriptions, example_weights
 from ..plugin.algorithm import Algorithm
-from ..plugin.data import Split
+from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
 from ..plugin.inference import in_batches, inference_batch_size
 from ..plugin.training_set import evaluating
 from ..protocol.metric_catalogue import Metric
-from ..protocol.metrics import DECIMALS, Scorer
+from ..protocol.metrics import DECIMALS, Scorer, metrics
 from ..protocol.selection import BLIND_SCORE
 from .randomness import own_randomness
 
@@ -113,3 +114,23 @@ def _shuffled_by_context(split: Split) -> list[np.ndarray]:
     order = np.random.RandomState(0).permutation(len(split))
     contexts = split.contexts
     return [order] if contexts is None else [order[contexts[order] == context] for context in np.unique(contexts)]
+
+
+def feedback(algorithm: Algorithm, evaluator: Evaluator, own_half: Split | None) -> dict[str, dict[str, Any]]:
+    """Scores on the examples and labels that the method was given, and no others. Call it right after the evaluator."""
+    data, needs = evaluator.dataset.data, algorithm.needs_on(evaluator.dataset)
+    told = {
+        name: _scores(logits, evaluator.splits[name], data, "context" in needs)
+        for name, logits in evaluator.training_logits.items()
+    }
+    if own_half is not None:
+        with own_randomness(0, evaluator.device):
+            logits = algorithm.validation_set.outputs(algorithm)
+        told["validation"] = _scores(logits, own_half, data, "validation_context" in needs)
+    return told
+
+
+def _scores(logits: Tensor, split: Split, data: Data, with_contexts: bool) -> dict[str, Any]:
+    logits, seen = logits.cpu(), split if with_contexts else Split(split.images, split.labels, rows=split.rows)
+    loss = F.cross_entropy(logits.float(), torch.from_numpy(split.labels))
+    return {**metrics(logits.argmax(1).numpy(), seen, data), "loss": float(loss)}

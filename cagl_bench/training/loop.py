@@ -1,9 +1,10 @@
 """The one training loop: stages, steps and evaluation, with state that can be saved between any two steps."""
 
 import dataclasses
+import itertools
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,23 +13,52 @@ from torch import Tensor
 from ..hashing import derive_seed
 from ..plugin.algorithm import Algorithm, Stage, get_algorithm_class
 from ..plugin.dataset import Dataset
+from ..plugin.inference import BATCHES_AHEAD
 from ..plugin.recipe import recipe_of
 from ..plugin.training_set import TrainingSet, needs_validation
 from ..protocol.splits import halve_validation, split_for_trial
 from ..store.spec import RunSpec
 from . import rates, state
 from .batch_norm import allow_single_values
-from .best_weights import BestWeights
-from .evaluation import Evaluator
-from .feedback import feedback
-from .log_book import LogBook
+from .evaluation import Diverged, Evaluator, feedback
 from .probe import probe
 from .randomness import random_state, seed_all, set_random_state
-from .scoring import Scoring
-from .speed.lookahead import Lookahead
+from .scoring import BestWeights, Scoring
 from .speed.replay import Recorder, Replayer
 
 STEPS_BETWEEN_READS = 100
+MAX_SEARCHED_SIZES = 4
+
+
+class LogBook:
+    """Means of the values that an algorithm logs, read from the device only now and then."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, tuple[float, int]] = {}
+
+    def absorb(self, logged: dict[str, list[Tensor | float]], steps_done: int, prefix: str = "") -> None:
+        """Empty `logged` into the totals, one value at a time, so that a sum never depends on when it is read."""
+        for name, pending in logged.items():
+            values = _on_host(pending)
+            if name == "loss":
+                for position, value in enumerate(values):
+                    if not math.isfinite(value):
+                        raise Diverged(f"the loss is {value}", steps_done - len(values) + position + 1)
+            total, count = self.totals.get(prefix + name, (0.0, 0))
+            for value in values:
+                total += value
+            self.totals[prefix + name] = (total, count + len(values))
+        logged.clear()
+
+    def take_means(self) -> dict[str, float | None]:
+        means = {name: total / count if math.isfinite(total) else None for name, (total, count) in self.totals.items()}
+        self.totals = {}
+        return means
+
+
+def _on_host(values: list[Tensor | float]) -> list[float]:
+    tensors = [value.reshape(()) for value in values if isinstance(value, Tensor)]
+    return torch.stack(tensors).tolist() if len(tensors) == len(values) else [float(value) for value in values]
 
 
 class Trainer:
@@ -76,12 +106,11 @@ class Trainer:
         self.stage_index, self.step = 0, 0
         self._recorder = recorder
         self.replayer: Replayer | None = None
-        self._lookahead: Lookahead | None = None
-        self.on_batch: Callable[[int], None] | None = None
-        """Told the size of each batch before it is trained on."""
+        self._coming: Iterator[Tensor] | None = None
+        self._batch_sizes: set[int] = set()
         self.log_book = LogBook()
         self.records: list[dict[str, Any]] = []
-        self._best = BestWeights(scoring, dataset.select_by)
+        self.best = BestWeights(scoring, dataset.select_by)
         self._origin = state.RunStart(self.algorithm, self.stages)
         self._started = time.monotonic()
         self.cpu_seconds = 0.0
@@ -99,14 +128,6 @@ class Trainer:
         self.stages = [dataclasses.replace(stage, steps=n) for stage, n in zip(self.stages, lengths, strict=True)]
         self.evaluation_steps = self.algorithm.recipe.evaluation_steps(lengths[-1], self._checkpoint_freq)
         self.total_steps = sum(lengths)
-
-    @property
-    def best(self) -> dict[str, dict[str, Any]]:
-        return self._best.by_rule
-
-    @best.setter
-    def best(self, models: dict[str, dict[str, Any]]) -> None:
-        self._best.restore(self.records, models)
 
     @property
     def finished(self) -> bool:
@@ -135,7 +156,7 @@ class Trainer:
         clock = algorithm.train_set.clock
         clock.step, clock.steps, clock.data_progress = self.step, stage.steps, self.step / stage.steps
         if self.step == 0:
-            self.replayer = self._lookahead = None
+            self.replayer = self._coming = None
             seed_all(derive_seed(self.seed, stage.name), self.device)
             rates.unscale(algorithm)
             if stage.start:
@@ -146,18 +167,22 @@ class Trainer:
         index = self.samplers[self.stage_index](self.step)
         if stage.views and algorithm.train_set.prefetches:
             self._look_ahead(stage)
-        if self.on_batch:
-            self.on_batch(len(index))
+        self._batch_sizes.add(len(index))
+        if len(self._batch_sizes) > MAX_SEARCHED_SIZES:  # cuDNN searches anew for the fastest kernels of each size
+            torch.backends.cudnn.benchmark = False
         if self._recorder and not self.replayer:
             self.replayer = Replayer(algorithm, self.stages, self._train_on, self._recorder)
         (self.replayer or self._train_on)(index)
         self.step += 1
 
     def _look_ahead(self, stage: Stage) -> None:
-        if self._lookahead is None:
-            sampler = self.samplers[self.stage_index]
-            self._lookahead = Lookahead(sampler, self.algorithm.train_set, self.step, stage.steps)
-        self._lookahead(self.step)
+        """Have the coming batches read. The sampler itself is never asked early, since it may follow the training."""
+        count = 1
+        if self._coming is None:
+            foresee, count = getattr(self.samplers[self.stage_index], "foresee", None), 1 + BATCHES_AHEAD
+            self._coming = map(foresee(), range(self.step, stage.steps)) if foresee else iter(())
+        for index in itertools.islice(self._coming, count):
+            self.algorithm.train_set.expect(index)
 
     def _train_on(self, index: Tensor) -> None:
         algorithm, stage = self.algorithm, self.stages[self.stage_index]
@@ -187,7 +212,7 @@ class Trainer:
             "random": random_state(self.device),
             "log": self.log_book.totals,
             "records": self.records,
-            "best": self.best,
+            "best": self.best.by_rule,
             "seconds": time.monotonic() - self._started,
             "cpu_seconds": self.cpu_seconds,
         }
@@ -196,8 +221,9 @@ class Trainer:
         state.restore(self.algorithm, self.stages, saved["algorithm"], self._origin)
         allow_single_values(self.algorithm)  # an older checkpoint has restored layers without it
         set_random_state(saved["random"], self.device)
-        (self.stage_index, self.step), self.replayer, self._lookahead = saved["position"], None, None
-        self.log_book.totals, self.records, self.best = saved["log"], saved["records"], saved["best"]
+        (self.stage_index, self.step), self.replayer, self._coming = saved["position"], None, None
+        self.log_book.totals, self.records = saved["log"], saved["records"]
+        self.best.restore(self.records, saved["best"])
         self._started = time.monotonic() - saved["seconds"]
         self.cpu_seconds = saved.get("cpu_seconds", math.nan)
 
@@ -215,7 +241,7 @@ class Trainer:
         self.records.append(
             {"step": self.step, "metrics": metrics, "losses": self.log_book.take_means(), "seconds": seconds}
         )
-        self._best.update(self.records, self.snapshot)
+        self.best.update(self.records, self.snapshot)
 
     def _tell_algorithm(self) -> None:
         if type(self.algorithm).on_evaluation is not Algorithm.on_evaluation:

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from ..plugin.training_set import evaluating
 from .randomness import own_randomness
 
-TOLERANCE = 0.02  # of the largest logit: a GPU's TF32 keeps three digits
-
 
 def probe(
     model: nn.Module, preprocess: Callable[[Tensor], Tensor], shape: Sequence[int], device: torch.device
@@ -18,8 +16,3 @@ def probe(
     noise = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
     with evaluating(model), own_randomness(0, device):
         return model(preprocess(noise.to(device))).cpu()
-
-
-def agree(found: Tensor, saved: Tensor) -> bool:
-    margin = TOLERANCE * float(saved.nan_to_num().abs().max())
-    return found.shape == saved.shape and torch.allclose(found, saved, rtol=0, atol=margin, equal_nan=True)

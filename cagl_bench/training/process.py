@@ -67,7 +67,6 @@ def _on_its_device(settings: WorkerSettings) -> WorkerSettings:
     device = settings.device if ":" in settings.device else available_devices(settings.device)[0]
     if device != "cpu":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
         # Handing each backward pass to the device's own thread costs more than a small network's pass takes.
         torch.autograd.set_multithreading_enabled(False)
     return dataclasses.replace(settings, device=device)

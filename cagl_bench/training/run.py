@@ -15,8 +15,7 @@ import torch
 from ..code.opened_files import watching
 from ..code.variables import Variables, isolated
 from ..errors import UserError, describe
-from ..loading.files_read import FilesRead, changed_files
-from ..loading.run_plugins import Plugin, PluginReader
+from ..loading.run_plugins import FilesRead, Plugin, PluginReader, changed_files
 from ..messages import say
 from ..plugin.dataset import Dataset, get_dataset_class
 from ..plugin.inference import is_out_of_memory
@@ -33,7 +32,6 @@ from .provenance import code_hashes, commit, hardware, versions
 from .saved_models import save_models
 from .settings import Outcome, WorkerSettings
 from .speed import onednn
-from .speed.convolutions import KernelSearch
 from .speed.cuda_graphs import CudaGraphs
 from .state import UnsavableState
 
@@ -52,7 +50,9 @@ class Runner:
         self.settings, self.should_stop, self.on_progress = settings, should_stop, on_progress
         self._dataset: tuple[Any, Dataset, dict[str, str | None]] | None = None
         self._trainer: Trainer | None = None
-        self._code = PluginReader()
+        self._code, self._device = PluginReader(), torch.device(settings.device)
+        on_gpu = self._device.type == "cuda"
+        self._kernels = {"cuda_graphs": settings.cuda_graphs and on_gpu, "onednn": settings.onednn and not on_gpu}
 
     def __call__(self, spec: RunSpec, path: Path) -> Outcome:
         folder = RunFolder(path)
@@ -159,7 +159,7 @@ class Runner:
                 written += 1
         if trainer.replayer and trainer.replayer.obstacle:
             say(f"{spec.algorithm} ran without a CUDA graph: {trainer.replayer.obstacle}")
-        rules = [] if self.settings.skip_model_save else [*trainer.best, "last"]
+        rules = [] if self.settings.skip_model_save else [*trainer.best.by_rule, "last"]
         for path in (folder.path / "results.jsonl", *map(folder.model, rules)):
             own_files.remove(path)
         if rules:
@@ -187,7 +187,13 @@ class Runner:
 
     def _resumed(self, spec: RunSpec, folder: RunFolder, dataset: Dataset) -> Trainer:
         """From the run's own checkpoint, or else from another run's early stages, or else from the start."""
-        trainer = self._new_trainer(spec, dataset)
+        if spec.hparams.get("bf16_backbone"):
+            check_bfloat16(self._device)
+        recorder = CudaGraphs() if self._kernels["cuda_graphs"] else None
+        trainer = Trainer(spec, dataset, self._device, recorder, self.settings.scoring)
+        if self._kernels["onednn"]:
+            onednn.convert(trainer.algorithm)
+        torch.backends.cudnn.benchmark = self._device.type == "cuda"
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         for path, restore in ((folder.checkpoint, Trainer.load_state_dict), (shared, sharing.skip_to_last_stage)):
             if path and path.exists():
@@ -202,24 +208,6 @@ class Runner:
                     ) from error
         return trainer
 
-    def _new_trainer(self, spec: RunSpec, dataset: Dataset) -> Trainer:
-        device = torch.device(self.settings.device)
-        if spec.hparams.get("bf16_backbone"):
-            check_bfloat16(device)
-        recorder = CudaGraphs() if self._replays_on(device) else None
-        trainer = Trainer(spec, dataset, device, recorder, self.settings.scoring)
-        if self._uses_onednn_on(device):
-            onednn.convert(trainer.algorithm)
-        if device.type == "cuda":
-            trainer.on_batch = KernelSearch().note_batch
-        return trainer
-
-    def _uses_onednn_on(self, device: torch.device) -> bool:
-        return self.settings.onednn and device.type == "cpu"
-
-    def _replays_on(self, device: torch.device) -> bool:
-        return self.settings.cuda_graphs and device.type == "cuda"
-
     def _open_dataset(self, spec: RunSpec, files: FilesRead, variables: Variables) -> tuple[Dataset, dict[str, Any]]:
         """With the files that it read. If loading it sets a variable of a class or a module, each run loads it."""
         key = (spec.dataset, spec.options, spec.fingerprint)
@@ -231,15 +219,13 @@ class Runner:
         return self._dataset[1], dict(self._dataset[2])
 
     def _environment(self, spec: RunSpec) -> dict[str, Any]:
-        device = torch.device(self.settings.device)
-        kernels = {"cuda_graphs": self._replays_on(device), "onednn": self._uses_onednn_on(device)}
         scoring = self.settings.scoring
         environment = {
             "commit": commit(),
             "code": code_hashes(spec, self._code),
             "files": {},
             "versions": versions(),
-            "hardware": hardware(device) | kernels,
+            "hardware": hardware(self._device) | self._kernels,
             "plugins": [plugin.path for plugin in self.settings.plugins],
             "data_dir": str(self.settings.data_dir),
             "select_by": scoring.select_by or get_dataset_class(spec.dataset).select_by,

@@ -13,7 +13,9 @@ from ..store.run_folder import FORMAT_VERSION, RunFolder
 from ..vision.timm_models import LOCAL_FOLDER
 from . import tensor_files
 from .loop import Trainer
-from .probe import agree, probe
+from .probe import probe
+
+TOLERANCE = 0.02  # of the largest logit: a GPU's TF32 keeps three digits
 
 
 def save_models(trainer: Trainer, folder: RunFolder) -> None:
@@ -38,7 +40,7 @@ def save_models(trainer: Trainer, folder: RunFolder) -> None:
         configs = (getattr(module, "pretrained_cfg", {}) for module in trainer.algorithm.modules())
         about["architecture"] = next((config["architecture"] for config in configs if "architecture" in config), None)
     last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
-    for rule, model in {**trainer.best, "last": last}.items():
+    for rule, model in {**trainer.best.by_rule, "last": last}.items():
         tensor_files.save({**about, **model}, folder.model(rule))
 
 
@@ -56,4 +58,6 @@ def predicts_as_saved(
     model: nn.Module, preprocess: Callable[[Tensor], Tensor], saved: Mapping[str, Any], device: torch.device
 ) -> bool:
     """`saved` is the content of a model file."""
-    return agree(probe(model, preprocess, saved["stored_shape"], device), saved["probe"])
+    found, expected = probe(model, preprocess, saved["stored_shape"], device), saved["probe"]
+    margin = TOLERANCE * float(expected.nan_to_num().abs().max())
+    return found.shape == expected.shape and torch.allclose(found, expected, rtol=0, atol=margin, equal_nan=True)

@@ -1,7 +1,7 @@
 """The built-in backbones. Each maps images to feature vectors."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UserError, describe
-from ..plugin.networks import register_network
+from ..plugin.networks import Shape, register_network
 from ..plugin.weights import load_weights
 from .timm_models import at_size, published_model
-
-Shape = tuple[int, int, int]
 
 
 class ChannelsLast(nn.Sequential):
@@ -35,14 +33,6 @@ class AsColour(nn.Module):
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-
-
-def conv_net(channels: int, widths: Sequence[int], strides: Sequence[int]) -> nn.Module:
-    """3×3 convolutions with BatchNorm and ReLU, then global pooling."""
-    layers = []
-    for inputs, outputs, stride in zip((channels, *widths), widths, strides, strict=False):
-        layers += conv_block(inputs, outputs, stride=stride)
-    return ChannelsLast(*layers, nn.AdaptiveAvgPool2d(1))
 
 
 @register_network("linear", replaceable=True)

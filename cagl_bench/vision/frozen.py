@@ -187,8 +187,17 @@ class Backbone:
     def _build(self) -> tuple[Encoder, Traits]:
         network, file = self._source()
         with seeded(0):  # a network without pretrained weights must be the same in every process
-            build = self._timm_model if network.startswith("timm/") else self._registered
-            module, architecture, checksum, size = build(network, file)
+            if network.startswith("timm/"):
+                name = network.removeprefix("timm/")
+                module = published_model(name, file or True)
+                architecture = f"timm/{module.pretrained_cfg['architecture']}"
+                size = self.size or trained_size(module.pretrained_cfg)
+                checksum = weights_hash(module)  # before any resampling, whose last digits depend on the machine
+                module = at_size(name, module, (3, size, size), True)
+            else:
+                architecture, size = network, self.size or USUAL_SIZE
+                module = find_backbone(network, file or has_pretrained_weights(network))((3, size, size))
+                checksum = weights_hash(module)
         config = getattr(module, "pretrained_cfg", {})
         mean, std = map(list, channel_statistics(module))
         encoder = Encoder(module, mean, std)
@@ -217,19 +226,6 @@ class Backbone:
                 with file_lock(memo.with_suffix(".lock")):
                     write_json(memo, [asdict(traits), digest(asdict(traits))])
         return encoder, traits
-
-    def _timm_model(self, network: str, file: Path | None) -> tuple[nn.Module, str, str, int]:
-        name = network.removeprefix("timm/")
-        model = published_model(name, file or True)
-        config = model.pretrained_cfg
-        size = self.size or trained_size(config)
-        checksum = weights_hash(model)  # before any resampling, whose last digits depend on the machine
-        return at_size(name, model, (3, size, size), True), f"timm/{config['architecture']}", checksum, size
-
-    def _registered(self, network: str, file: Path | None) -> tuple[nn.Module, str, str, int]:
-        size = self.size or USUAL_SIZE
-        module = find_backbone(network, file or has_pretrained_weights(network))((3, size, size))
-        return module, network, weights_hash(module), size
 
 
 @contextlib.contextmanager

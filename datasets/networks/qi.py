@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cagl_bench import register_network
-from cagl_bench.vision.backbones import ChannelsLast, Shape, conv_block, conv_net
+from cagl_bench.vision.backbones import ChannelsLast, Shape, conv_block
 
 
 class _Convolution(nn.Conv2d):
@@ -72,4 +72,5 @@ def tiny_cnn(shape: Shape) -> nn.Module:
 @register_network("tiny_pooled_cnn")
 def tiny_pooled_cnn(shape: Shape) -> nn.Module:
     """`tiny_cnn` with global pooling, which favours texture over shape."""
-    return conv_net(shape[0], (16, 32, 64), (2, 2, 2))
+    layers = [*conv_block(shape[0], 16, stride=2), *conv_block(16, 32, stride=2), *conv_block(32, 64, stride=2)]
+    return ChannelsLast(*layers, nn.AdaptiveAvgPool2d(1))

@@ -1,7 +1,9 @@
 """A base for tasks that train on one picture a class and test on real images (Jin and Rinard, NeurIPS 2021)."""
 
 import dataclasses
+import hashlib
 import math
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +19,16 @@ from cagl_bench.sources.cache import array_digest, cached
 from cagl_bench.sources.files import list_pictures
 
 from . import signs, strokes
-from .checksums import SHA256
 from .cutouts import InkFormat, as_bytes, fitted, ink_of, read_object
 from .pen import Habits, distance_maps
 from .strokes import Hand
 
 AUTHORS = "https://raw.githubusercontent.com/charlesjin/synthetic_data/e7575356b82792dd814c901b6f6b4de81ecf5121"
+# For each of its folders, the SHA-256 of the pictures' own SHA-256 digests, joined in the order of the classes.
+CHECKSUMS = {
+    "mnist/data/font": "d7acb20525d0558103e9f5f8be9f33e78e3b78a940e309c537a11b6ab6e8db7f",
+    "gtsrb/data/Picto": "55dd53fbec99ae1ab896aee35ed9efd92f45e7290227a76b785f44bf487fe142",
+}
 PEN_VERSION = 2
 """Part of the cache key: raise it when `distance_maps` changes."""
 
@@ -152,9 +158,11 @@ def _download(data_dir: Path, folder: str, names: Sequence[str], target: Path) -
         target.parent.mkdir(parents=True, exist_ok=True)
         with file_lock(target.with_name(f".{target.name}.lock")):
             if not target.exists():
-                for name in names:
-                    url, checksum = f"{AUTHORS}/{folder}/{name}", SHA256.get(f"{folder}/{name}")
-                    Source(f"synthetic/{partial.name}/{name}", [url], sha256=checksum).get(data_dir)
+                sources = (Source(f"synthetic/{partial.name}/{name}", [f"{AUTHORS}/{folder}/{name}"]) for name in names)
+                digests = b"".join(hashlib.sha256(source.get(data_dir).read_bytes()).digest() for source in sources)
+                if hashlib.sha256(digests).hexdigest() != CHECKSUMS[folder]:
+                    shutil.rmtree(partial)
+                    raise UserError(f"the pictures from {AUTHORS}/{folder} have the wrong checksum")
                 partial.rename(target)
     except (UserError, OSError) as error:
         cause = str(error).partition(". Put it")[0]

@@ -12,9 +12,8 @@ from helpers import collect, launch, make_trainer
 from torch import nn
 from torch.testing import assert_close
 
-from cagl_algorithms._balance import STEPS_PER_DRAW
+from cagl_algorithms._balance import STEPS_PER_DRAW, BalancedSampler
 from cagl_algorithms.lc import minority_partners
-from cagl_algorithms.resample import BalancedSampler
 from cagl_algorithms.selecmix import generalized_contrastive_loss
 from cagl_bench import testing
 

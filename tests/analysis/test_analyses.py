@@ -137,8 +137,8 @@ def test_gradcam_shows_both_models_and_marks_mistakes(sweep, capsys):
 
 def test_gradcam_points_at_the_evidence_and_declines_an_mlp():
     pytest.importorskip("captum")
-    from cagl_bench.analysis.finished import DoesNotApply
     from cagl_bench.analysis.gradcam import AlgorithmOutput, explain
+    from cagl_bench.analysis.job import DoesNotApply
 
     algorithm, x = make_trainer("ERM", network="mlp").algorithm.eval(), torch.zeros(1, 3, 8, 8)
     with pytest.raises(DoesNotApply, match="no convolutional"):

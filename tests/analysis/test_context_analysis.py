@@ -9,9 +9,15 @@ from helpers import launch
 from torch import nn
 
 from cagl_bench import Composition, Objects, analyze
-from cagl_bench.analysis.background_attack import PosedObjects, attack_background, attacked_accuracy
-from cagl_bench.analysis.context import _attack_figure, _bias_figure
-from cagl_bench.analysis.context_bias import context_bias
+from cagl_bench.analysis.context import (
+    PosedObjects,
+    _attack_figure,
+    _bias_figure,
+    attack_background,
+    attacked_accuracy,
+    context_bias,
+)
+from cagl_bench.analysis.figures import plain_style
 
 
 @pytest.mark.parametrize("epsilon", [0, 8 / 255, 1])
@@ -120,7 +126,9 @@ def test_thirty_models_fit_the_figures_and_look_different():
         for k in range(30)
     ]
     frame = pd.concat(pd.DataFrame(rows).assign(start=start) for start in ("random", "previous"))
-    for figure in (_attack_figure(frame), _bias_figure(frame)):
+    with plain_style():
+        figures = _attack_figure(frame), _bias_figure(frame)
+    for figure in figures:
         figure.draw_without_rendering()
         assert len({(line.get_color(), line.get_marker()) for line in figure.axes[-1].lines}) == 30
         assert figure.bbox.contains(*figure.axes[-1].get_legend().get_window_extent().min)

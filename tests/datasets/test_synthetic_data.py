@@ -1,5 +1,6 @@
 """The synthetic-to-real data sets, on small files made here."""
 
+import hashlib
 import io
 import zipfile
 from pathlib import Path
@@ -21,7 +22,7 @@ from cagl_datasets.rendering import effects as _effects
 from cagl_datasets.rendering import pen as _pen
 from cagl_datasets.rendering import signs as _signs
 from cagl_datasets.rendering.cutouts import draw_character, fitted, ink_of
-from cagl_datasets.rendering.synthetic import authors_objects
+from cagl_datasets.rendering.synthetic import CHECKSUMS, authors_objects
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 DEJAVU = FONTS / "DejaVuSans.ttf"
@@ -152,6 +153,10 @@ def test_an_interrupted_download_of_the_glyphs_carries_on(tmp_path, monkeypatch)
             raise UserError("offline")
         letter(target.stem).save(target)
 
+    for k in "012":
+        letter(k).save(tmp_path / f"{k}.png")
+    digests = b"".join(hashlib.sha256((tmp_path / f"{k}.png").read_bytes()).digest() for k in "012")
+    monkeypatch.setitem(CHECKSUMS, "mnist/data/font", hashlib.sha256(digests).hexdigest())
     monkeypatch.setattr(Source, "_download", download)
     with pytest.raises(UserError, match="offline"):
         authors_objects(tmp_path, "digit_font.zip", "mnist/data/font", 3, ".png")

@@ -6,7 +6,7 @@ from own_pictures import write_tree
 from scipy.special import softmax
 
 from cagl_bench import Framing, UserError, load_model, picture_features
-from cagl_bench.features.linear_model import save_linear_model
+from cagl_bench.features.feature_model import save_linear_model
 from cagl_bench.vision.frozen import Backbone
 
 FRAMING = Framing("crop", 0.8)

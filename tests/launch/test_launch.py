@@ -81,6 +81,7 @@ def test_changed_settings_supersede_the_whole_cell(tmp_path, capsys):
     assert "lr=0.01" in csv_rows(tmp_path / "used")[0]["overrides"]
 
 
+@pytest.mark.slow
 def test_an_edited_plugin_supersedes_its_runs_but_a_moved_one_does_not(tmp_path, capsys):
     flags = [*SMALL, "--algorithms", "Edited", "--plugin"]
     launch(tmp_path / "out", *flags, write_plugin(tmp_path, "Edited", 1), "--datasets", "ColoredDigits:ratio=90")

@@ -8,7 +8,7 @@ import pytest
 from helpers import launch
 
 from cagl_bench import train
-from cagl_bench.launch import pace, progress
+from cagl_bench.launch import progress
 from cagl_bench.launch.progress import SweepProgress
 from cagl_bench.launch.status import status_report
 from cagl_bench.training.loop import Trainer
@@ -51,7 +51,7 @@ def test_a_cheap_early_stage_says_nothing_about_the_last(tmp_path, clock, capsys
 
 
 def test_a_closing_step_does_not_make_the_training_an_early_stage():
-    assert pace.RunPace(2500, 5002, 1, 0, stage_end=5001).time_left == "about 42 min left"
+    assert progress.RunPace(2500, 5002, 1, 0, stage_end=5001).time_left == "about 42 min left"
 
 
 def test_a_run_tells_where_its_stages_end(tmp_path, monkeypatch):
@@ -100,5 +100,5 @@ def test_the_log_and_status_show_the_step_of_a_running_run(tmp_path, monkeypatch
 
 
 def test_durations():
-    written = [pace.duration(seconds) for seconds in (5, 90, 3590, 200_000)]
+    written = [progress.duration(seconds) for seconds in (5, 90, 3590, 200_000)]
     assert written == ["5 s", "2 min", "1 h 0 min", "2 d 7 h"]

@@ -140,6 +140,7 @@ def test_a_first_stage_is_never_cut(tmp_path):
     assert stopped and all((state.records[-1]["step"], state.summary.steps) == (8, 2 + 8) for state in stopped)
 
 
+@pytest.mark.slow
 def test_a_failed_draw_drops_out_and_can_be_retried(tmp_path, monkeypatch):
     train_step = Trainer.train_step
 
@@ -171,11 +172,15 @@ def test_halving_needs_a_rule_that_compares_draws(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_workers_make_the_same_cuts(halved, tmp_path):
-    assert launch(tmp_path / "pool", *SEARCH, "--halving", "--command_launcher", "local", "--workers", 1) == 0
-    assert outcome(tmp_path / "pool") == outcome(halved)
+def test_workers_make_the_same_cuts(tmp_path):
+    flags = [*SEARCH, "--n_hparams", 4, "--halving"]  # one cut, since each round starts its worker anew
+    assert launch(tmp_path / "inline", *flags) == 0
+    assert launch(tmp_path / "pool", *flags, "--command_launcher", "local", "--workers", 1) == 0
+    assert outcome(tmp_path / "pool") == outcome(tmp_path / "inline")
+    assert {state for state, _ in outcome(tmp_path / "pool").values()} == {"done", "stopped"}
 
 
+@pytest.mark.slow
 def test_reseeding_reports_the_winners_fresh_runs(tmp_path, steps, capsys):
     flags = [*SEARCH, "--n_trials", 2, "--n_hparams", 3, "--halving"]
     assert launch(tmp_path, *flags) == 0
@@ -216,6 +221,7 @@ def test_rows_that_were_searched_in_different_ways_are_flagged(tmp_path):
     assert "Unequal searches: halved for ERM, and full for SD" in csv_rows(tmp_path)[0]["warnings"]
 
 
+@pytest.mark.slow
 def test_fresh_seeds_are_paired_by_trial_and_count_once_in_a_test(tmp_path, capsys):
     assert launch(tmp_path, *DATA, "--n_trials", 3, "--algorithms", "ERM") == 0
     assert launch(tmp_path, *DATA, "--n_trials", 3, "--algorithms", "SD", "--reseed", 2) == 0

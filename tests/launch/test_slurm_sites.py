@@ -10,7 +10,7 @@ from slurm_stand_in import FIRST_ID, StandIn
 
 from cagl_bench import sweep
 from cagl_bench.launch import slurm_queue
-from cagl_bench.launch.executors.slurm import environment, waiting
+from cagl_bench.launch.executors.slurm import arrays, environment
 from cagl_bench.launch.executors.slurm.task import on_allocated_device
 from cagl_bench.launch.slurm_options import SlurmOptions
 from cagl_bench.launch.status import cancel, summary, survey
@@ -42,7 +42,7 @@ def standing(root):
 
 
 def between_looks(monkeypatch, action):
-    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: action()))
+    monkeypatch.setattr(arrays, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: action()))
 
 
 @pytest.mark.parametrize(

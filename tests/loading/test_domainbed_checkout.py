@@ -197,6 +197,7 @@ def test_a_resnet_takes_the_further_channel_that_a_class_adds():
     assert torch.allclose(wider(moved), usual(x), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_documented_commands(checkout, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CAGL_DATA_DIR", str(tmp_path))

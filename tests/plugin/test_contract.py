@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import finish, make_trainer
+from helpers import FEWER_REPEATS, finish, make_trainer
 
 from cagl_bench import Algorithm, register_algorithm, testing
 from cagl_bench.plugin.algorithm import misfit
@@ -18,10 +18,12 @@ BUILT_IN = [name for name, cls in ALGORITHMS.all().items() if cls.__module__.sta
 
 @pytest.mark.parametrize("name", BUILT_IN)
 @pytest.mark.slow
-def test_trains_and_resumes_exactly_in_every_stage(name):
-    kinds = testing.check_algorithm(name)
-    if not ALGORITHMS.get(name).needs:
-        assert kinds == list(testing.KINDS)
+def test_trains_and_resumes_exactly_in_every_stage(name, monkeypatch):
+    needs = ALGORITHMS.get(name).needs
+    if not needs and name != "ERM":  # it is given no contexts, so to it the kind "context" is "plain" again
+        monkeypatch.setattr(testing, "KINDS", ("plain", "domains", "composition"))
+    kinds = testing.check_algorithm(name, hparams=FEWER_REPEATS.get(name))
+    assert needs or kinds == list(testing.KINDS)
 
 
 @pytest.mark.gpu

@@ -19,9 +19,8 @@ from cagl_bench import (
     register_algorithm,
     testing,
 )
-from cagl_bench.plugin import images, prefetch
-from cagl_bench.plugin.images import ImageStore
-from cagl_bench.plugin.prefetch import Prefetcher
+from cagl_bench.plugin import images
+from cagl_bench.plugin.images import ImageStore, Prefetcher
 from cagl_bench.sources import rows
 from cagl_bench.sources.undecoded import UndecodedImages
 
@@ -171,7 +170,7 @@ def test_an_expected_batch_is_read_by_other_threads_before_it_is_asked_for():
     assert len(readers) == 3 and threading.current_thread() not in readers
     for row in range(10):
         prefetcher.expect(np.array([row]))
-    assert len(prefetcher._expected) == prefetch.MAX_EXPECTED
+    assert len(prefetcher._expected) == images.MAX_EXPECTED
 
 
 def test_changing_one_view_of_float_images_leaves_the_next_alone(monkeypatch):
@@ -184,7 +183,7 @@ def test_changing_one_view_of_float_images_leaves_the_next_alone(monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_whole_split_reaches_the_device_piece_by_piece(opened, monkeypatch, device):
     split = opened("cached file").data.train
-    monkeypatch.setattr(prefetch, "BYTES_PER_TRANSFER", 7 * split.images[0].nbytes)
+    monkeypatch.setattr(images, "BYTES_PER_TRANSFER", 7 * split.images[0].nbytes)
     whole = Prefetcher(split.images, pinned=device == "cuda").take_all(split.rows, torch.device(device))
     assert np.array_equal(whole.cpu(), split.images[split.rows])
 

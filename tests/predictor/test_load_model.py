@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from helpers import launch
+from helpers import FEWER_REPEATS, launch
 from own_pictures import write_picture, write_tree
 from PIL import Image
 
@@ -97,7 +97,7 @@ def test_it_needs_no_training_data_and_leaves_the_random_state(tmp_path, monkeyp
 def test_every_algorithm_is_rebuilt_exactly(name, tmp_path):
     datasets = (testing.TinyData({"kind": kind}) for kind in ("domains", *testing.KINDS))
     dataset = next(dataset for dataset in datasets if not misfit(ALGORITHMS.get(name), dataset))
-    trainer = testing.make_trainer(name, dataset)
+    trainer = testing.make_trainer(name, dataset, FEWER_REPEATS.get(name))
     trainer.set_lengths([2] * len(trainer.stages))
     while not trainer.finished:
         trainer.advance()

@@ -17,7 +17,7 @@ from PIL import Image
 from test_predict import FEATURES, by_class, register_arrays, trained
 
 from cagl_bench import Framing, ImageFormat, UserError, export_onnx, get_dataset_class, predict, predict_pictures
-from cagl_bench.features.linear_model import save_linear_model
+from cagl_bench.features.feature_model import save_linear_model
 from cagl_bench.predictor import onnx_file
 from cagl_bench.vision.frozen import Backbone
 

@@ -14,7 +14,6 @@ from PIL import Image
 
 from cagl_bench import Data, Dataset, Split, UserError, load_model, predict, predict_pictures
 from cagl_bench.plugin.registry import DATASETS
-from cagl_bench.predictor import probabilities
 from cagl_bench.predictor.finding import find_pictures
 from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.store.run_folder import RunFolder
@@ -99,7 +98,7 @@ def test_arrays_saved_as_files_get_the_accuracy_of_the_table(tmp_path, capsys, d
 
 def test_every_way_to_name_pictures_gives_the_models_probabilities(run, tree, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(probabilities, "FILES_PER_EXTRACTION", 4)
+    monkeypatch.setattr("cagl_bench.predictor.table.FILES_PER_EXTRACTION", 4)
     paths = sorted(str(path) for path in Path(shutil.copytree(tree / "test", "new")).rglob("*.png"))
     shutil.make_archive("new", "zip", "new")
     with tarfile.open("new.tar.gz", "w:gz") as archive:
@@ -176,7 +175,7 @@ def test_an_interrupted_table_leaves_the_old_one(run, tree, tmp_path, capsys, mo
 
     predict_pictures(run, tree / "val", output=tmp_path / "out.csv")
     before = (tmp_path / "out.csv").read_bytes()
-    monkeypatch.setattr(probabilities, "_logits", interrupted)
+    monkeypatch.setattr("cagl_bench.predictor.table._logits", interrupted)
     assert command(capsys, run, tree, "--output", tmp_path / "out.csv")[0] == 130
     assert [path.read_bytes() for path in tmp_path.iterdir() if path.name != ".cagl-checksums"] == [before]
 

@@ -13,8 +13,7 @@ from cagl_bench import UserError, load_model, load_results, register_selection
 from cagl_bench.protocol.metric_catalogue import FUNCTIONS
 from cagl_bench.protocol.selection import Draw, select
 from cagl_bench.store.run_folder import RunFolder
-from cagl_bench.training.best_weights import BestWeights
-from cagl_bench.training.scoring import Scoring
+from cagl_bench.training.scoring import BestWeights, Scoring
 
 DATA = """
 import numpy as np

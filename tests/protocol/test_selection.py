@@ -71,8 +71,10 @@ def test_the_test_splits_labels_change_no_choice(algorithm):
     assert first.records[-1]["metrics"]["test"] != second.records[-1]["metrics"]["test"]
     for rule in ("test_val", "train_val", "last"):
         assert len({select(rule, [Draw(0, run.records)]).record["step"] for run in (first, second)}) == 1
-    assert first.best["test_val"]["step"] == select("test_val", [Draw(0, first.records)]).record["step"]
-    torch.testing.assert_close(first.best["test_val"]["weights"], second.best["test_val"]["weights"], rtol=0, atol=0)
+    assert first.best.by_rule["test_val"]["step"] == select("test_val", [Draw(0, first.records)]).record["step"]
+    torch.testing.assert_close(
+        first.best.by_rule["test_val"]["weights"], second.best.by_rule["test_val"]["weights"], rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))

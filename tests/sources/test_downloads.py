@@ -151,5 +151,5 @@ def test_a_glyph_is_checked_and_the_message_names_the_folder_to_copy(server, tmp
     monkeypatch.setattr(synthetic, "AUTHORS", server.url("authors"))
     monkeypatch.setitem(BODIES, "/authors/mnist/data/font/0.png", b"another picture")
     with pytest.raises(UserError, match="wrong checksum.*Copy the folder mnist/data/font .*synthetic.font by hand"):
-        synthetic.authors_objects(tmp_path, "digit_font.zip", "mnist/data/font", 10, ".png")
+        synthetic.authors_objects(tmp_path, "digit_font.zip", "mnist/data/font", 1, ".png")
     assert not list(tmp_path.rglob("*.png"))

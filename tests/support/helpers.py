@@ -14,6 +14,14 @@ from cagl_bench.report.printing import report
 from cagl_bench.results.loading import load_folders
 from cagl_bench.results.scores import TableView
 
+# For tests of every built-in: the same code, with fewer turns of its inner loops.
+FEWER_REPEATS = {
+    "DFR": {"solver_steps": 10},
+    "FG-CCDB": {"rounds": 1},
+    "LP-FT": {"solver_steps": 10},
+    "StableNet": {"epochb": 2},
+}
+
 
 def make_trainer(algorithm, dataset="context", **hparams):
     """`dataset` is a Dataset, a kind of tiny data (see `testing.KINDS`), or a name with options."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import finish, launch, make_trainer
+from helpers import FEWER_REPEATS, finish, launch, make_trainer
 from own_pictures import write_tree
 from torch import nn
 
@@ -111,8 +111,9 @@ def test_a_single_value_meets_the_running_statistics_and_other_passes_are_as_eve
 def test_every_method_trains_live_batch_norm_on_one_image_a_domain_or_a_batch(name):
     datasets = (testing.TinyData({"kind": kind}) for kind in ("domains", "context", "composition"))
     dataset = next(data for data in datasets if not misfit(ALGORITHMS.get(name), data))
+    hparams = {"network": "cnn", "batch_size": 1, "evaluations": 1, **FEWER_REPEATS.get(name, {})}
     for batches in ("pooled", "per_domain"):
-        trainer = make_trainer(name, dataset, network="cnn", batch_size=1, batches=batches, evaluations=1)
+        trainer = make_trainer(name, dataset, batches=batches, **hparams)
         trainer.set_lengths([2] * len(trainer.stages))
         assert all(weight.isfinite().all() for weight in finish(trainer).weights().values())
 

@@ -14,7 +14,6 @@ from cagl_bench import analyze, load_model, load_results, testing
 from cagl_bench.plugin.dataset import expand_dataset
 from cagl_bench.plugin.registry import DATASETS
 from cagl_bench.sources.download import Source
-from cagl_bench.training.speed.convolutions import KernelSearch
 from cagl_datasets.rendering import effects as _effects
 
 BUILT_IN = {name: cls for name, cls in DATASETS.all().items() if cls.__module__.startswith("cagl_datasets")}
@@ -147,9 +146,9 @@ def test_runs_made_on_cuda_can_be_analysed(cuda_sweep, tmp_path, words, device):
 
 @pytest.mark.parametrize(("size_at", "searches"), [(lambda step: 8, True), (lambda step: 2 + step, False)])
 def test_cudnn_stops_searching_when_batch_sizes_keep_changing(monkeypatch, size_at, searches):
-    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     trainer = testing.make_trainer("ERM", testing.TinyData())
-    trainer.on_batch, trainer.samplers = KernelSearch().note_batch, [lambda step: torch.arange(size_at(step))]
+    trainer.samplers = [lambda step: torch.arange(size_at(step))]
     for _ in range(10):
         trainer.advance()
     assert torch.backends.cudnn.benchmark == searches

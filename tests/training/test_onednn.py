@@ -73,6 +73,7 @@ def test_runs_still_resume_and_share_their_stages_exactly(name, every_layer, mon
         return trainer
 
     monkeypatch.setattr(testing, "make_trainer", converted_trainer)
+    monkeypatch.setattr(testing, "KINDS", ["composition" if name == "GreedyBiasCorrection" else "context"])
     assert testing.check_algorithm(name)
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import finish
+from helpers import FEWER_REPEATS, finish
 from tape import Tape
 
 from cagl_bench import Algorithm, UserError, register_algorithm, testing
@@ -25,7 +25,9 @@ def trained(name, device="cpu", recorder=None, steps=30, **hparams):
     datasets = (testing.TinyData({"kind": kind}) for kind in ("context", "composition"))
     own = {key: value for key, value in MILESTONES.items() if hasattr(algorithm.HParams, key)}
     dataset = next(data for data in datasets if not misfit(algorithm, data))
-    trainer = testing.make_trainer(name, dataset, {"cosine": True, **own, **hparams}, device, recorder)
+    trainer = testing.make_trainer(
+        name, dataset, {"cosine": True, **own, **FEWER_REPEATS.get(name, {}), **hparams}, device, recorder
+    )
     trainer.set_lengths([*[6] * (len(trainer.stages) - 1), steps])
     return finish(trainer)
 

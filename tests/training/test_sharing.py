@@ -1,5 +1,6 @@
 from unittest import mock
 
+import pytest
 from helpers import csv_text, launch
 
 from cagl_algorithms.irmcon_ipw import IRMConIPW
@@ -18,6 +19,7 @@ def records(root):
     return {name: [{**record, "seconds": 0} for record in state.records] for name, state in states.items()}
 
 
+@pytest.mark.slow
 def test_early_stages_run_once_for_each_distinct_setting_and_change_no_result(tmp_path):
     (file := tmp_path / "grid.toml").write_text(SWEEP)
     for folder, expected in (("shared", 2), ("alone", 4)):

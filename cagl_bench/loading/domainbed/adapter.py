@@ -2,12 +2,13 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ...hashing import derive_seed
 from ...messages import say
@@ -17,11 +18,28 @@ from ...plugin.fields import as_json
 from ...plugin.hparams import Distribution
 from ...plugin.networks import Normalize
 from ...plugin.training_set import Batch
-from .devices import CudaMeansCpu
 from .featurizer import RECIPE_KEY, Featurizer
 from .registry_values import PREFIX, RegistryValues
 
 CPU = torch.device("cpu")
+_TAKE_A_DEVICE = (Tensor.to, torch._C._nn._parse_to)
+
+
+def _on_cpu(value: Any) -> Any:
+    return torch.device("cpu") if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+
+
+class CudaMeansCpu(TorchFunctionMode):
+    """Runs code that names "cuda" on a CPU."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func is Tensor.cuda:
+            return args[0]
+        if kwargs and "device" in kwargs:
+            kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
+        return func(*(map(_on_cpu, args) if func in _TAKE_A_DEVICE else args), **(kwargs or {}))
 
 
 def _has_domains(dataset: Dataset) -> bool:

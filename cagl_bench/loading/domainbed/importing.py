@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from ...code.importing import TextFinder
-from ...code.module_files import ModuleFile
+from ...code.module_files import ModuleFile, TextFinder
 from ...errors import UserError, describe
 from .layout import module_path
 

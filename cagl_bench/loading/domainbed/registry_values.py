@@ -13,7 +13,7 @@ from typing import Any
 from ...errors import UserError
 from ...plugin import fields
 from ...plugin.dataset import Dataset
-from ...plugin.hparams import Distribution, drawn_by
+from ...plugin.hparams import Distribution
 from ...plugin.recipe import Recipe
 
 SHARED = ("lr", "weight_decay", "batch_size")
@@ -86,7 +86,9 @@ class RegistryValues:
         def drawn(name: str, draw: int, trial: int) -> Any:
             return self.values(self.name_for(dataset), draw, trial)[name]
 
-        return {name: drawn_by(functools.partial(drawn, name)) for name in self.defaults(dataset)}
+        # The first eight draws tell one search from another.
+        samples = {name: tuple(drawn(name, draw, 0) for draw in range(1, 9)) for name in self.defaults(dataset)}
+        return {name: Distribution("own", values, functools.partial(drawn, name)) for name, values in samples.items()}
 
     def schema(self, datasets: Collection[str], read_by_code: Collection[str]) -> type:
         """A key that only the code knows has no default, and reaches the class once the user sets it."""

@@ -1,4 +1,4 @@
-"""Submitting runs to Slurm as job arrays, through submitit."""
+"""Submitting runs to Slurm as job arrays, through submitit, and following them until they end."""
 
 import contextlib
 import dataclasses
@@ -9,14 +9,17 @@ import shlex
 import shutil
 import signal
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from ....errors import UserError
 from ....messages import say
+from ....store.plan import sweep_lock
 from ....store.spec import RunSpec
-from ... import slurm_queue
+from ... import slurm_queue, status
 from ...order import LaunchOrder
+from ...progress import MAX_SECONDS_BETWEEN_LINES
 from ...slurm_options import SlurmOptions
 from ...submissions import LOG_FOLDER, Submission, live_slurm_tasks, read_submissions
 from . import environment
@@ -27,6 +30,7 @@ PIXELS_PER_TASK = 1e9
 MAX_PACKED_RUNS = 8
 # As in QOSMaxSubmitJobPerUserLimit, AssocGrpSubmitJobsLimit and MaxSubmitJobsPerAccount.
 _SUBMIT_LIMIT = re.compile(r"\w*(?:Max|Grp)SubmitJob\w*")
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
 
 
 def pack(paths: list[str], pixels: Mapping[str, float], options: SlurmOptions) -> list[list[str]]:
@@ -177,3 +181,47 @@ class ArraySubmitter:
         if self.clusters:
             sbatch["clusters"] = last.cluster
         return dataclasses.replace(self.order.slurm, sbatch=sbatch)
+
+
+def follow(submitter: ArraySubmitter) -> bool:
+    """With `--wait`, until no run is queued or running. Returns False if the sweep was cancelled meanwhile."""
+    if not submitter.order.wait:
+        if submitter.waiting:
+            raise submitter.refusal()
+        return True
+    if submitter.waiting:
+        say(f"Slurm's limit on submitted jobs ({submitter.limit}) is reached; the rest follows as tasks end")
+    root, pause, last, said_at = submitter.order.root, FIRST_PAUSE, "", time.monotonic()
+    while not submitter.claim.is_cancelled():
+        if submitter.waiting:
+            with contextlib.suppress(slurm_queue.SchedulerSilent):
+                _submit_if_there_is_room(submitter)
+        standings = status.survey(root, submitter.specs, tolerate_silence=True)
+        summary = status.summary(standings.values())
+        if summary != last or ("running" in summary and time.monotonic() - said_at > MAX_SECONDS_BETWEEN_LINES):
+            say(status.outlook(root, standings))
+            last, said_at = summary, time.monotonic()
+        if not any(standing.state in status.LIVE_STATES for standing in standings.values()):
+            return True
+        time.sleep(pause)
+        pause = min(pause * 1.05, LONGEST_PAUSE)  # ever more slowly, to spare the controller
+    return False
+
+
+def _submit_if_there_is_room(submitter: ArraySubmitter) -> None:
+    root, n_accepted, n_live = submitter.order.root, len(submitter.accepted), len(submitter.live_tasks())
+    wanted = min(submitter.order.slurm.array_parallelism or 1, len(submitter.waiting))
+    if n_live > max(0, submitter.n_live_at_limit - wanted):
+        return
+    with sweep_lock(root):  # `cancel` takes it too, so that it misses no job
+        if submitter.claim.is_cancelled():
+            return
+        # Another launcher may have taken some of the runs meanwhile.
+        standings = status.survey(root, submitter.claim.tasks[0])
+        free = {path for path, standing in standings.items() if standing.state == "queued" and not standing.on_slurm}
+        tasks = ([path for path in task if path in free] for task in submitter.waiting)
+        submitter.waiting = list(filter(None, tasks))
+        submitter.claim.hold(list(free))
+        submitter.submit()
+    if submitter.waiting and not n_live and len(submitter.accepted) == n_accepted:
+        raise submitter.refusal()
