@@ -60,14 +60,11 @@ def _leave_one_out(draw: Draw, metric: str, sign: int) -> Candidates:
         scores = []
         for domain, others in draw.leave_one_out.items():
             # A recipe that counts epochs gives these runs other step numbers but the same checkpoints.
-            twins = [others[position]] if len(others) == len(draw.records) else _at_step(others, record["step"])
+            at_step = (other for other in others if other["step"] == record["step"])
+            twins = [others[position]] if len(others) == len(draw.records) else at_step
             scores += [twin["metrics"]["test"]["domain_acc"][domain] for twin in twins]
         if scores and len(scores) == len(draw.leave_one_out):
             yield sum(scores) / len(scores), record
-
-
-def _at_step(records: Sequence[Record], step: int) -> list[Record]:
-    return [record for record in records if record["step"] == step]
 
 
 class Checkpoint(NamedTuple):
@@ -234,19 +231,12 @@ def check_rule(rule: str, select_by: str) -> None:
         raise UserError(refusal)
 
 
-def select(rule: str, draws: Sequence[Draw], select_by: str = "acc", sign: int = 1) -> Choice | None:
-    best = best_of(RULES[rule], draws, select_by, sign)
-    return best[1] if best else None
-
-
 def best_of(rule: Rule, draws: Sequence[Draw], select_by: str, sign: int) -> tuple[float, Choice] | None:
     """As in DomainBed, ties go to a draw's earliest checkpoint, then to the highest draw."""
-    best: tuple[float, int, int] | None = None
-    winner = None
-    for draw in draws:
-        for score, record in rule.candidates(draw, select_by, sign):
-            if score is not None:
-                rank = (score, draw.number, -record["step"])
-                if best is None or rank > best:
-                    best, winner = rank, (score, Choice(draw.number, record))
-    return winner
+    scored = (
+        (score, Choice(draw.number, record))
+        for draw in draws
+        for score, record in rule.candidates(draw, select_by, sign)
+        if score is not None
+    )
+    return max(scored, key=lambda one: (one[0], one[1].draw, -one[1].record["step"]), default=None)

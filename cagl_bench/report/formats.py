@@ -1,7 +1,6 @@
 """Sheets as text, markdown and LaTeX, and tables as CSV. Users' names stay text in each."""
 
 import csv
-import functools
 import html
 import io
 import itertools
@@ -70,7 +69,6 @@ def as_plain_text(sheet: Sheet) -> str:
     return "\n\n".join(filter(None, [heading, *_grid(sheet, "simple", one_line, "%s"), notes]))
 
 
-@functools.lru_cache(4096)
 def escape_markdown(text: str) -> str:
     # An underscore inside a word is not emphasis, and reads better unescaped.
     text = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], one_line(text))
@@ -83,7 +81,6 @@ def as_markdown(sheet: Sheet) -> str:
     return "\n\n".join([*parts, "\n".join(f"- {escape_markdown(note)}" for note in sheet.notes_with_bold)]).rstrip()
 
 
-@functools.lru_cache(4096)
 def escape_latex(text: str) -> str:
     text = re.sub(r"-(?=-)", "-\0", unicodedata.normalize("NFC", one_line(text)))  # \0 marks a ligature to break
     return "".join(map(_latex_character, text)).replace("\0", "{}")

@@ -6,12 +6,17 @@ from typing import Any
 from ..protocol.selection import RULES
 from ..protocol.sizes import FEWEST_TO_MEASURE
 from ..store.plan import Cell
-from .score_table import ScoreTable
+from .score_table import ScoreTable, counted
 from .scores import Score
 
-LEAST_PROGRESS = 0.15  # of the way from chance to perfect training accuracy, for a run to count as converged
+LEAST_PROGRESS = 0.15
 BY_GROUP = ("group_mean_acc", "worst_group_acc", "weighted_acc", "balanced_acc", "worst_class_acc")
 SPLIT_WORDS = {"train": "training", "train_val": "held-out training", "val": "validation", "test": "test"}
+
+
+def is_near(accuracy: float, baseline: float) -> bool:
+    """Whether it has come too little of the way from the baseline to a perfect score to show any learning."""
+    return accuracy < baseline + LEAST_PROGRESS * (1 - baseline)
 
 
 def size_warnings(table: ScoreTable, cell: Cell, score: Score) -> Iterator[tuple[str, str]]:
@@ -26,13 +31,17 @@ def size_warnings(table: ScoreTable, cell: Cell, score: Score) -> Iterator[tuple
             worst = min(small, key=lambda about: about["small"][0][1])
             yield "small_groups", _small_groups(name, worst, any(a.get("small") != worst["small"] for a in found))
         elif sizes := [about["size"] for about in found if "size" in about]:
-            yield "small_validation", f"Selection rests on only {_pictures(min(sizes), SPLIT_WORDS[name])}."
+            yield "small_validation", f"Selection rests on only {counted(min(sizes), SPLIT_WORDS[name] + ' picture')}."
     for name in ("train", "test", *selecting):
         if lacking := {trial: sizes[name] for trial, sizes in trials.items() if "absent" in sizes.get(name, ())}:
             yield "absent_class", _absent(name, lacking, cell)
-    if table.view.metric == "acc":
-        samples = {sample_of[trial]: sizes for trial, sizes in trials.items()}
-        yield from _majority(samples, score, 1 / max(len(cell.classes), 1))
+    for trial, sizes_by_split in trials.items() if table.view.metric == "acc" else ():
+        label, share = sizes_by_split["test"]["majority"]
+        # Only where a class is so common that naming it would pass for having learnt something.
+        if not is_near(share, 1 / max(len(cell.classes), 1)) and is_near(score.values[sample_of[trial]] / 100, share):
+            baseline = f"always naming the majority class, {label}, which scores {share:.0%}"
+            yield "majority", f"Little or no better than {baseline}; see balanced_acc."
+            break
 
 
 def _small_groups(name: str, about: dict[str, Any], varies: bool) -> str:
@@ -50,21 +59,3 @@ def _absent(name: str, lacking: dict[int, dict[str, Any]], cell: Cell) -> str:
     trials = "; ".join(f"{classes(about)} in trial {trial}" for trial, about in list(lacking.items())[:3])
     fix = " The option stratify=true divides class by class." * (cell.options.get("stratify") is False)
     return f"Classes with no {SPLIT_WORDS[name]} picture: {trials}{'; ...' * (len(lacking) > 3)}.{fix}"
-
-
-def _majority(trials: dict[int, Any], score: Score, chance: float) -> Iterator[tuple[str, str]]:
-    """Only where a class is so common that naming it would pass for having learnt something."""
-    matched = []
-    for trial, sizes in trials.items():
-        label, share = sizes["test"]["majority"]
-        is_common = share >= chance + LEAST_PROGRESS * (1 - chance)
-        if is_common and score.values[trial] / 100 < share + LEAST_PROGRESS * (1 - share):
-            matched.append((label, share))
-    if matched:
-        label, share = matched[0]
-        baseline = f"always naming the majority class, {label}, which scores {share:.0%}"
-        yield "majority", f"Little or no better than {baseline}; see balanced_acc."
-
-
-def _pictures(count: int, kind: str) -> str:
-    return f"{count} {kind} picture{'s' * (count > 1)}"

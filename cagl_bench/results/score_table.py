@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..protocol.metric_catalogue import Metric, find_metric
 from ..protocol.selection import RULES
@@ -14,6 +14,7 @@ from .scores import ERRORS, Score, TableView
 from .supervision import MARKS, Supervision, draws_by_trial, given_to, searched_recipe
 
 AVERAGE = "average"
+T = TypeVar("T")
 Place = tuple[str, str]
 """A row's label and a setting."""
 
@@ -183,7 +184,7 @@ def texts(warnings: Iterable[TableWarning]) -> list[str]:
     return list(dict.fromkeys(warning.text for warning in warnings))
 
 
-def grouped(texts: Iterable[tuple[Place, str]]) -> dict[str, list[Place]]:
+def grouped(texts: Iterable[tuple[Place, T]]) -> dict[T, list[Place]]:
     """The places of each text that is not empty, so that it is said once."""
     places = defaultdict(list)
     for place, text in texts:

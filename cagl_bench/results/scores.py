@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..protocol.metric_catalogue import BUILT_IN, USUAL, Metric, Usual, find_metric
-from ..protocol.selection import RULES, Choice, Draw, find_rule, select
+from ..protocol.selection import RULES, Choice, Draw, best_of, find_rule
 from ..store.plan import Cell, trial_of
 from ..store.run_folder import Record, RunState
 from .recorded_metrics import named_or_usual, stored_metrics, why_unrecorded, why_unscored
@@ -230,9 +230,9 @@ def _choose(score: Score, cell: Cell, states: RunStates, view: TableView) -> Non
         reasons += [why_unscored(rule, one.state) for one in own]
         if reason := next(filter(None, reasons), ""):  # a choice among the other draws would be of a smaller search
             score.unrecorded = reason
-        elif choice := select(view.selection, [one.draw for one in own], view.select_by, view.chooser.sign):
-            run, state, _ = finished[choice.draw]
-            score.chosen[sample], score.provenance[sample] = (run, choice), state.provenance
+        elif best := best_of(rule, [one.draw for one in own], view.select_by, view.chooser.sign):
+            run, state, _ = finished[best[1].draw]
+            score.chosen[sample], score.provenance[sample] = (run, best[1]), state.provenance
 
 
 class FinishedDraw(NamedTuple):

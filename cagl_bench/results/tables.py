@@ -25,7 +25,7 @@ def build_tables(results: Results, view: TableView) -> list[ScoreTable]:
 
 def check_scores(tables: list[ScoreTable], view: TableView) -> None:
     check_rule(view.selection, view.select_by)
-    scores = [(t.view, row.scores[name], cell) for t in tables for row in t.rows for name, cell in row.cells.items()]
+    scores = [(table.view, score, cell) for table in tables for _, cell, score in table.scored_cells]
     if scores and not any(score.values or score.problems for _, score, _ in scores):
         raise UserError(f"these runs give no score: {why_no_score(*scores[0])}")
 

@@ -1,30 +1,33 @@
 """What a reader must know before trusting a table's numbers. Every format carries these same warnings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ..plugin.fields import as_assignments, as_text
 from ..protocol.halving import judged_by, rungs
 from ..protocol.selection import METRICS, RULES
 from ..store.plan import Cell
-from .sample_sizes import LEAST_PROGRESS, size_warnings
+from .sample_sizes import is_near, size_warnings
 from .score_table import Place, ScoreTable, TableWarning, grouped
 from .scores import MissingRun, Score, TableView
 from .supervision import draws_by_trial, searched_recipe
 
 MAX_NAMED_RUNS = 10
-NEAR_CHANCE = "training accuracy is near chance"
+WHO = "{who}"
+"""Stands in a sentence, before any text of the user's, for the cells that it is true of."""
+_EVERYWHERE = [("", "")]
 _Findings = Iterator[tuple[str, Iterable[Place], str]]
 """A kind, the cells that it is about, and a sentence."""
-_EVERYWHERE = [("", "")]
+_CellFindings = Iterator[tuple[str, str]]
 
 
 def find_warnings(table: ScoreTable) -> list[TableWarning]:
-    checks = (_data, _settings, _code, _copies, _trials, _draws, _search, _searched_recipe, _sizes, _scores, _failures)
+    found = [*_data(table), *_said_once(table, _data_notes), *_code(table), *_copies(table), *_budgets(table)]
+    for check in (_search, _sizes, _missing, _convergence):
+        found += _said_once(table, check)
     return [
         TableWarning(kind, table.title, row, setting, text)
-        for check in checks
-        for kind, places, text in check(table)
+        for kind, places, text in (*found, *_failures(table))
         for row, setting in dict.fromkeys(places)
     ]
 
@@ -54,22 +57,15 @@ def _why_undefined(metric: str, cell: Cell) -> str:
     return f"{metric} has no value on this split of {cell.dataset}{lack}; use another metric"
 
 
-def _cells(table: ScoreTable) -> Iterator[tuple[Place, Cell, Score]]:
-    for row in table.rows:
-        for setting, cell in row.cells.items():
-            yield (row.label, setting), cell, row.scores[setting]
-
-
-def _said_once(table: ScoreTable, found: Iterable[tuple[Place, str, str]]) -> _Findings:
-    """From a place, a kind and a sentence. The sentence names its cells unless it is true of all."""
-    places: dict[tuple[str, str], list[Place]] = defaultdict(list)
-    for place, kind, text in found:
-        places[kind, text].append(place)
-    for (kind, text), members in places.items():
-        if len(set(members)) == len(table.cells):
-            yield kind, _EVERYWHERE, text
+def _said_once(table: ScoreTable, check: Callable[[ScoreTable, Cell, Score], _CellFindings]) -> _Findings:
+    found = grouped((place, one) for place, cell, score in table.scored_cells for one in check(table, cell, score))
+    for (kind, text), places in found.items():
+        if text.startswith(f"For {WHO}: ") and len(set(places)) == len(table.scored_cells):
+            yield kind, _EVERYWHERE, text.removeprefix(f"For {WHO}: ")
+        elif len(places) == 1 and kind in ("missing", "no_score", "not_converged"):  # a single cell is named in full
+            yield kind, places, text.replace(WHO, " at ".join(filter(None, places[0])), 1)
         else:
-            yield kind, members, f"For {table.who(members)}: {text}"
+            yield kind, places, text.replace(WHO, table.who(places), 1)
 
 
 def _data(table: ScoreTable) -> _Findings:
@@ -79,10 +75,6 @@ def _data(table: ScoreTable) -> _Findings:
     if table.cells[0].data_name:
         text = "Other data of this name has a table of its own, and the scores of the two do not compare."
         yield "mixed_data", _EVERYWHERE, text
-    yield from _said_once(table, ((at, "data", note) for at, cell, _ in _cells(table) for note in cell.data_notes))
-
-
-def _settings(table: ScoreTable) -> _Findings:
     uneven = [
         (row.label, table.average)
         for row in table.rows
@@ -95,11 +87,10 @@ def _settings(table: ScoreTable) -> _Findings:
 
 def _code(table: ScoreTable) -> _Findings:
     hashes: dict[str, dict[str, list[Place]]] = defaultdict(dict)
-    for place, _, score in _cells(table):
+    for place, _, score in table.scored_cells:
         for label, code in sorted(score.code):
             hashes[label].setdefault(code, []).append(place)
     splits: dict[str, list[str]] = defaultdict(list)
-    affected: dict[str, list[Place]] = {}
     for label, versions in hashes.items():
         if len(versions) > 1:
             within = [place for place, n in Counter(p for at in versions.values() for p in at).items() if n > 1]
@@ -108,9 +99,9 @@ def _code(table: ScoreTable) -> _Findings:
             else:
                 split = ", and ".join(f"one version for {table.who(places)}" for places in versions.values())
             splits[split].append(label)
-            affected.setdefault(split, []).extend(place for places in versions.values() for place in places)
     for split, labels in splits.items():
-        yield "mixed_code", affected[split], f"Mixed code of {', '.join(labels)}: {split}."
+        affected = [place for label in labels for places in hashes[label].values() for place in places]
+        yield "mixed_code", affected, f"Mixed code of {', '.join(labels)}: {split}."
     partly = []
     for row in table.rows:
         pools = [list(row.cells)] if table.average in row.scores else [[setting] for setting in row.cells]
@@ -126,13 +117,34 @@ def _code(table: ScoreTable) -> _Findings:
 def _copies(table: ScoreTable) -> _Findings:
     found = [
         (place, f"Copies of one run disagree: {kept} counts, and {' and '.join(others)} does not.")
-        for place, _, score in _cells(table)
+        for place, _, score in table.scored_cells
         for kept, *others in score.disagreeing
     ]
     for place, text in found[:MAX_NAMED_RUNS]:
         yield "copies_disagree", [place], text
     if rest := [place for place, _ in found[MAX_NAMED_RUNS:]]:
         yield "copies_disagree", rest, f"The copies of {len(rest)} more runs disagree, for {table.who(rest)}."
+
+
+def _budgets(table: ScoreTable) -> _Findings:
+    trials, draws, ways = [], [], []
+    for place, cell, score in table.scored_cells:
+        counts = draws_by_trial(cell).values()
+        fewest, most = min(counts, default=0), max(counts, default=0)
+        trials.append((place, str(score.n_expected)))
+        draws.append((place, str(most) if fewest == most else f"{fewest} to {most} by trial"))
+        if score.values and rungs(most):
+            way = "halved" if score.stopped else "full"
+            ways.append((place, f"{way} and reseeded" if score.fresh_seeds else way))
+    by_trials, by_draws, by_way = grouped(trials), grouped(draws), grouped(ways)
+    if len(by_trials) > 1:
+        yield "unequal_trials", _EVERYWHERE, f"Unequal numbers of trials: {_unequal(table, by_trials)}."
+    if list(by_draws) == ["1"]:
+        yield "single_draw", _EVERYWHERE, "One draw of hyper-parameters, with no search."
+    elif table.searches and (len(by_draws) > 1 or not draws[0][1].isdecimal()):
+        yield "unequal_draws", _EVERYWHERE, f"Unequal numbers of hyper-parameter draws: {_unequal(table, by_draws)}."
+    if table.searches and len(by_way) > 1:
+        yield "unequal_search", _EVERYWHERE, f"Unequal searches: {_unequal(table, by_way)}."
 
 
 def _unequal(table: ScoreTable, counts: dict[str, list[Place]]) -> str:
@@ -142,104 +154,59 @@ def _unequal(table: ScoreTable, counts: dict[str, list[Place]]) -> str:
     return ", and ".join([*(f"{count} for {table.who(counts[count])}" for count in rare), last])
 
 
-def _trials(table: ScoreTable) -> _Findings:
-    counts = grouped((place, str(score.n_expected)) for place, _, score in _cells(table))
-    if len(counts) > 1:
-        yield "unequal_trials", _EVERYWHERE, f"Unequal numbers of trials: {_unequal(table, counts)}."
+def _search(table: ScoreTable, cell: Cell, score: Score) -> _CellFindings:
+    with_defaults = {run.trial for run in cell.runs if not run.draw}
+    if draws := sorted({run.draw for run in cell.runs if run.trial not in with_defaults}):
+        which = f"draw {draws[0]}" if len(draws) == 1 else f"draws from {draws[0]} to {draws[-1]}"
+        where = " in some trials" if with_defaults else ""
+        yield "random_draw", f"Not the default hyper-parameters for {WHO}: only random {which}{where}."
+    rule = judged_by(table.view.selection, table.view.select_by)
+    for other in sorted(set(score.stopped) - {rule}):
+        text = f"Halving went by {other} for {WHO}, so {rule} chooses only among the draws that it kept"
+        yield "halved_by_other_rule", f"{text}; launch without --halving to finish them all."
+    if score.lacks_fresh_seeds:
+        text = f"Not from fresh seeds for {WHO}, since some of these winners have no fresh runs"
+        yield "not_reseeded", f"{text}; launch with --reseed and --selection {table.view.selection}."
+    if names := searched_recipe(cell):
+        winners = [run.hparams() for run, _ in score.chosen.values()]
+        chosen = {name: " or ".join(sorted({as_text(values.get(name)) for values in winners})) for name in names}
+        text = f"the scores are of {as_assignments(chosen)}" if winners else ", ".join(names)
+        yield "searched_recipe", f"* Searches the recipe ({WHO}): {text}."
 
 
-def _draws(table: ScoreTable) -> _Findings:
-    budgets, lone = [], []
-    for place, cell, _ in _cells(table):
-        counts = draws_by_trial(cell)
-        fewest, most = min(counts.values(), default=0), max(counts.values(), default=0)
-        budgets.append((place, str(most) if fewest == most else f"{fewest} to {most} by trial"))
-        with_defaults = {run.trial for run in cell.runs if not run.draw}
-        if draws := sorted({run.draw for run in cell.runs if run.trial not in with_defaults}):
-            which = f"draw {draws[0]}" if len(draws) == 1 else f"draws from {draws[0]} to {draws[-1]}"
-            lone.append((place, which + (" in some trials" if with_defaults else "")))
-    by_budget = grouped(budgets)
-    if list(by_budget) == ["1"]:
-        yield "single_draw", _EVERYWHERE, "One draw of hyper-parameters, with no search."
-    elif table.searches and (len(by_budget) > 1 or not budgets[0][1].isdecimal()):
-        yield "unequal_draws", _EVERYWHERE, f"Unequal numbers of hyper-parameter draws: {_unequal(table, by_budget)}."
-    for which, places in grouped(lone).items():
-        yield "random_draw", places, f"Not the default hyper-parameters for {table.who(places)}: only random {which}."
+def _data_notes(table: ScoreTable, cell: Cell, score: Score) -> _CellFindings:
+    return (("data", f"For {WHO}: {note}") for note in cell.data_notes)
 
 
-def _search(table: ScoreTable) -> _Findings:
-    rule, cells = judged_by(table.view.selection, table.view.select_by), list(_cells(table))
-    for other, places in grouped((p, by) for p, _, score in cells for by in set(score.stopped) - {rule}).items():
-        text = f"Halving went by {other} for {table.who(places)}, so {rule} chooses only among the draws that it kept"
-        yield "halved_by_other_rule", places, f"{text}; launch without --halving to finish them all."
-    if places := [place for place, _, score in cells if score.lacks_fresh_seeds]:
-        text = f"Not from fresh seeds for {table.who(places)}, since some of these winners have no fresh runs"
-        yield "not_reseeded", places, f"{text}; launch with --reseed and --selection {table.view.selection}."
-    ways = grouped(
-        (place, ("halved" if score.stopped else "full") + " and reseeded" * bool(score.fresh_seeds))
-        for place, cell, score in cells
-        if score.values and rungs(max(draws_by_trial(cell).values(), default=0))
-    )
-    if table.searches and len(ways) > 1:
-        yield "unequal_search", _EVERYWHERE, f"Unequal searches: {_unequal(table, ways)}."
+def _sizes(table: ScoreTable, cell: Cell, score: Score) -> _CellFindings:
+    return ((kind, f"For {WHO}: {text}") for kind, text in size_warnings(table, cell, score))
 
 
-def _searched_recipe(table: ScoreTable) -> _Findings:
-    found = []
-    for place, cell, score in _cells(table):
-        if names := searched_recipe(cell):
-            winners = [run.hparams() for run, _ in score.chosen.values()]
-            chosen = {name: " or ".join(sorted({as_text(values.get(name)) for values in winners})) for name in names}
-            found.append((place, f"the scores are of {as_assignments(chosen)}" if winners else ", ".join(names)))
-    for text, places in grouped(found).items():
-        yield "searched_recipe", places, f"* Searches the recipe ({table.who(places)}): {text}."
+def _missing(table: ScoreTable, cell: Cell, score: Score) -> _CellFindings:
+    n, planned = len(score.values), score.n_expected
+    if score.problems:
+        states = ", ".join(f"{count} {state}" for state, count in Counter(p.state for p in score.problems).items())
+        runs = f", on {score.n_runs} of {score.n_runs_expected} runs" if score.n_runs_expected > planned else ""
+        for text in filter(None, (f"{states}; {n} of {planned} trials count{runs}", score.unrecorded)):
+            yield "missing", f"Missing for {WHO}: {text}."
+    elif not n:
+        yield "no_score", f"No score for {WHO}: {why_no_score(table.view, score, cell)}."
+    elif n < planned:
+        reason = why_no_score(table.view, Score({}, 0, unrecorded=score.unrecorded), cell)
+        yield "missing", f"Missing for {WHO}: {planned - n} of {planned} trials give no score, as {reason}."
 
 
-def _sizes(table: ScoreTable) -> _Findings:
-    found = ((place, *one) for place, cell, score in _cells(table) for one in size_warnings(table, cell, score))
-    return _said_once(table, found)
-
-
-def _each(table: ScoreTable, places: list[Place]) -> str:
-    """A single cell is named in full."""
-    return " at ".join(filter(None, places[0])) if len(places) == 1 else table.who(places)
-
-
-def _scores(table: ScoreTable) -> _Findings:
-    missing, empty, stuck = [], [], []
-    for place, cell, score in _cells(table):
-        if score.problems:
-            states = ", ".join(f"{n} {state}" for state, n in Counter(p.state for p in score.problems).items())
-            runs = f", on {score.n_runs} of {score.n_runs_expected} runs" * (score.n_runs_expected > score.n_expected)
-            missing.append((place, f"{states}; {len(score.values)} of {score.n_expected} trials count{runs}"))
-            missing.append((place, score.unrecorded))
-        elif not score.values:
-            empty.append((place, why_no_score(table.view, score, cell)))
-        elif lacking := score.n_expected - len(score.values):
-            reason = why_no_score(table.view, Score({}, 0, unrecorded=score.unrecorded), cell)
-            missing.append((place, f"{lacking} of {score.n_expected} trials give no score, as {reason}"))
-        if count := _unconverged(score, cell):
-            stuck.append((place, f"{count} of {len(score.chosen)}"))
-    for text, places in grouped(missing).items():
-        yield "missing", places, f"Missing for {_each(table, places)}: {text}."
-    for text, places in grouped(empty).items():
-        yield "no_score", places, f"No score for {_each(table, places)}: {text}."
-    for text, places in grouped(stuck).items():
-        yield "not_converged", places, f"Did not converge: {_each(table, places)}, in {text} trials; {NEAR_CHANCE}."
-
-
-def _unconverged(score: Score, cell: Cell) -> int:
-    """How many trials chose a model that hardly fits its own training data. Their scores still count."""
-    if not cell.classes:
-        return 0
-    chance = 1 / len(cell.classes)
+def _convergence(table: ScoreTable, cell: Cell, score: Score) -> _CellFindings:
+    """The score of a model that hardly fits its own training data still counts."""
     fits = [choice.record["metrics"].get("train") for _, choice in score.chosen.values()]
-    return sum(fit["acc"] < chance + LEAST_PROGRESS * (1 - chance) for fit in fits if fit)
+    if count := sum(is_near(fit["acc"], 1 / len(cell.classes)) for fit in fits if fit and cell.classes):
+        text = f"in {count} of {len(fits)} trials; training accuracy is near chance"
+        yield "not_converged", f"Did not converge: {WHO}, {text}."
 
 
 def _failures(table: ScoreTable) -> _Findings:
     causes: dict[str, list[tuple[Place, MissingRun]]] = defaultdict(list)
-    for place, _, score in _cells(table):
+    for place, _, score in table.scored_cells:
         for problem in score.problems:
             if problem.cause:
                 causes[problem.cause].append((place, problem))

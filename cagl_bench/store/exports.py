@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..atomic import write_text
 from ..errors import UserError
 from ..hashing import digest
-from .outputs import OutputKind, is_recorded, record_owned, write_owned
+from .outputs import OutputKind, adopt, write_owned
 from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
 from .run_folder import Record, RunState, Summary
 
@@ -196,22 +196,18 @@ class ExportWriter:
 
     def write(self, name: str, skipped: list[Skipped]) -> None:
         for path, old in self._held.items():
-            if old.state.name != "done":
-                if path in self._places:
-                    self._packed.setdefault(path, old)  # the old plan needs it until the new one is written
-            elif path in self._places:
-                if path not in self._packed:
-                    raise self._refusal(path, "is not among these results")
-            elif not any(_same_run(old, run) for run in self._packed.values()):  # left by a killed export
+            # A line that the old plan does not name was left by a killed export, and its run may have any path now.
+            now = [self._packed.get(path)] if path in self._places else self._packed.values()
+            if old.state.name == "done" and not any(run and _same_run(old, run) for run in now):
                 raise self._refusal(path, "is not among these results")
+            if path in self._places:
+                self._packed.setdefault(path, old)  # the old plan needs it until the new one is written
         names = [PACKED_RECORDS, FILE_NAME]
-        # An export that came without its ledger is known by its content, which `_read_existing` has checked.
-        unrecorded = [self.folder / file for file in names if not is_recorded(EXPORT, self.folder, file)]
-        if any(path.is_file() for path in unrecorded):
-            record_owned(EXPORT, self.folder, {path.name: path for path in unrecorded if path.is_file()})
         with write_owned(EXPORT, self.folder, names) as scratch:
             write_text(scratch / PACKED_RECORDS, "".join(_lines(self._packed)))
             StoredPlan(name, self._cells, skipped).write(scratch)
+            for file in names:
+                adopt(EXPORT, self.folder, file, scratch / file)
 
 
 def _place(cell: Cell, run: PlannedRun) -> tuple[Any, ...]:

@@ -14,8 +14,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..atomic import replacing
 from ..errors import UserError
 from ..messages import say
+from .own_files import kept_name
 
 LEDGER = ".cagl-checksums"
 _CHECKSUMS_IN_PNG = re.compile(rb"(?s).{4}tEXtcagl-bench\0(?:[0-9a-f]{64} )+.{4}")
@@ -54,7 +56,7 @@ def write_owned(kind: OutputKind, folder: Path, names: Sequence[str]) -> Iterato
             for name in names:
                 with open(Path(scratch, name), "r+b") as file:
                     os.fsync(file.fileno())
-            record_owned(kind, folder, {name: Path(scratch, name) for name in names})
+            _record(kind, folder, {name: Path(scratch, name) for name in names})
             check_owned(kind, folder, names)
             for name in names:
                 os.replace(Path(scratch, name), folder / name)
@@ -80,7 +82,18 @@ def write_numbered(
     return [folder / name for name in files]
 
 
-def record_owned(kind: OutputKind, folder: Path, files: Mapping[str, Path]) -> None:
+def adopt(kind: OutputKind, folder: Path, name: str, successor: Path) -> None:
+    """Lets `successor` replace a file that came without its ledger. It may hold a user's edit, so a copy stays."""
+    path = folder / name
+    is_unknown = path.is_file() and not path.is_symlink() and _line(kind, name, b"") not in _content(folder / LEDGER)
+    if is_unknown and _checksum(path) != _checksum(successor):
+        with replacing(kept := kept_name(path)) as copy:
+            copy.write(path.read_bytes())
+        say(f"{path} has no checksum to show that nobody edited it; its earlier content is kept as {kept.name}")
+        _record(kind, folder, {name: path})
+
+
+def _record(kind: OutputKind, folder: Path, files: Mapping[str, Path]) -> None:
     """From now on, the content of each of these files counts as the command's own under that name."""
     known = _content(folder / LEDGER)
     lines = [_line(kind, name, _checksum(path)) for name, path in files.items()]
@@ -88,11 +101,6 @@ def record_owned(kind: OutputKind, folder: Path, files: Mapping[str, Path]) -> N
         # In a shared folder the ledger may be another user's. The files are then merely never replaced.
         with contextlib.suppress(PermissionError), open(folder / LEDGER, "ab") as ledger:
             ledger.write(b"".join(line for line in lines if line not in known))
-
-
-def is_recorded(kind: OutputKind, folder: Path, name: str) -> bool:
-    """Whether the ledger knows any content of this file."""
-    return _line(kind, name, b"") in _content(folder / LEDGER)
 
 
 def _is_replaceable(kind: OutputKind, folder: Path, name: str, new_content: bytes = b"") -> bool:

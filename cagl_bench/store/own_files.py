@@ -1,6 +1,7 @@
 """Telling a run's own files, whole or torn, from a user's files of the same names, by how they begin."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 
@@ -38,9 +39,13 @@ def remove(path: Path) -> None:
     if path.is_file() and not path.is_symlink() and is_own(path):
         path.unlink()
     elif path.exists() or path.is_symlink():
-        names = (path.with_name(f"{path.name}.kept{number if number > 1 else ''}") for number in itertools.count(1))
-        kept = path.rename(next(name for name in names if not name.exists()))
+        kept = path.rename(kept_name(path))
         say(f"{path} is not as cagl-bench wrote it, and the run needs that name; it is now {kept.name}")
+
+
+def kept_name(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.kept{number if number > 1 else ''}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def _head(path: Path) -> bytes:

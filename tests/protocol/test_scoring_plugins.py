@@ -11,7 +11,7 @@ from helpers import collect, csv_rows, launch
 import cagl_bench
 from cagl_bench import UserError, load_model, load_results, register_selection
 from cagl_bench.protocol.metric_catalogue import FUNCTIONS
-from cagl_bench.protocol.selection import Draw, select
+from cagl_bench.protocol.selection import RULES, Draw, best_of
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.training.scoring import BestWeights, Scoring
 
@@ -150,7 +150,7 @@ def test_a_rule_sees_no_test_score_and_only_the_context_metrics_that_it_names():
     seen = []
     register_selection("spy")(lambda checkpoints: seen.extend(checkpoints) or [c.score["val"] for c in checkpoints])
     history = [record(1, ece=0.3, worst_group_acc=0.456), record(2, ece=0.1), record(3, ece=0.2)]
-    assert select("spy", [Draw(0, history)], "ece", -1).record["step"] == 2
+    assert best_of(RULES["spy"], [Draw(0, history)], "ece", -1)[1].record["step"] == 2
     assert "0.123" not in json.dumps(seen) and "0.456" not in json.dumps(seen)
     with pytest.raises(UserError, match="may see only"):
         register_selection("cheat", splits=["test"])

@@ -8,9 +8,14 @@ from helpers import finish
 from cagl_bench import Data, Split, testing
 from cagl_bench.plugin.sampling import ShuffledSampler
 from cagl_bench.protocol.metrics import metrics
-from cagl_bench.protocol.selection import Draw, select
+from cagl_bench.protocol.selection import RULES, Draw, best_of
 from cagl_bench.protocol.splits import split_for_trial
 from cagl_bench.results.scores import Score
+
+
+def select(rule, draws, select_by="acc"):
+    best = best_of(RULES[rule], draws, select_by, 1)
+    return best and best[1]
 
 
 def record(step, val, train_val, worst=0.0):

@@ -128,7 +128,6 @@ def test_a_data_set_counts_once_however_many_settings_it_has(tmp_path):
     found = answer(tables(tmp_path))
     assert [found.headline, *found.evidence] == [
         "No one algorithm is best on most of the 2 data sets.",
-        "LfF is best on ColoredMNIST. ERM is best on Birds.",
         "Of the 3 leads, 2 are larger than the noise and 1 is not testable.",
     ]
     assert answer(tables(tmp_path / "a")).headline == "LfF is best on both settings of ColoredMNIST."
@@ -144,8 +143,8 @@ def test_the_answer_says_why_there_is_no_ranking(tmp_path):
 def test_a_better_row_with_a_caveat_is_named(tmp_path):
     levels = {"ERM": 0.5, "LfF": 0.7, "StatSwap": 0.8, "EnD": 0.9}
     write_sweep(tmp_path, levels, caveat=lambda row: "fits the bias" * (row == "StatSwap"), **LABELLED)
-    apart, caveat = answer(tables(tmp_path)).evidence
-    assert apart.endswith("EnD scores better, but was given something else.") and "StatSwap scores better" in caveat
+    _, apart, caveat = answer(tables(tmp_path)).evidence
+    assert apart.endswith("given something else: EnD.") and caveat.endswith("a caveat (§): StatSwap.")
 
 
 def test_an_incomplete_row_is_named_but_does_not_win(tmp_path):

@@ -152,3 +152,14 @@ def test_an_edited_export_stays_and_one_without_its_ledger_grows(tmp_path, name)
     with pytest.raises(UserError, match=f"{name} was edited"):
         export_to(kept, grown)
     assert (kept / name).read_text() == edited
+
+
+def test_an_edit_to_an_export_without_its_ledger_is_kept(tmp_path):
+    small = write_sweep(tmp_path / "small", {"ERM": 0.5}, trials=1)
+    kept = export_to(tmp_path / "kept", small)
+    (kept / LEDGER).unlink()
+    edited = (kept / "sweep.json").read_text().replace('"simulated"', '"my name for it"')
+    (kept / "sweep.json").write_text(edited)
+    export_to(kept, small)
+    assert set(contents(kept)) == {LEDGER, "records.jsonl", "sweep.json", "sweep.json.kept"}
+    assert (kept / "sweep.json.kept").read_text() == edited

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ...plugin.fields import as_text
+from ...results.sample_sizes import SPLIT_WORDS
 from ...results.score_table import ScoreRow, ScoreTable
 from ...results.scores import RunStates, Score, TableView
 from ...results.supervision import MARKS
@@ -14,7 +15,6 @@ from ...store.plan import Cell, trial_of
 from ..formats import one_line
 from .series import MAX_MAP_SQUARES, CellReader, CellSeries, Columns, selection_split, spread
 
-SPLITS = {"test": "test", "val": "validation", "train_val": "held-out training", "train": "training"}
 CAPTIONS = {
     "ranking": "A large dot is the mean, and a small one is a trial.",
     "settings": "A line is the mean, and its band runs from the worst trial to the best. Settings are evenly spaced.",
@@ -139,15 +139,10 @@ def _numeric_option(table: ScoreTable) -> str | None:
     return next((n for n in names if all(as_text(c.options.get(n)) == c.setting for c in table.cells)), "setting")
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(4096)  # a page asks for each class and context in every view
 def shown(text: str) -> str:
     """A notebook gets a chart inside a script, which these would end if no zero-width space parted them."""
     return re.sub(r"(?i)<(?=/script|!--)", "<\u200b", one_line(text))
-
-
-@functools.lru_cache(256)
-def _all_shown(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(shown, names))
 
 
 class _ChartMaker:
@@ -166,7 +161,7 @@ class _ChartMaker:
         return {
             "title": shown(f"{place}: {topic}"),
             "topic": shown(topic),
-            "subtitle": _wrapped(kind, self.remarks),
+            "subtitle": tuple(textwrap.wrap(f"{CAPTIONS[kind]} {self.remarks}", SUBTITLE_LETTERS)),
             "x": shown(x),
             "y": shown(y),
         }
@@ -207,18 +202,18 @@ class _ChartMaker:
         place = self._place(setting)
         for split in found[0][1].curves:
             series = {row.label: self._named(row, setting, one.curves[split], unit="step") for row, one in found}
-            y = f"{SPLITS[split].capitalize()} {self.measure}"
-            words = self._words("curves", place, f"{SPLITS[split]} curves", "Step of the last stage", y)
+            y = f"{SPLIT_WORDS[split].capitalize()} {self.measure}"
+            words = self._words("curves", place, f"{SPLIT_WORDS[split]} curves", "Step of the last stage", y)
             series = {label: parts for label, parts in series.items() if parts}
             yield ChartData("curves", "curves", setting, words, series, topic=split)
         for row, one in found:
             yield from (self._map(row, setting, columns) for columns in one.groups)
-        y = f"{SPLITS[selection_split(self.table.view.selection)].capitalize()} {self.measure}"
+        y = f"{SPLIT_WORDS[selection_split(self.table.view.selection)].capitalize()} {self.measure}"
         for row, one in found:
             for name, (axis, parts) in one.hparams.items():
                 words = self._words("hparams", place, f"{self.labels[row.label]}, {name}", name, y)
                 if axis == "category":
-                    parts = [columns | {"x": _all_shown(columns["x"])} for columns in parts]
+                    parts = [columns | {"x": tuple(map(shown, columns["x"]))} for columns in parts]
                 series = {row.label: self._named(row, setting, parts, unit=shown(name))}
                 yield ChartData("hparams", f"hparams_{axis}", setting, words, series, height=190, topic=name)
         series = {row.label: self._named(row, setting, one.budget, unit="draws") for row, one in found if one.budget}
@@ -226,7 +221,7 @@ class _ChartMaker:
         yield ChartData("budget", "budget", setting, words, series, widest=760)
 
     def _map(self, row: ScoreRow, setting: str, columns: Columns) -> ChartData:
-        classes, contexts = _all_shown(columns["class"]), _all_shown(columns["context"])
+        classes, contexts = tuple(map(shown, columns["class"])), tuple(map(shown, columns["context"]))
         across, down = len(set(contexts)), len(set(classes))
         parts = self._named(row, setting, [columns | {"class": classes, "context": contexts}], digits=int(across <= 6))
         square, margin = (80 if across <= 4 else 46), 32 + min(7 * max(map(len, classes)), 130)
@@ -241,8 +236,3 @@ class _ChartMaker:
             narrowest=margin + (46 if across <= 6 else 30) * across,
             widest=max(margin + square * across, 280),
         )
-
-
-@functools.lru_cache(256)
-def _wrapped(kind: str, remarks: str) -> tuple[str, ...]:
-    return tuple(textwrap.wrap(f"{CAPTIONS[kind]} {remarks}", SUBTITLE_LETTERS))

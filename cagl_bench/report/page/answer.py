@@ -1,11 +1,11 @@
 """What the page opens on: who is best where, whether that is more than noise, and how far the sweep has come."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...results.score_table import ScoreRow, ScoreTable, texts
+from ...results.score_table import ScoreTable, counted, texts
 from ...results.scores import RunStates
 from ...results.supervision import in_words
 from ...store.plan import Cell
@@ -44,17 +44,18 @@ class Answer(NamedTuple):
 
 
 def answer(tables: Sequence[ScoreTable]) -> Answer:
-    cards, main = [], []
+    cards, main, is_divided = [], [], False
     for table in tables:
         leads, lines = find_leads(table), {}
         for column in [table.average] if table.average and table.ranked(table.average) else settings_of(table):
             contests = sorted((lead for lead in leads if lead.column == column), key=_precedence)
             own = [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
             lines[setting_name(table, column)] = own
-            main += [(table, lead, len(contests) > 1) for lead in contests[:1]]
+            main += [(table, lead) for lead in contests[:1]]
+            is_divided |= len(contests) > 1
         warnings = sorted(table.warnings, key=lambda warning: warning.kind in MILD_WARNINGS)
         cards.append(DatasetCard(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
-    return Answer(*_banner(tables, main), cards)
+    return Answer(*_banner(tables, main, is_divided), cards)
 
 
 def _precedence(lead: Lead) -> tuple[bool, bool, int]:
@@ -64,10 +65,6 @@ def _precedence(lead: Lead) -> tuple[bool, bool, int]:
         any(given.supervision or given.balanced_by_context for given in lead.given),
         -len(lead.rows),
     )
-
-
-def _names(rows: Iterable[ScoreRow]) -> str:
-    return _listed(row.label for row in rows)
 
 
 def _listed(texts: Iterable[str]) -> str:
@@ -85,9 +82,9 @@ def _noise(lead: Lead) -> tuple[str, str]:
     start = f"Best of {len(lead.rows)} algorithms, and {gap} ahead of {second.label}"
     if lead.is_clear:
         return "good", f"{start}. The lead is larger than the noise."
-    if lead.tied:
-        return "caution", f"{start}. Its lead over {_names(lead.tied)} is within the noise."
-    return "caution", f"{start}. Its lead over {_names(lead.untested)} is not tested: {lead.why_untested}."
+    rivals = _listed(row.label for row in lead.tied or lead.untested)
+    verdict = "within the noise" if lead.tied else f"not tested: {lead.why_untested}"
+    return "caution", f"{start}. Its lead over {rivals} is {verdict}."
 
 
 def _line(table: ScoreTable, lead: Lead) -> ContestLine:
@@ -115,63 +112,52 @@ def _outside_the_contests(table: ScoreTable, column: str, contests: list[Lead]) 
     return [ContestLine(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
 
 
-def _banner(tables: Sequence[ScoreTable], main: list[tuple[ScoreTable, Lead, bool]]) -> tuple[str, str, list[str]]:
-    scores = [score for table in tables for row in table.rows for score in row.scores.values()]
+def _banner(tables: Sequence[ScoreTable], main: Contests, is_divided: bool) -> tuple[str, str, list[str]]:
+    """From the first contest of each column. `is_divided` says whether some column has others."""
+    scores = [score for table in tables for *_, score in table.shown_scores()]
     if not any(score.values for score in scores):
         if any(score.n_runs for score in scores):
             return "bad", "These runs give no score under this rule and metric.", ["The warnings below say why."]
         return "bad", "No run has finished, so there is no score.", []
-    evidence = []
-    if any(score.problems for score in scores):
-        evidence.append("Rows with missing or failed runs are not ranked, so this may still change.")
-    contests = [(table, lead) for table, lead, _ in main if len(lead.rows) > 1]
-    if not contests:
+    is_early = any(score.problems for score in scores)
+    if not (contests := [(table, lead) for table, lead in main if len(lead.rows) > 1]):
         if len(scores) == 1 and main:
-            table, lead, _ = main[0]
-            score = lead.leader.scores[lead.column].text(table.view.error)
-            headline = f"{lead.leader.label} scores {score} on {_place(table, lead.column)}."
+            table, lead = main[0]
+            headline = f"{lead.leader.label} scores {scores[0].text(table.view.error)} on {_place(table, lead.column)}."
             return "", headline, ["There is no other algorithm to compare it with."]
         if len(labels := {row.label for table in tables for row in table.rows}) == 1:
-            return "caution" if evidence else "", f"There is no ranking, as {labels.pop()} is the only algorithm.", []
-        if evidence:
+            return "caution" if is_early else "", f"There is no ranking, as {labels.pop()} is the only algorithm.", []
+        if is_early:
             return "caution", "There is no ranking yet, as too few algorithms have finished all their runs.", []
         return "caution", "There is no ranking: no two algorithms were given the same.", []
-    evidence[:0] = _ahead_with_a_caveat(contests)
-    if any(has_others for *_, has_others in main):
-        evidence.insert(0, _apart(contests))
-    tone = "good" if all(lead.is_clear for _, lead in contests) and not any(s.problems for s in scores) else "caution"
-    if len(contests) == 1:
-        table, lead = contests[0]
-        among = f" among {len(lead.rows)} comparable algorithms" * (len(lead.rows) < len(table.rows))
-        noise = "and its lead is larger than the noise" if lead.is_clear else "but its lead is within the noise"
-        noise = noise if lead.is_clear or lead.tied else "but its lead cannot be tested"
-        return tone, f"{lead.leader.label} is best on {_place(table, lead.column)}{among}, {noise}.", evidence
-    headline, by_data_set = _most_wins(contests, len(tables), any(has_others for *_, has_others in main))
-    return tone, headline, [*by_data_set, _noise_of_all([lead for _, lead in contests]), *evidence]
+    evidence = list(_unranked(contests, is_divided))
+    if is_early:
+        evidence.append("Rows with missing or failed runs are not ranked, so this may still change.")
+    tone = "good" if all(lead.is_clear for _, lead in contests) and not is_early else "caution"
+    if len(contests) > 1:
+        return tone, _most_wins(contests, len(tables), is_divided), [_noise_of_all(contests), *evidence]
+    table, lead = contests[0]
+    among = f" among {len(lead.rows)} comparable algorithms" if len(lead.rows) < len(table.rows) else ""
+    noise = "and its lead is larger than the noise" if lead.is_clear else "but its lead is within the noise"
+    noise = noise if lead.is_clear or lead.tied else "but its lead cannot be tested"
+    return tone, f"{lead.leader.label} is best on {_place(table, lead.column)}{among}, {noise}.", evidence
 
 
-def _most_wins(contests: Contests, n_tables: int, has_others: bool) -> tuple[str, list[str]]:
+def _most_wins(contests: Contests, n_tables: int, is_divided: bool) -> str:
     """A data set counts once, however many settings it has, and goes to the algorithm that is best on most of them."""
     by_title: dict[str, list[str | None]] = defaultdict(list)
     for table, lead in contests:
         by_title[table.title].append(lead.leader.label)
-    places: dict[str | None, list[str]] = defaultdict(list)
     if len(by_title) == 1:
         ((title, votes),) = by_title.items()
         where = f"settings of {title}"
     else:
         votes = [_commonest(labels) for labels in by_title.values()]
         where = "data sets" if len(votes) == n_tables else "data sets that have a ranking"
-        for vote, (title, labels) in zip(votes, by_title.items(), strict=True):
-            share = f" ({_share(labels.count(vote), len(labels))} settings)" * (len(set(labels)) > 1 and bool(vote))
-            places[vote].append(title + share)
-    details = " ".join(f"{vote or 'No one algorithm'} is best on {_listed(titles)}." for vote, titles in places.items())
     if (top := _commonest(votes)) is None:
-        headline = f"No one algorithm is best on most of the {len(votes)} {where}."
-    else:
-        among = " among comparable algorithms" * has_others
-        headline = f"{top} is best{among} on {_share(votes.count(top), len(votes))} {where}."
-    return headline, [details] * bool(details)
+        return f"No one algorithm is best on most of the {len(votes)} {where}."
+    among = " among comparable algorithms" if is_divided else ""
+    return f"{top} is best{among} on {_share(votes.count(top), len(votes))} {where}."
 
 
 def _commonest(labels: Sequence[str | None]) -> str | None:
@@ -184,41 +170,26 @@ def _share(count: int, n: int) -> str:
     return f"{count} of {n}" if count < n else "both" if n == 2 else f"all {n}"
 
 
-def _noise_of_all(leads: list[Lead]) -> str:
+def _noise_of_all(contests: Contests) -> str:
     words = ("larger than the noise", "within the noise", "not testable")
-    kinds = Counter(words[0 if lead.is_clear else 1 if lead.tied else 2] for lead in leads)
+    kinds = Counter(words[0 if lead.is_clear else 1 if lead.tied else 2] for _, lead in contests)
     if len(kinds) == 1:
-        return f"{_share(len(leads), len(leads)).capitalize()} leads are {next(iter(kinds))}."
+        return f"{_share(len(contests), len(contests)).capitalize()} leads are {next(iter(kinds))}."
     parts = (f"{kinds[kind]} {'are' if kinds[kind] > 1 else 'is'} {kind}" for kind in words if kind in kinds)
-    return f"Of the {len(leads)} leads, {_listed(parts)}."
+    return f"Of the {len(contests)} leads, {_listed(parts)}."
 
 
-def _ahead(contests: Contests, has_caveat: bool) -> list[str]:
-    """The complete rows that have a better mean than a leader."""
-    labels = (
-        row.label
-        for table, lead in contests
-        for row in table.ranked(lead.column)[: table.ranked(lead.column).index(lead.leader)]
-        if not row.scores[lead.column].is_incomplete and bool(row.about.caveat) == has_caveat
-    )
-    return list(dict.fromkeys(labels))
-
-
-def _scores_better(labels: list[str], contests: Contests) -> str:
-    return f"{_listed(labels)} score{'s' * (len(labels) == 1)} better{' in at least one case' * (len(contests) > 1)}"
-
-
-def _apart(contests: Contests) -> str:
-    text = "An algorithm is ranked only against those that were given the same labels, weights and number of draws."
-    if not (labels := _ahead(contests, has_caveat=False)):
-        return text
-    return f"{text} {_scores_better(labels, contests)}, but {'were' if labels[1:] else 'was'} given something else."
-
-
-def _ahead_with_a_caveat(contests: Contests) -> list[str]:
-    if not (labels := _ahead(contests, has_caveat=True)):
-        return []
-    return [f"{_scores_better(labels, contests)}, but a row with a caveat (§) is not ranked."]
+def _unranked(contests: Contests, is_divided: bool) -> Iterator[str]:
+    """Why complete rows that have a better mean than a leader do not lead."""
+    if is_divided:
+        yield "An algorithm is ranked only against those that were given the same labels, weights and number of draws."
+    ahead = defaultdict(list)
+    for table, lead in contests:
+        for row in table.ranked(lead.column)[: table.ranked(lead.column).index(lead.leader)]:
+            if not row.scores[lead.column].is_incomplete:
+                ahead["for a caveat (§)" if row.about.caveat else "for being given something else"].append(row.label)
+    for reason, labels in ahead.items():
+        yield f"Scoring better in at least one case, but set apart {reason}: {_listed(labels)}."
 
 
 def _place(table: ScoreTable, column: str) -> str:
@@ -245,4 +216,4 @@ class RunCounts:
         if not counts:
             return "Its one run has finished." if n == 1 else f"All {n:,} runs have finished."
         rest = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-        return f"{done:,} of {n:,} run{'s' * (n > 1)} finished; {rest}."
+        return f"{done:,} of {counted(n, 'run')} finished; {rest}."
