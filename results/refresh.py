@@ -44,12 +44,9 @@ def scores_with_context_bias(folder: str | Path) -> str:
         trials = biases[biases.algorithm == row.label]
         if sorted(trials.trial) != sorted(score.values):
             raise SystemExit(f"{folder}/context-bias.csv and the records hold different trials of {row.label}")
-        entries += [SheetEntry(mean_and_spread(values)) for values in (trials.K, trials.risk)]
+        for values in (trials.K, trials.risk):
+            entries.append(SheetEntry(Score(dict(enumerate(values)), len(values), digits=2).text("std")))
     return as_markdown(sheet) + "\n"
-
-
-def mean_and_spread(values: pd.Series) -> str:
-    return f"{values.mean():.2f}" + (f" ± {values.std(ddof=0):.2f}" if len(values) > 1 else "")
 
 
 def scores(folder: str, rule: str) -> dict[tuple[str, str], Score]:

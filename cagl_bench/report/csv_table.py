@@ -1,6 +1,6 @@
 """`--format csv`: a line for each cell, with the columns that flags add."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..plugin.fields import as_assignments
@@ -11,65 +11,44 @@ from . import published
 from .additions import Additions, TableSection
 from .formats import as_csv
 
-CSV_COLUMNS = [
-    "dataset",
-    "setting",
-    "algorithm",
-    "selection",
-    "metric",
-    "mean",
-    "std",
-    "n",
-    "n_expected",
-    "published_mean",
-    "published_std",
-    "error",
-    "select_by",
-    "options",
-    "supervision",
-    "overrides",
-    "official_data",
-]
-SUPERVISION_COLUMNS = ("context_labels", "validation_pictures", "pretrained", "draws")
-LAST_CSV_COLUMNS = ["n_runs", "n_runs_expected", "warnings", *SUPERVISION_COLUMNS]
-"""After those that flags add, which so keep their positions."""
+
+def csv_of(lines: Iterable[dict[str, Any]]) -> str:
+    lines = list(lines)
+    return as_csv(lines, dict.fromkeys(name for line in lines for name in line))
 
 
-def csv_of(parts: Sequence[TableSection], additions: Additions) -> str:
-    """The sections may have more additions than are asked for here."""
-    unasked = {} if additions.published else {"published_mean": None, "published_std": None}
-    return as_csv((row | unasked for part in parts for row in csv_rows(part)), csv_columns(parts, additions))
-
-
-def csv_columns(parts: Sequence[TableSection], additions: Additions) -> list[str]:
-    columns = CSV_COLUMNS + additions.csv_columns() + LAST_CSV_COLUMNS
-    columns += ["rank_among_equals"] if additions.compare is not None else ()
-    columns += published.LAST_COLUMNS if additions.published else ()
-    added = (name for part in parts for values in part.sheets["scores"].csv.values() for name in values)
-    return columns + list(dict.fromkeys(name for name in added if name.startswith("acc_on_")))
-
-
-def csv_rows(section: TableSection) -> Iterator[dict[str, Any]]:
-    table = section.table
+def csv_lines(section: TableSection, additions: Additions) -> Iterator[dict[str, Any]]:
+    """The section may have more additions than are asked for here."""
+    table, view, columns = section.table, section.table.view, additions.csv_columns()
+    last_columns = ["rank_among_equals"] if additions.compare is not None else []
+    last_columns += published.LAST_COLUMNS if additions.published else ()
     for row, setting, score in table.shown_scores():
         cell = row.cells.get(setting, row.about)
-        added = (sheet.csv[row.label, setting] for sheet in section.sheets.values())
+        added = {k: value for sheet in section.sheets.values() for k, value in sheet.csv[row.label, setting].items()}
         yield {
             "dataset": cell.dataset,
             "setting": setting,
             "algorithm": row.label,
+            "selection": view.selection,
+            "metric": view.metric,
             "mean": score.mean,
-            "std": score.spread(table.view.error),
+            "std": score.spread(view.error),
             "n": len(score.values),
+            "n_expected": score.n_expected,
+            **{name: added.get(name) if additions.published else None for name in ("published_mean", "published_std")},
+            "error": view.error,
+            "select_by": view.select_by,
             "options": cell.shown_options,
             "supervision": " ".join(cell.supervision),
             "overrides": as_assignments(cell.overrides),
             "official_data": str(cell.official).lower(),
+            **{name: added.get(name) for name in columns},
+            "n_runs": score.n_runs,
+            "n_runs_expected": score.n_runs_expected,
             "warnings": " ".join(table.warnings_about(row.label, setting)),
             **_supervision(cell, table),
-            **{name: getattr(score, name) for name in ("n_expected", "n_runs", "n_runs_expected")},
-            **{name: getattr(table.view, name) for name in ("selection", "metric", "select_by", "error")},
-            **{name: value for values in added for name, value in values.items()},
+            **{name: added.get(name) for name in last_columns},
+            **{name: value for name, value in added.items() if name.startswith("acc_on_")},
         }
 
 
@@ -86,5 +65,9 @@ def _supervision(cell: Cell, table: ScoreTable) -> dict[str, Any]:
         "fitted": bool({"validation", "validation_context"} & {*given.supervision}),
         "selection": "val" in rule.splits and bool(table.chosen_by),
     }
-    uses = (" ".join(name for name, is_used in flags.items() if is_used) for flags in (contexts, pictures))
-    return dict(zip(SUPERVISION_COLUMNS, (*uses, given.pretrained, given.draws), strict=True))
+    return {
+        "context_labels": " ".join(use for use, is_used in contexts.items() if is_used),
+        "validation_pictures": " ".join(use for use, is_used in pictures.items() if is_used),
+        "pretrained": given.pretrained,
+        "draws": given.draws,
+    }

@@ -8,11 +8,10 @@ from typing import NamedTuple, TypeVar
 from ..errors import UserError, unknown_name
 from ..plugin.registry import normal_name
 from ..results.score_table import ScoreRow, ScoreTable
-from ..results.supervision import MARKS
+from ..results.supervision import MARK_MEANINGS
 from ..results.warnings import find_warnings
 from .sheets import Sheet, SheetEntry
 
-ALL_MARKS = (*(mark for mark, _ in MARKS.values()), "*", "§")
 T = TypeVar("T")
 
 
@@ -84,22 +83,15 @@ class PaperLayout:
                     entries[row.label, table.title, setting] = entry
         rows = [
             [
-                SheetEntry(f"{name} {''.join(mark for mark in ALL_MARKS if mark in own)}".strip()),
+                SheetEntry(f"{name} {''.join(mark for mark in MARK_MEANINGS if mark in own)}".strip()),
                 *(entries.get((name, column.title, column.setting), SheetEntry("not run")) for column in columns),
             ]
             for name, own in marks.items()
         ]
-        return Sheet(
-            "; ".join(sheet.title for sheet in sheets),
-            " ".join(_attributed(sheets, lambda sheet: [sheet.caption])),
-            ["Algorithm", *map(self.heading, columns)],
-            rows,
-            _attributed(sheets, lambda sheet: sheet.notes),
-            spans=[
-                "",
-                *(column.title * (self.heading(column) == f"{column.title} {column.setting}") for column in columns),
-            ],
-        )
+        title, caption = "; ".join(sheet.title for sheet in sheets), _attributed(sheets, lambda sheet: [sheet.caption])
+        header, notes = ["Algorithm", *map(self.heading, columns)], _attributed(sheets, lambda sheet: sheet.notes)
+        spans = [one.title if self.heading(one) == f"{one.title} {one.setting}" else "" for one in columns]
+        return Sheet(title, " ".join(caption), header, rows, notes, ["", *spans])
 
 
 def _attributed(sheets: Sequence[Sheet], texts: Callable[[Sheet], list[str]]) -> list[str]:

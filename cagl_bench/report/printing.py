@@ -8,8 +8,8 @@ from ..results.runs import Results
 from ..results.scores import TableView
 from ..results.tables import build_views, check_scores
 from .additions import Additions, sections
-from .csv_table import csv_columns, csv_of, csv_rows
-from .formats import RENDERERS, as_csv, printed
+from .csv_table import csv_lines, csv_of
+from .formats import RENDERERS, printed
 from .paper import PaperLayout
 
 FORMATS = (*RENDERERS, "csv", "html")
@@ -25,7 +25,7 @@ def report(results: Results, view: TableView, output_format: str = "text", addit
     check_scores(views[view], view)
     parts = sections(views, view, additions)
     if output_format == "csv":
-        return csv_of(parts, additions)
+        return csv_of(line for part in parts for line in csv_lines(part, additions))
     return printed([sheet for part in parts for sheet in part.sheets.values()], output_format)
 
 
@@ -47,13 +47,13 @@ def paper_report(
     additions = dataclasses.replace(additions, ties=True)
     parts = sections(views, view, additions)
     if output_format == "csv":
-        cells = {(part.table.title, row["algorithm"], row["setting"]): row for part in parts for row in csv_rows(part)}
-        lines = (
-            cells[key] | {"column": layout.heading(column)}
+        found = ((part.table.title, line) for part in parts for line in csv_lines(part, additions))
+        lines = {(title, line["algorithm"], line["setting"]): line for title, line in found}
+        return csv_of(
+            lines[key] | {"column": layout.heading(column)}
             for name in layout.names.values()
             for column in layout.columns
-            if (key := (column.title, name, column.setting)) in cells
+            if (key := (column.title, name, column.setting)) in lines
         )
-        return as_csv(lines, [*csv_columns(parts, additions), "column"])
     joined = layout.joined(views[view], [part.sheets.pop("scores") for part in parts])
     return printed([joined, *(sheet for part in parts for sheet in part.sheets.values())], output_format)

@@ -224,19 +224,15 @@ def _record(line: Line, envs: Sequence[str], held_out: list[str]) -> Record:
 
 
 def _with_domain_names(runs: list[_DomainBedRun]) -> list[_DomainBedRun]:
-    numbers: dict[str, set[int]] = {}
-    for run in runs:
-        numbers.setdefault(run.dataset, set()).update(int(env.removeprefix("env")) for env in run.domains)
-    names = {dataset: _domain_names(dataset, logged) for dataset, logged in numbers.items()}
-    return [_named(run, names[run.dataset]) for run in runs]
-
-
-def _domain_names(dataset: str, logged: set[int]) -> dict[str, str]:
     """A fork's data set of a known name may have other domains, but a gap in the numbers is one that was not logged."""
-    known, count = DOMAINS.get(dataset, ()), max(logged, default=-1) + 1
-    if count == len(known) or len(logged) < count < len(known):
-        return {f"env{number}": name for number, name in enumerate(known)}
-    return {f"env{number}": f"env{number}" for number in range(count)}
+    names = {}
+    for dataset in {run.dataset for run in runs}:
+        logged = {int(env.removeprefix("env")) for run in runs if run.dataset == dataset for env in run.domains}
+        known, count = DOMAINS.get(dataset, ()), max(logged, default=-1) + 1
+        if not (count == len(known) or len(logged) < count < len(known)):
+            known = tuple(f"env{number}" for number in range(count))
+        names[dataset] = {f"env{number}": name for number, name in enumerate(known)}
+    return [_named(run, names[run.dataset]) for run in runs]
 
 
 def _named(run: _DomainBedRun, names: dict[str, str]) -> _DomainBedRun:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from ..protocol.metric_catalogue import BUILT_IN, USUAL, Metric, find_metric
 from ..protocol.selection import check_rule
-from ..store.plan import Cell
 from ..store.run_folder import RunState
 from .loading import load_folders
 from .recorded_metrics import stored_metrics, why_unrecorded
@@ -58,7 +57,8 @@ def results_frame(results: Results, selection: str | None = "test_val", select_b
             about = {f"hparams.{name}": value for name, value in run.hparams().items()}
             about.update(run=str(run.folder.path), n_runs=score.n_runs, n_runs_expected=score.n_runs_expected)
             about.update({"fresh_seed": run.plan.fresh} if run.plan.fresh else {})
-            absent = _unrecorded(plugins, cell, state)
+            reasons = {name: why_unrecorded(name, metric, cell, state) for name, metric in plugins.items()}
+            absent = {name: reason for name, reason in reasons.items() if reason}
             remarks = [warnings, *(f"No {name}: {reason}." for name, reason in absent.items())]
             about.update(_provenance_columns(state.provenance), warnings=" ".join(filter(None, remarks)))
             for record in state.records:
@@ -82,11 +82,6 @@ def _chosen(score: Score) -> Iterator[tuple[Run, RunState]]:
 def _finished(runs: list[Run]) -> Iterator[tuple[Run, RunState]]:
     ended = ((run, state) for run, state in read_states(runs) if state.name in ("done", "stopped"))
     return ((run, state) for run, state in ended if not run.plan.also_held_out)
-
-
-def _unrecorded(plugins: dict[str, Metric], cell: Cell, state: RunState) -> dict[str, str]:
-    reasons = {name: why_unrecorded(name, metric, cell, state) for name, metric in plugins.items()}
-    return {name: reason for name, reason in reasons.items() if reason}
 
 
 def _scaled(metrics: dict[str, Any], plugins: dict[str, Metric]) -> dict[str, float]:

@@ -13,6 +13,7 @@ MARKS = {
     "validation": ("¶", "trains on half of the validation images"),
     "validation_context": ("‖", "uses the context labels of those validation images"),
 }
+MARK_MEANINGS = {**dict(MARKS.values()), "*": "departs from the recipe", "§": "has a caveat"}
 IN_RECIPE_NOTE = ("network", "pretrained", "steps", "epochs", "batch_size", "batches", "batch_norm")
 NEEDS_IN_WORDS = {
     "context": "context labels",

@@ -144,7 +144,8 @@ def test_a_better_row_with_a_caveat_is_named(tmp_path):
     levels = {"ERM": 0.5, "LfF": 0.7, "StatSwap": 0.8, "EnD": 0.9}
     write_sweep(tmp_path, levels, caveat=lambda row: "fits the bias" * (row == "StatSwap"), **LABELLED)
     _, apart, caveat = answer(tables(tmp_path)).evidence
-    assert apart.endswith("given something else: EnD.") and caveat.endswith("a caveat (§): StatSwap.")
+    assert apart == "EnD scored better in at least one case, but had been given something else."
+    assert caveat.startswith("StatSwap scored better") and "caveat" in caveat
 
 
 def test_an_incomplete_row_is_named_but_does_not_win(tmp_path):

@@ -14,7 +14,6 @@ from simulated_sweep import fail_run, write_sweep
 from cagl_bench import UserError, load_results
 from cagl_bench.report.additions import Additions
 from cagl_bench.report.best_hparams import best_hparams
-from cagl_bench.report.csv_table import CSV_COLUMNS
 from cagl_bench.report.formats import as_html, escape_latex, escape_markdown
 from cagl_bench.report.printing import report
 from cagl_bench.report.sheets import score_sheet
@@ -72,8 +71,11 @@ def test_every_format_and_sheet_has_the_same_warnings(tmp_path):
     for page in (report(results, TableView(), "html"), as_html(score_sheet(table(tmp_path)))):
         assert "<a_b>" not in page and all(text in html.unescape(page) for text in texts)
     rows = list(csv.DictReader(io.StringIO(report(results, TableView(), "csv"))))
-    given = ["context_labels", "validation_pictures", "pretrained", "draws"]
-    assert list(rows[0]) == [*CSV_COLUMNS, "n_runs", "n_runs_expected", "warnings", *given]
+    assert ",".join(rows[0]) == (
+        "dataset,setting,algorithm,selection,metric,mean,std,n,n_expected,published_mean,published_std,error,select_by,"
+        "options,supervision,overrides,official_data,n_runs,n_runs_expected,warnings,context_labels,"
+        "validation_pictures,pretrained,draws"
+    )
     for row in rows:
         own = {warning.text for warning in warnings if warning.row in ("", row["algorithm"])}
         assert {text for text in texts if text in row["warnings"]} == own

@@ -5,8 +5,8 @@ import io
 from pathlib import Path
 
 from cagl_bench.report.additions import Additions
-from cagl_bench.report.notes import table_notes
 from cagl_bench.report.printing import report
+from cagl_bench.report.sheets import table_notes
 from cagl_bench.results.runs import Results, Run
 from cagl_bench.results.scores import TableView
 from cagl_bench.results.tables import build_tables

@@ -10,7 +10,7 @@ from ...plugin.fields import as_text
 from ...results.sample_sizes import SPLIT_WORDS
 from ...results.score_table import ScoreRow, ScoreTable
 from ...results.scores import RunStates, Score, TableView
-from ...results.supervision import MARKS
+from ...results.supervision import MARK_MEANINGS
 from ...store.plan import Cell, trial_of
 from ..formats import one_line
 from .series import MAX_MAP_SQUARES, CellReader, CellSeries, Columns, selection_split, spread
@@ -47,7 +47,6 @@ ABSENT = {
     "hparams": _NO_SEARCH,
     "budget": _NO_SEARCH,
 }
-MARK_MEANINGS = {**dict(MARKS.values()), "*": "departs from the recipe", "§": "has a caveat"}
 MILD_WARNINGS = ("data", "single_draw")
 N_LEADERS = 3
 SUBTITLE_LETTERS = 100

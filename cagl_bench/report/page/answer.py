@@ -187,9 +187,10 @@ def _unranked(contests: Contests, is_divided: bool) -> Iterator[str]:
     for table, lead in contests:
         for row in table.ranked(lead.column)[: table.ranked(lead.column).index(lead.leader)]:
             if not row.scores[lead.column].is_incomplete:
-                ahead["for a caveat (§)" if row.about.caveat else "for being given something else"].append(row.label)
-    for reason, labels in ahead.items():
-        yield f"Scoring better in at least one case, but set apart {reason}: {_listed(labels)}."
+                ahead[bool(row.about.caveat)].append(row.label)
+    for has_caveat, labels in sorted(ahead.items()):
+        reason = "a row with a caveat (§) is not ranked" if has_caveat else "had been given something else"
+        yield f"{_listed(labels)} scored better in at least one case, but {reason}."
 
 
 def _place(table: ScoreTable, column: str) -> str:

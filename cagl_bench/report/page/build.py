@@ -24,7 +24,7 @@ from ...store.spec import file_name
 from ..additions import Additions, TableSection, sections
 from ..charts import drawings
 from ..charts.figures import ABSENT, CAPTIONS, ChartData, ChartGatherer, file_stem, leaders, settings_of
-from ..csv_table import csv_of
+from ..csv_table import csv_lines, csv_of
 from ..formats import printed
 from ..sheets import Sheet
 from .answer import RunCounts, answer
@@ -154,7 +154,8 @@ def _sheets(section: TableSection, view: TableView, additions: Additions) -> Ite
     for key, (one, flags) in asked.items():
         if sheet := section.sheets.get(key):
             exports = {name: printed([sheet], name) for name in ("latex", "markdown")}
-            yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports | {"csv": csv_of([section], one)})
+            exports["csv"] = csv_of(csv_lines(section, one))
+            yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports)
 
 
 class _ValuePool(dict[Any, int]):
