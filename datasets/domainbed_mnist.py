@@ -26,16 +26,12 @@ class DealtDigits(DomainBenchmark):
         recipe: Literal["fast", "domainbed"] = hparam("fast", help="a small CNN, or DomainBed's network and budget")
         data_seed: int = hparam(0, help="another deal of the digits")
 
-    domains: ClassVar[Sequence[str]]
     classes: ClassVar[Sequence[str]]
     recipe = recipes.FAST_FOR_DIGITS
 
     def setup(self) -> None:
         if self.options.recipe == "domainbed":
             recipes.for_digits().give_to(self)
-
-    def domain_names(self) -> Sequence[str]:
-        return self.domains
 
     def transformed(self, digits: Digits, domains: np.ndarray, random: np.random.RandomState) -> Digits:
         """The N×C×H×W images and the labels, for digits of these domains."""

@@ -1,12 +1,10 @@
 """PACS (Li et al., ICCV 2017): seven classes in four styles, one of which is held out."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from cagl_bench import Data, DomainDataset, Recipe, Source, UserError, hparam, register_dataset
-from cagl_bench.examples.listing import Example
-from cagl_bench.sources.files import SourceFile, list_pictures
+from cagl_bench.sources.files import list_pictures
 from cagl_bench.sources.pictures import open_picture
 
 from .domains import recipes
@@ -54,30 +52,14 @@ class PACS(DomainPictures):
         return RECIPES[self.options.recipe]
 
     def load_domains(self) -> Data:
-        files = _pictures(SOURCE.get(self.data_dir))
-        places = (file.name.split("/")[-3:-1] for file in files)
-        examples = [Example(file, domain, label, domain) for file, (domain, label) in zip(files, places, strict=True)]
+        source = SOURCE.get(self.data_dir)
+        examples = self.sorted_examples(list_pictures(source), source)
+        files = [example.file for example in examples]
+        for file in (example.file for example in examples if example.label not in CLASSES):
+            raise UserError(f"{source} holds the stray picture {file.name}; remove it, or get PACS again")
         data = self.decoded(examples, self.held_out if self.setting else (), DOMAINS, CLASSES)
         side = open_picture(files[data.train.rows[0]].read()).width
         if (len(files), side) == (OFFICIAL_COUNT, OFFICIAL_SIDE):
             return data
         note = f"This copy has {len(files):,} pictures of {side} pixels; PACS has 9,991 of 227."
         return data.replace(official=False, notes=[*data.notes, note])
-
-
-def _pictures(source: Path) -> list[SourceFile]:
-    """The files DOMAIN/CLASS/NAME, under whatever top folder: the official archive's is kfold."""
-    files = list_pictures(source)
-    advice = "it must hold one copy of PACS, as DOMAIN/CLASS/picture. Mend it, or delete it to download it again"
-    found, tops = set(), set()
-    for file in files:
-        *top, domain, label, _ = ("", "", *file.name.split("/"))
-        if domain not in DOMAINS or label not in CLASSES:
-            raise UserError(f"{source} holds the stray picture {file.name}; {advice}")
-        found.add(domain)
-        tops.add(tuple(top))
-    if missing := [domain for domain in DOMAINS if domain not in found]:
-        raise UserError(f"{source} has no pictures of {', '.join(missing)}; {advice}")
-    if len(tops) > 1:
-        raise UserError(f"{source} has pictures under {len(tops)} different top folders; {advice}")
-    return files

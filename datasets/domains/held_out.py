@@ -1,7 +1,8 @@
 """The base of the built-in data sets that hold out a domain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from cagl_bench import Data, DomainDataset, hparam
 
@@ -12,6 +13,11 @@ class DomainBenchmark(DomainDataset):
     @dataclass(frozen=True)
     class Options(DomainDataset.Options):
         split: Literal["official", "dev"] = hparam("official", help="dev evaluates on the training domains", added=True)
+
+    domains: ClassVar[Sequence[str]]
+
+    def domain_names(self) -> Sequence[str]:
+        return self.domains
 
     def load(self) -> Data:
         data = super().load()

@@ -34,7 +34,6 @@ class DomainPictures(PictureDataset, DomainBenchmark):
         # DomainBed reads cut files without complaint, so its users' folders may hold some.
         skip_corrupt: bool = hparam(True, help="leave out pictures that cannot be read, and say so under the table")
 
-    domains: ClassVar[Sequence[str]]
     official_counts: ClassVar[Sequence[int]]
     """How many pictures a whole copy may have."""
     largest_stored: ClassVar[int] = 224
@@ -50,9 +49,6 @@ class DomainPictures(PictureDataset, DomainBenchmark):
 
     def own_recipe(self) -> Recipe:
         return recipes.FAST_FOR_PICTURES
-
-    def domain_names(self) -> Sequence[str]:
-        return self.domains
 
     def image_format(self) -> ImageFormat:
         """A small picture is stored larger than the network sees it, so that a crop is as sharp as the whole."""

@@ -72,7 +72,7 @@ def test_a_broken_sketch_is_named_or_counted(kfold, tmp_path):
     [
         ("photo", "../elsewhere", "no pictures of photo"),
         ("photo/dog", "photo/cat", "stray picture photo/cat"),
-        ("photo", "copy/photo", "2 different top folders"),
+        ("photo/dog", "copy/photo/dog", "two folders of photo"),
     ],
 )
 def test_a_damaged_tree_is_refused(kfold, tmp_path, source, target, message):
