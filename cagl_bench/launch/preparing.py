@@ -13,7 +13,7 @@ from ..messages import say
 from ..protocol.metric_catalogue import find_metric, registered_metrics
 from ..protocol.selection import RULES, check_rule, find_rule
 from ..results.recorded_metrics import stored_metrics
-from ..store.plan import Cell, StoredPlan, sweep_lock
+from ..store.plan import FILE_NAME, Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
 from ..training.scoring import Scoring
 from .order import LaunchOrder
@@ -61,7 +61,7 @@ def prepare(order: LaunchOrder, sources: Sources) -> tuple[Plan, LaunchOrder]:
 
 
 def _stored_plan(root: Path) -> StoredPlan:
-    return StoredPlan.read(root) if StoredPlan.exists(root) else StoredPlan("")
+    return StoredPlan.read(root) if (root / FILE_NAME).exists() else StoredPlan("")
 
 
 def _check_names(request: SweepRequest, stored: StoredPlan) -> None:

@@ -11,9 +11,8 @@ from typing import Any, Literal
 from ..errors import UserError, unknown_name
 from ..plugin import fields, hparams
 from ..plugin.hparams import Distribution, hparam
-from ..protocol.metric_catalogue import BUILT_IN
+from ..protocol.metric_catalogue import BUILT_IN, check_biases
 from ..protocol.selection import RULES
-from ..report.additions import Additions
 
 RULE_NAMES = f"{', '.join(RULES)}, or a plugin's"
 METRIC_NAMES = f"{', '.join(BUILT_IN)}, or a plugin's (default: the sweep's, the data set's, or acc)"
@@ -65,7 +64,7 @@ class SweepRequest:
     reseed: int = hparam(0, within=(0, 100), help="train each trial's winning draw on N fresh seeds, and report those")
 
     def __post_init__(self) -> None:
-        Additions(test_bias=self.test_bias)  # which checks them
+        check_biases(self.test_bias)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """The metrics by name: how each is read, and those that plugins add."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ..code.installed import load_installed_plugins
@@ -40,7 +40,8 @@ class Metric(NamedTuple):
         return 100 if self.percent else 1
 
     def heading(self, name: str) -> str:
-        return name + " in percent" * self.percent + " (lower is better)" * (not self.higher_is_better)
+        measure = f"{name} in percent" if self.percent else name
+        return measure if self.higher_is_better else f"{measure} (lower is better)"
 
 
 BUILT_IN = {
@@ -112,6 +113,13 @@ def registered_metrics(reader: CodeReader | None = None) -> dict[str, Metric]:
 
 def code_of(name: str, reader: CodeReader) -> str:
     return digest(reader.read(FUNCTIONS.get(name)).own)[:12]
+
+
+def check_biases(biases: Iterable[float]) -> None:
+    """Those at which `--test_bias` mixes `aligned_acc` and `conflicting_acc`."""
+    for bias in biases:
+        if not 0 <= bias <= 100:
+            raise UserError(f"a test bias is a percentage from 0 to 100, not {bias:g}")
 
 
 def find_metric(name: str, stored: Mapping[str, Metric] | None = None) -> Metric:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..errors import UserError
+from ..protocol.metric_catalogue import check_biases
 from ..protocol.selection import RULES
 from ..results.score_table import ScoreRow, ScoreTable, texts
 from ..results.scores import Score, TableView
@@ -27,9 +27,7 @@ class Additions:
     ties: bool = False
 
     def __post_init__(self) -> None:
-        for bias in self.test_bias:
-            if not 0 <= bias <= 100:
-                raise UserError(f"a test bias is a percentage from 0 to 100, not {bias:g}")
+        check_biases(self.test_bias)
 
     def views(self, view: TableView) -> list[TableView]:
         """The views that must be built to show `view` with these additions."""

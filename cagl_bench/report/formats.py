@@ -108,7 +108,7 @@ def _latex_header(sheet: Sheet) -> list[str]:
     for span, members in itertools.groupby(sheet.spans):
         width = len(list(members))
         upper.append(rf"\multicolumn{{{width}}}{{c}}{{{escape_latex(span)}}}")
-        rules += rf"\cmidrule(lr){{{first}-{first + width - 1}}}" * bool(span)
+        rules += rf"\cmidrule(lr){{{first}-{first + width - 1}}}" if span else ""
         first += width
     lower = (escape_latex(name[len(span) :].lstrip()) for name, span in zip(sheet.header, sheet.spans, strict=True))
     return [" & ".join(upper) + r" \\", rules, " & ".join(lower) + r" \\"]

@@ -22,7 +22,7 @@ def chosen_step(folder: RunFolder, selection: str, select_by: str) -> tuple[int,
     for _, choice in score.chosen.values():
         return choice.record["step"], view.select_by
     reason = "runs that it compares are unfinished" if score.problems else why_no_score(view, score, cell)
-    otherwise = "; otherwise use train_val or last" * find_rule(selection).needs_partners
+    otherwise = "; otherwise use train_val or last" if find_rule(selection).needs_partners else ""
     raise UserError(f"{selection} chooses no checkpoint of {folder.path}: {reason}{otherwise}")
 
 

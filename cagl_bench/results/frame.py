@@ -75,8 +75,7 @@ def results_frame(results: Results, selection: str | None = "test_val", select_b
 
 
 def _chosen(score: Score) -> Iterator[tuple[Run, RunState]]:
-    for trial, (run, choice) in score.chosen.items():
-        yield run, RunState("done", records=(choice.record,), provenance=score.provenance[trial])
+    return ((run, run.state()._replace(records=(choice.record,))) for run, choice in score.chosen.values())
 
 
 def _finished(runs: list[Run]) -> Iterator[tuple[Run, RunState]]:

@@ -45,17 +45,17 @@ def size_warnings(table: ScoreTable, cell: Cell, score: Score) -> Iterator[tuple
 
 
 def _small_groups(name: str, about: dict[str, Any], varies: bool) -> str:
-    groups = ", ".join(f"{group} ({size})" for group, size in about["small"])
-    more = f" and {rest:,} more" if (rest := about["n_small"] - len(about["small"])) else ""
-    size = f"under {FEWEST_TO_MEASURE} {SPLIT_WORDS[name]} pictures" + " in some trial" * varies
-    return f"Groups too small to measure, with {size}: {groups}{more}."
+    groups = _some_of(about["n_small"], [f"{group} ({size})" for group, size in about["small"]])
+    size = f"under {FEWEST_TO_MEASURE} {SPLIT_WORDS[name]} pictures" + (" in some trial" if varies else "")
+    return f"Groups too small to measure, with {size}: {groups}."
 
 
 def _absent(name: str, lacking: dict[int, dict[str, Any]], cell: Cell) -> str:
-    def classes(about: dict[str, Any]) -> str:
-        rest = about["n_absent"] - len(about["absent"])
-        return ", ".join(about["absent"]) + f" and {rest:,} more" * bool(rest)
+    trials = [f"{_some_of(about['n_absent'], about['absent'])} in trial {trial}" for trial, about in lacking.items()]
+    shown = "; ".join(trials if len(trials) <= 3 else [*trials[:3], "..."])
+    fix = " The option stratify=true divides class by class." if cell.options.get("stratify") is False else ""
+    return f"Classes with no {SPLIT_WORDS[name]} picture: {shown}.{fix}"
 
-    trials = "; ".join(f"{classes(about)} in trial {trial}" for trial, about in list(lacking.items())[:3])
-    fix = " The option stratify=true divides class by class." * (cell.options.get("stratify") is False)
-    return f"Classes with no {SPLIT_WORDS[name]} picture: {trials}{'; ...' * (len(lacking) > 3)}.{fix}"
+
+def _some_of(count: int, names: list[str]) -> str:
+    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")

@@ -79,8 +79,6 @@ class Score:
     n_runs: int = 0
     n_runs_expected: int = 0
     """The runs that the rule looks at: one for each draw of each trial, and more for leave-one-out."""
-    provenance: dict[int, tuple[dict[str, Any], ...]] = field(default_factory=dict)
-    """Of each trial's chosen run."""
     digits: int = 1
     unrecorded: str = ""
     """Why some trials give no value, if their runs lack a metric that they could have had."""
@@ -182,9 +180,12 @@ def _select(cell: Cell, states: RunStates, view: TableView) -> Score:
     rule = RULES[view.selection]
     n_trials = len({run.plan.trial for run, _ in states})
     score = Score({}, n_trials)
-    for run, state in states:
-        if state.name == "done":
-            _note_provenance(score, run, state)
+    for run, state in (item for item in states if item[1].name == "done"):
+        codes = [attempt.get("code") or {} for attempt in state.provenance or ({},)]
+        score.code.update(item for code in codes for item in code.items())
+        score.has_unrecorded_code |= not all(codes)
+        if run.disagreeing:
+            score.disagreeing.append(run.disagreeing)
     if rule.needs_partners:
         states = states + _unplanned_partners(cell, [run for run, _ in states if not run.plan.fresh])
     else:
@@ -205,14 +206,6 @@ def _select(cell: Cell, states: RunStates, view: TableView) -> Score:
     return score
 
 
-def _note_provenance(score: Score, run: Run, state: RunState) -> None:
-    for attempt in state.provenance or ({},):
-        score.code.update((attempt.get("code") or {}).items())
-        score.has_unrecorded_code |= not attempt.get("code")
-    if run.disagreeing:
-        score.disagreeing.append(run.disagreeing)
-
-
 def _choose(score: Score, cell: Cell, states: RunStates, view: TableView) -> None:
     """Count these runs towards the score, and make its choices among them."""
     rule = RULES[view.selection]
@@ -223,7 +216,7 @@ def _choose(score: Score, cell: Cell, states: RunStates, view: TableView) -> Non
     score.n_runs_expected += len(states)
     score.n_runs = score.n_runs_expected - len(score.problems)
     score.cost = total([score.cost, cost_of(state for _, state in states)])
-    score.chosen, score.provenance = {}, {}
+    score.chosen = {}
     for sample, finished in sorted(finished_draws(cell, states).items()):
         own = finished.values()
         reasons = [why_unrecorded(name, about, cell, one.state) for name, about in read.items() for one in own]
@@ -231,8 +224,7 @@ def _choose(score: Score, cell: Cell, states: RunStates, view: TableView) -> Non
         if reason := next(filter(None, reasons), ""):  # a choice among the other draws would be of a smaller search
             score.unrecorded = reason
         elif best := best_of(rule, [one.draw for one in own], view.select_by, view.chooser.sign):
-            run, state, _ = finished[best[1].draw]
-            score.chosen[sample], score.provenance[sample] = (run, best[1]), state.provenance
+            score.chosen[sample] = finished[best[1].draw].run, best[1]
 
 
 class FinishedDraw(NamedTuple):

@@ -227,10 +227,6 @@ class StoredPlan:
         cells = [vars(cell) | {"runs": [run if run.fresh else run[:-1] for run in cell.runs]} for cell in self.cells]
         write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **vars(self), "cells": cells}, indent=None)
 
-    @staticmethod
-    def exists(folder: Path) -> bool:
-        return (folder / FILE_NAME).exists()
-
     @classmethod
     def read(cls, folder: Path) -> "StoredPlan":
         path = folder / FILE_NAME

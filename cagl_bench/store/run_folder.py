@@ -66,12 +66,11 @@ class RunFolder:
 
     @property
     def checkpoint(self) -> Path:
-        description = self._description_if_any()
-        return self.checkpoint_of(description.get("identity", ""), description)
+        return self.checkpoint_of(self._description_if_any().get("identity", ""))
 
-    def checkpoint_of(self, identity: str, description: dict[str, Any] | None = None) -> Path:
+    def checkpoint_of(self, identity: str) -> Path:
         """`checkpoint.pt`, or a numbered name if the user has put a file of their own there."""
-        description = self._description_if_any() if description is None else description
+        description = self._description_if_any()
         path = self.path / Path(description.get("checkpoint", CHECKPOINT)).name
         if not os.path.lexists(path):
             return path
@@ -212,13 +211,9 @@ class RunFolder:
             return file.read()
 
     def write_description(self, spec: RunSpec, environment: dict[str, Any]) -> None:
-        content: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "identity": spec.identity,
-            "spec": dataclasses.asdict(spec),
-        }
-        del content["spec"]["pause_at"]
-        write_json(self.path / "run.json", {**content, **environment})
+        fields = {name: value for name, value in dataclasses.asdict(spec).items() if name != "pause_at"}
+        content = {"format_version": FORMAT_VERSION, "identity": spec.identity, "spec": fields}
+        write_json(self.path / "run.json", content | environment)
 
     def write_records(self, records: list[Record]) -> None:
         write_text(self.path / "results.jsonl", "".join(map(_line, records)))

@@ -90,7 +90,8 @@ def _noise(lead: Lead) -> tuple[str, str]:
 def _line(table: ScoreTable, lead: Lead) -> ContestLine:
     row, score = lead.leader, lead.leader.scores[lead.column]
     draws = draws_text(table, row, [lead.column] if lead.column in row.cells else row.cells)
-    spent = [f"{draws} draw{'s' * (draws != '1')} each", f"{steps_text(score.cost).replace('≥', 'at least')} steps"]
+    steps = steps_text(score.cost).replace("≥", "at least")
+    spent = ["1 draw each" if draws == "1" else f"{draws} draws each", f"{steps} steps"]
     if score.cost.cpu_seconds is not None:
         spent.append(f"{duration(score.cost.cpu_seconds)} of CPU time")
     elif score.cost.wall_seconds:
@@ -107,8 +108,9 @@ def _outside_the_contests(table: ScoreTable, column: str, contests: list[Lead]) 
     if any(lead.leader is ranked[0] for lead in contests):
         return []
     score = ranked[0].scores[column]
-    why = "some of its runs are missing" if score.is_incomplete else "it has a caveat"
-    text = f"The best mean{' so far' * score.is_incomplete}, but it is not ranked, as {why}."
+    text = "The best mean, but it is not ranked, as it has a caveat."
+    if score.is_incomplete:
+        text = "The best mean so far, but it is not ranked, as some of its runs are missing."
     return [ContestLine(ranked[0].marked_label, score.counted_text(table.view.error), "caution", text)]
 
 

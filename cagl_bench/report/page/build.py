@@ -145,7 +145,7 @@ def _sheets(section: TableSection, view: TableView, additions: Additions) -> Ite
     if view.error != "std":
         common += ["--error", view.error]
     asked: dict[str, tuple[Additions, list[Any]]] = {
-        "scores": (Additions(published=additions.published), ["--published"] * additions.published),
+        "scores": (Additions(published=additions.published), ["--published"] if additions.published else []),
         "cost": (Additions(cost=True), ["--cost"]),
         "compare": (Additions(compare=additions.compare), ["--compare", additions.compare]),
         "bias": (Additions(test_bias=additions.test_bias), ["--test_bias", *(f"{b:g}" for b in additions.test_bias)]),
