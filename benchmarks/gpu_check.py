@@ -22,6 +22,7 @@ from tabulate import tabulate
 from cagl_bench import UserError, picture_features, register_network
 from cagl_bench.plugin import images
 from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.plugin.devices import features_on
 from cagl_bench.plugin.networks import find_backbone
 from cagl_bench.sources import rows
 from cagl_bench.testing import make_trainer
@@ -132,7 +133,7 @@ def feature_extraction(scale: Scale, device: str, root: Path) -> None:
     print(f"Features of {scale.network} from JPEG files: {speed:.0f} pictures a second, building the network included.")
     with (
         mock.patch.dict(os.environ, CAGL_CACHE_DIR=f"{root}-cache-on-cpu"),
-        mock.patch.object(torch.cuda, "is_available", lambda: False),
+        features_on("cpu"),
     ):
         on_cpu = picture_features(files[:4], "untrained", image_size=scale.image_size).pooled
     error = abs(found[:4] - on_cpu).max() / abs(on_cpu).max()

@@ -20,6 +20,7 @@ from ..messages import say
 from ..plugin.algorithm import Algorithm
 from ..plugin.data import Split
 from ..plugin.dataset import Dataset
+from ..plugin.devices import available_devices
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..plugin.training_set import TrainingSet
 from ..protocol.metric_catalogue import USUAL
@@ -34,7 +35,6 @@ from ..store.outputs import check_owned
 from ..store.plan import Cell
 from ..training import tensor_files
 from ..training.loop import Trainer
-from ..training.process import available_devices
 from ..training.randomness import own_randomness
 from ..training.run import open_dataset
 from ..training.saved_models import load_weights, predicts_as_saved

@@ -10,6 +10,7 @@ from ..examples.listing import Layout
 from ..features.feature_model import FILE_NAME, save_linear_model
 from ..loading.plugin_files import load_plugin_files
 from ..messages import say
+from ..plugin.devices import features_on
 from ..predictor.finding import Location
 from ..store.outputs import OutputKind, check_owned, write_owned
 from ..vision.frozen import Backbone, canonical_name
@@ -46,6 +47,7 @@ def audit_pictures(
     image_size: int | None = None,
     layout: Layout = "auto",
     bits: int | None = None,
+    device: str = "auto",
     data_dir: Location | None = None,
     plugins: Iterable[Location] = (),
 ) -> Audit:
@@ -70,7 +72,8 @@ def audit_pictures(
     if predictions is not None:
         own_classes, own_notes = read_predictions(Path(predictions).expanduser(), examples)
         notes += own_notes
-    loaded, own = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks), None
+    with features_on(device):
+        loaded, own = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks), None
     if own_classes is not None:
         own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1
     findings = examine(loaded)

@@ -6,7 +6,6 @@ from importlib import import_module
 
 from ..launch.request import METRIC_NAMES, RULE_NAMES
 from ..protocol.metric_catalogue import USUAL
-from ..training.settings import DEVICES
 from . import flags
 from .cli import CommandParser, run_command
 from .flags import user_path
@@ -35,7 +34,7 @@ def make_parser() -> CommandParser:
     flags.add_narrowing_flags(add)
     add("--trials", nargs="+", type=int, default=(), metavar="N", help="only these trials")
     add = parser.group("opening them")
-    add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if there is one")
+    flags.add_device_flag(add)
     flags.add_data_dir_flag(add)
     flags.add_plugin_flags(add)
     add = parser.group("for `context` alone")

@@ -20,6 +20,7 @@ def make_parser() -> CommandParser:
     add("--image_size", type=int, metavar="N", help=f"in pixels (default: {IMAGE_SIZE}, or another backbone's own)")
     add("--layout", metavar="NAME", help="how to read a folder that could be read in two ways")
     add("--bits", type=int, metavar="N", help="how many span black to white in 16-bit pictures (default: as found)")
+    flags.add_device_flag(add)
     flags.add_data_dir_flag(add)
     flags.add_plugin_flags(add)
     return parser

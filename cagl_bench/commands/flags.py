@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ..errors import UserError
 from ..loading.domainbed.layout import checkout_root
 from ..plugin import fields
+from ..training.settings import DEVICES
 from .cli import AddFlag
 
 DATASET = "NAME[:OPTION=VALUE,...]"
@@ -53,6 +54,10 @@ def add_hparams_flag(add: AddFlag) -> None:
 def add_data_dir_flag(add: AddFlag) -> None:
     about = "where data is found or downloaded to (default: $CAGL_DATA_DIR, or your data folder)"
     add("--data_dir", type=user_path, metavar="DIR", help=about)
+
+
+def add_device_flag(add: AddFlag) -> None:
+    add("--device", choices=DEVICES, default="auto", help="auto (the default) takes a GPU if there is one")
 
 
 def add_plugin_flags(add: AddFlag) -> None:

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from ..atomic import file_lock
 from ..errors import UserError
 from ..hashing import digest
+from ..plugin.devices import feature_device
 from ..plugin.frozen import Framing
 from ..plugin.inference import in_batches
 from ..sources.files import SourceFile
@@ -65,7 +66,7 @@ def extract(
     job = _Extraction(backbone, inputs, patch_mean)
     job.read(list(job.rows_of))
     if job.missing:
-        job.compute_missing(device or torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        job.compute_missing(device or feature_device())
     width = backbone.traits.width
     return Features(
         pooled=job.vectors[:, :width],

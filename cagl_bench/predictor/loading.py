@@ -16,6 +16,7 @@ from ..features import feature_model
 from ..loading.plugin_files import load_plugin_files
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
+from ..plugin.devices import available_devices
 from ..plugin.fields import instantiate
 from ..plugin.networks import Network
 from ..plugin.recipe import Recipe, recipe_of
@@ -67,8 +68,8 @@ def load_model(
 
 
 def _device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if str(name).startswith(("auto", "cuda")):
+        return torch.device(available_devices(str(name))[0])
     try:
         device = torch.device(name)
         torch.empty(0, device=device)

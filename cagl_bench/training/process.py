@@ -4,23 +4,18 @@ import ctypes
 import dataclasses
 import os
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from ..errors import UserError
+from ..plugin.devices import available_devices
 from .randomness import own_randomness
 from .settings import WorkerSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def available_devices(requested: str) -> list[str]:
-    gpus = [] if requested == "cpu" else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if requested == "cuda" and not gpus:
-        raise UserError("--device cuda was asked for, but torch sees no GPU; use --device cpu or auto")
-    return gpus or ["cpu"]
 
 
 def check_bfloat16(device: torch.device) -> None:
@@ -36,6 +31,7 @@ def prepare_process(settings: WorkerSettings) -> WorkerSettings:
     """Tune this process and load the plugins. Returns the settings with `device` made definite."""
     os.environ["CAGL_CACHE_DIR"] = str(settings.cache_dir)
     settings = _on_its_device(settings)
+    warnings.filterwarnings("ignore", "CUDA initialization")  # torch would repeat in each worker what the launch said
     tune_for_speed(settings.threads)
     for plugin in settings.plugins:
         plugin.load()

@@ -52,7 +52,7 @@ def is_gone(process):
 
 
 def test_workers_are_spread_over_all_gpus(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("cagl_bench.plugin.devices._gpus", lambda: (["cuda:0", "cuda:1"], ""))
     assert worker_devices(make_order(None, {"runs_per_gpu": 2})) == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
 
 

@@ -14,9 +14,9 @@ from typing import Any
 from joblib import cpu_count
 
 from ...errors import UserError
+from ...plugin.devices import available_devices
 from ...store.run_folder import RunFolder
 from ...store.spec import RunSpec
-from ...training.process import available_devices
 from ...training.settings import Outcome, WorkerSettings
 from ..order import LaunchOrder
 from ..progress import SweepProgress
