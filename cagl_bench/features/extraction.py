@@ -1,6 +1,7 @@
 """Passing each picture once through a frozen backbone, and keeping the result."""
 
 import contextlib
+import math
 import os
 import threading
 from collections import defaultdict
@@ -8,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import filelock
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..atomic import file_lock
 from ..errors import UserError
@@ -27,11 +28,14 @@ from ..sources.workers import MAX_THREADS, progress_bar
 from ..vision.frozen import Backbone
 from .backbone_inputs import GENERATOR, BackboneInputs, FileInputs
 from .keyed_cache import KeyedCache, key_of
+from .precision import Precision, Prepared, fastest_faithful
 
 BLOCK = 64
 """Pictures that one thread claims, computes and writes together. A kill loses at most this many a thread."""
 BATCH = {"cpu": 4, "cuda": 32}
 PIXEL_HASH_BYTES = 8
+SAMPLE = 4
+"""Pictures on which a fast arithmetic is first compared with float32."""
 
 
 class Features(NamedTuple):
@@ -45,6 +49,8 @@ class Features(NamedTuple):
     """The cause, by row."""
     fingerprint: str
     """Of the pictures, the weights and the preprocessing, so that it is the same on every device."""
+    precision: str = "float32"
+    """The arithmetic that they were computed in, or several joined by +."""
 
 
 def picture_features(
@@ -53,17 +59,23 @@ def picture_features(
     *,
     image_size: int | None = None,
     framing: Framing | None = None,
+    exact: bool = False,
 ) -> Features:
-    """The raw features of any picture files, through the cache that data sets use."""
+    """The raw features of any picture files, through the cache that data sets use. `exact` asks for float32."""
     backbone = Backbone(features, image_size)
     sources = [f if isinstance(f, SourceFile) else SourceFile(os.fspath(f), os.path.abspath(f)) for f in files]
-    return extract(backbone, FileInputs(sources, backbone.traits, framing or Framing()), patch_mean=True)
+    return extract(backbone, FileInputs(sources, backbone.traits, framing or Framing()), patch_mean=True, exact=exact)
 
 
 def extract(
-    backbone: Backbone, inputs: BackboneInputs, *, patch_mean: bool = False, device: torch.device | None = None
+    backbone: Backbone,
+    inputs: BackboneInputs,
+    *,
+    patch_mean: bool = False,
+    exact: bool = False,
+    device: torch.device | None = None,
 ) -> Features:
-    job = _Extraction(backbone, inputs, patch_mean)
+    job = _Extraction(backbone, inputs, patch_mean, exact)
     job.read(list(job.rows_of))
     if job.missing:
         job.compute_missing(device or feature_device())
@@ -74,16 +86,22 @@ def extract(
         content=job.content,
         corrupt=dict(sorted(job.corrupt.items())),
         fingerprint=digest(job.key, key_of(b"".join(inputs.keys)).hex()),
+        precision="+".join(sorted(job.precisions)),
     )
 
 
 class _Extraction:
-    def __init__(self, backbone: Backbone, inputs: BackboneInputs, patch_mean: bool) -> None:
+    def __init__(self, backbone: Backbone, inputs: BackboneInputs, patch_mean: bool, exact: bool) -> None:
         self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
         # The backbone's own crop counts only where the preparation holds it.
         self.key = digest({**asdict(traits), "centre": None}, inputs.preparation, *backbone.code)
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
-        self.entries = KeyedCache(cache_dir() / "features" / self.key, value_bytes)
+        # Whatever another machine has left will do, so that a cluster's nodes compute nothing again.
+        self.exact, self.precisions = exact, set[Precision]()
+        self.caches = {
+            name: KeyedCache(cache_dir() / "features" / f"{self.key}-{name}".removesuffix("-float32"), value_bytes)
+            for name in (["float32"] if exact else reversed(get_args(Precision)))
+        }
         self.rows_of: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(inputs.keys):
             self.rows_of[key].append(row)
@@ -91,14 +109,17 @@ class _Extraction:
         self.vectors = np.zeros((len(inputs.keys), traits.width + patch_mean * traits.patch_width), np.float32)
         self.content = np.zeros(len(inputs.keys), np.uint64)
         self.corrupt: dict[int, str] = {}
-        self._network: nn.Module | None = None
+        self._network: Prepared | None = None
+        self._building = threading.Lock()
         self._stop = threading.Event()
 
     def read(self, keys: list[bytes]) -> None:
-        for key, value in self.entries.read(keys):
-            self._take(key, value)
+        for precision, entries in self.caches.items():
+            for key, value in entries.read([key for key in keys if key in self.missing]):
+                self._take(key, value, precision)
 
-    def _take(self, key: bytes, value: bytes) -> None:
+    def _take(self, key: bytes, value: bytes, precision: Precision) -> None:
+        self.precisions.add(precision)
         vector = np.frombuffer(value, "<f4", self.vectors.shape[1], PIXEL_HASH_BYTES)
         for row in self.rows_of[key]:
             self.vectors[row], self.content[row] = vector, int.from_bytes(value[:PIXEL_HASH_BYTES])
@@ -130,10 +151,11 @@ class _Extraction:
         torch.cuda.empty_cache()
 
     def _fill(self, block: list[bytes], wait: bool = False) -> bool:
-        path = self.entries.folder / "locks" / f"{block[0][:1].hex()}.lock"
+        entries = self.caches["float32"]
+        path = entries.folder / "locks" / f"{block[0][:1].hex()}.lock"
         lock = file_lock(path)
         while not self._stop.is_set():
-            with self.entries.writing(path), contextlib.suppress(filelock.Timeout):
+            with entries.writing(path), contextlib.suppress(filelock.Timeout):
                 lock.acquire(timeout=0.5 if wait else 0)
             if lock.is_locked:
                 try:
@@ -160,26 +182,39 @@ class _Extraction:
                 values.update(self._computed(pending[start : start + size]))
                 self._bar.update(len(pending[start : start + size]))
         finally:
-            self.entries.write(values)
+            precision = self._network.precision if self._network else "float32"
+            self.caches[precision].write(values)
         for key, value in values.items():
-            self._take(key, value)
+            self._take(key, value, precision)
 
-    @torch.no_grad()
-    def _computed(self, keys: list[bytes]) -> dict[bytes, bytes]:
-        images: dict[bytes, Tensor] = {}
+    def _images(self, keys: list[bytes]) -> dict[bytes, Tensor]:
+        images = {}
         for key in keys:
             try:
                 images[key] = self.inputs.image(self.rows_of[key][0])
             except ValueError as error:
                 self.corrupt.update(dict.fromkeys(self.rows_of[key], str(error)))
-        if not images:
+        return images
+
+    def _prepared(self, fallback: Tensor) -> Prepared:
+        with self._building:
+            if self._network is None:
+                with GENERATOR:  # building draws from it too, and would change another thread's random crop
+                    network = self.backbone.build()
+                if self.exact:
+                    self._network = Prepared(network, self.device)
+                else:
+                    sample = self._images(list(self.rows_of)[:: math.ceil(len(self.rows_of) / SAMPLE)]).values()
+                    self._network = fastest_faithful(network, self.device, torch.stack([*sample] or [fallback]))
+            return self._network
+
+    @torch.no_grad()
+    def _computed(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        if not (images := self._images(keys)):
             return {}
-        if self._network is None:
-            with GENERATOR:  # building draws from it too, and would change another thread's random crop
-                if self._network is None:
-                    self._network = _for_inference(self.backbone.build(), self.device)
-        network, x = self._network, torch.stack(list(images.values()))
-        vectors = torch.cat(in_batches(lambda part: network(x[part].to(self.device)).float().cpu(), len(x), len(x)))
+        x = torch.stack(list(images.values()))
+        network = self._prepared(x[0])
+        vectors = torch.cat(in_batches(lambda part: network(x[part]), len(x), len(x)))
         values = {}
         for (key, image), vector in zip(images.items(), vectors.numpy(), strict=True):
             if not np.isfinite(vector).all():
@@ -198,24 +233,3 @@ def _torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-class _PackedLinear(nn.Linear):
-    """Through oneDNN, with weights laid out once. torch's default, MKL, is slower on AMD's processors."""
-
-    packed: Tensor
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-
-
-def _for_inference(network: nn.Module, device: torch.device) -> nn.Module:
-    """In place. The result computes the same, but cannot be trained, moved or saved."""
-    network.to(device)
-    for layer in network.modules():
-        if type(layer) is nn.Conv2d:
-            layer.to(memory_format=torch.channels_last)
-        elif type(layer) is nn.Linear and device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
-            layer.__class__ = _PackedLinear
-            layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 1024)
-    return network

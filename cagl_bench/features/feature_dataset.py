@@ -24,7 +24,7 @@ from ..sources.files import SourceFile
 from ..vision.frozen import Backbone, canonical_name
 from ..vision.geometry import random_resized_crop
 from .backbone_inputs import ArrayInputs, BackboneInputs, FileInputs
-from .extraction import extract
+from .extraction import Features, extract
 from .feature_model import backbone_record
 from .keyed_cache import key_of
 
@@ -56,6 +56,7 @@ class FeatureDataset(Dataset):
         self.options = fields.instantiate(self.Options, values)
         self.data_dir, self.trial = self.pictures.data_dir, trial
         self.recipe, self.search = self.pictures.feature_recipe, FEATURE_SEARCH
+        self._precisions: set[str] = set()
         self._read: list[tuple[np.ndarray, Sequence[SourceFile]]] = []
 
     # What the data set is stays the same. Its ways with pixels, such as `augment`, do not carry over.
@@ -111,15 +112,16 @@ class FeatureDataset(Dataset):
             splits["train"].views = self._views(data.train, splits["train"])
         self._standardize(splits)
         self.backbone.release()
-        return data.replace(**splits, features=str(self.backbone), notes=[self._note(), *data.notes])
+        precision, notes = "+".join(sorted(self._precisions)), [self._note(), *data.notes]
+        return data.replace(**splits, features=str(self.backbone), precision=precision, notes=notes)
 
     def patch_means(self, split: str) -> np.ndarray | None:
         """The raw mean patch token of each example of `data`'s train, val or test; None without a transformer."""
         _ = self.data
         source = self._source.splits()[split]
         if split == "train" and self._renderer is not None:
-            return extract(self.backbone, self._varied(source, 1, "render"), patch_mean=True).patch_mean
-        return extract(self.backbone, self._inputs(source.images, source.rows), patch_mean=True).patch_mean
+            return self._extract(self._varied(source, 1, "render"), patch_mean=True).patch_mean
+        return self._extract(self._inputs(source.images, source.rows), patch_mean=True).patch_mean
 
     def files(self, split: str) -> list[SourceFile] | None:
         """The file of each example of `data`'s train, val or test; None if the data set holds arrays."""
@@ -149,7 +151,7 @@ class FeatureDataset(Dataset):
 
     def read_pictures(self, files: Sequence[SourceFile], *, skip_corrupt: bool = False) -> Decoded:
         """Features in place of pixels, which are never stored."""
-        found = extract(self.backbone, FileInputs(files, self.backbone.traits, self.pictures.framing()))
+        found = self._extract(FileInputs(files, self.backbone.traits, self.pictures.framing()))
         if found.corrupt and not skip_corrupt:
             listing = some([f"{files[row]} ({cause})" for row, cause in found.corrupt.items()], 20)
             raise UserError(
@@ -160,6 +162,11 @@ class FeatureDataset(Dataset):
         vectors.flags.writeable = False
         self._read.append((vectors, files))
         return Decoded(vectors, np.delete(np.arange(len(files)), list(found.corrupt)), found.content)
+
+    def _extract(self, inputs: BackboneInputs, patch_mean: bool = False) -> Features:
+        found = extract(self.backbone, inputs, patch_mean=patch_mean, exact=self.chosen.precision == "float32")
+        self._precisions.update(filter(None, found.precision.split("+")))
+        return found
 
     def _files_of(self, images: np.ndarray) -> Sequence[SourceFile] | None:
         return next((files for vectors, files in self._read if vectors is images), None)
@@ -199,7 +206,7 @@ class FeatureDataset(Dataset):
 
     def _array(self, inputs: BackboneInputs, made_from: str | None = None) -> np.ndarray:
         """Arrays' keys hash floats that a data set computed, so the fingerprint takes the stored images instead."""
-        found, fingerprint = extract(self.backbone, inputs), made_from or self._source.train.digest()
+        found, fingerprint = self._extract(inputs), made_from or self._source.train.digest()
         if found.corrupt:
             row, cause = next(iter(found.corrupt.items()))
             raise UserError(f"cannot prepare {inputs.name(row)} of {self.name} ({cause}); mend or remove it")
@@ -240,6 +247,7 @@ class FeatureDataset(Dataset):
         details = [f"weights {traits.weights_hash[:8]}", f"{traits.size} pixels"]
         if self._files_of(images) is None:
             details[-1] += f" from the data set's images of {images.shape[2]}×{images.shape[3]}"
+        details += [f"in {name}" for name in sorted(self._precisions - {"float32"})]
         if self.backbone.has_random_weights:
             details[0] = f"random {details[0]}, unless its builder loads some"
         if self._renderer is not None:

@@ -98,6 +98,8 @@ class Data:
     """Other arrays that training depends on, such as masks. They count towards the fingerprint."""
     features: str | None = None
     """If the images are a frozen backbone's features, which backbone's, in words."""
+    precision: str = ""
+    """The arithmetic that those were computed in, which each run records."""
     stratified: bool = False
     """Trials set pictures aside for validation class by class."""
     stratified_holdout: bool = False

@@ -19,6 +19,7 @@ class FeatureOptions:
     features: str | Path | None = hparam(None, help="a frozen backbone: dinov2, resnet50, timm/NAME, a file, or none")
     weights: Path | None = hparam(None, help="a local file of that backbone's weights")
     views: int = hparam(0, within=(0, 100), help="augmented copies of each training picture, as features", added=True)
+    precision: Literal["float32"] | None = hparam(None, help="float32, in place of the device's fastest arithmetic")
     standardize: bool = hparam(True, help="scale each feature by the training split's mean and deviation", added=True)
 
 

@@ -158,7 +158,7 @@ def _stored(model: Predictor, files: Sequence[SourceFile], rows: list[int], caus
 def _from_features(
     model: FeaturePredictor, inputs: BackboneInputs, rows: list[int], causes: Causes
 ) -> dict[int, Tensor]:
-    features = extract(model.backbone.for_extraction(), inputs, device=model.device)
+    features = extract(model.backbone.for_extraction(), inputs, exact=True, device=model.device)
     causes.update({rows[position]: cause for position, cause in features.corrupt.items()})
     batches = torch.from_numpy(features.pooled).to(model.device).split(1024)
     logits = torch.cat([model.model(model.backbone.standardized(batch)).float().cpu() for batch in batches])

@@ -1,0 +1,112 @@
+"""A frozen network made ready for many forward passes, in the fastest arithmetic that the device has."""
+
+import copy
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+Precision = Literal["float32", "bfloat16", "int8"]
+FEWEST_WEIGHTS = 5_000_000
+"""A smaller network spends its time outside its matrix products."""
+LARGEST_ERROR = 0.25
+"""Of the differences between pictures. Rounding then adds at most a sixteenth to the variance of their features."""
+_ROWS = 1024  # a hint of how many tokens come at once, by which oneDNN lays out the weights
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return "float32"
+    return "bfloat16" if _is_avx512() and torch.cpu._is_avx512_bf16_supported() else "int8"
+
+
+class Prepared(nn.Module):
+    """It takes and gives float32. The network is changed in place, and can no longer be trained, moved or saved."""
+
+    def __init__(self, network: nn.Module, device: torch.device, precision: Precision = "float32") -> None:
+        super().__init__()
+        self.precision, self.dtype = precision, torch.bfloat16 if precision == "bfloat16" else torch.float32
+        self.network, self.device = network.to(device, self.dtype), device
+        layer: Any
+        for layer in network.modules():
+            if type(layer) is nn.Conv2d:
+                layer.to(memory_format=torch.channels_last)
+            elif device.type != "cpu":
+                continue
+            elif type(layer) is nn.Linear and precision == "int8":
+                _Int8Linear.convert(layer)
+            elif type(layer) is nn.Linear and _is_avx512():
+                layer.__class__ = _PackedLinear
+                layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _ROWS)
+            elif hasattr(layer, "fused_attn") and precision == "bfloat16" and not torch.cpu._is_amx_tile_supported():
+                layer.fused_attn = (
+                    False  # without AMX, torch's fused attention takes twice as long as oneDNN's products
+                )
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x.to(self.device, self.dtype)).float().cpu()
+
+
+def fastest_faithful(network: nn.Module, device: torch.device, sample: Tensor) -> Prepared:
+    """In float32 if the faster arithmetic fails, or blurs what tells the sample's pictures apart."""
+    precision = fastest_precision(device)
+    # Only linear layers have int8 products.
+    layers = (layer for layer in network.modules() if precision != "int8" or type(layer) is nn.Linear)
+    weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
+    if precision == "float32" or weights < FEWEST_WEIGHTS or len(sample) < 2:
+        return Prepared(network, device)
+    fast, plain = Prepared(copy.deepcopy(network), device, precision), Prepared(network, device)
+    exact = plain(sample)
+    try:
+        error = (fast(sample) - exact).square().mean(0).sum()
+    except RuntimeError:  # a layer has no kernel for it
+        return plain
+    return fast if error <= LARGEST_ERROR**2 * exact.var(0).sum() else plain
+
+
+def _is_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+class _PackedLinear(nn.Linear):
+    """Through oneDNN, with weights laid out once. torch's default, MKL, is slower on AMD's processors."""
+
+    packed: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
+class _Int8Linear(nn.Linear):
+    """Each token has a range of its own, so that no picture's features depend on the others in its batch."""
+
+    packed: Tensor
+    scales: Tensor
+    zeros: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def convert(cls, layer: Any) -> None:
+        # Without VNNI, pairs of products are summed in 16 bits, which weights of 8 bits could overflow.
+        largest = 127 if _is_avx512() and torch.cpu._is_vnni_supported() else 63
+        layer.__class__ = cls
+        layer.scales = layer.weight.abs().amax(1).clamp_min(1e-12) / largest
+        layer.zeros = torch.zeros(layer.out_features, dtype=torch.long)
+        steps = (layer.weight / layer.scales[:, None]).round()
+        layer.packed = torch.ops.onednn.qlinear_prepack(steps.to(torch.int8), [_ROWS, layer.in_features])
+        bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+        layer.offsets = torch.stack([steps.sum(1) * layer.scales, bias])
+
+    def forward(self, x: Tensor) -> Tensor:
+        """With x = low + step·q, the product is step·(q·wᵀ) + low·Σw + bias."""
+        tokens = x.reshape(-1, self.in_features)
+        low = tokens.amin(1, keepdim=True)
+        step = (tokens.amax(1, keepdim=True) - low).div_(255).clamp_min_(1e-12)
+        q = torch.addcmul(0.5 - low / step, tokens, 1 / step).to(torch.int16).to(torch.uint8)
+        y = torch.ops.onednn.qlinear_pointwise(
+            q, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return y.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], 1), self.offsets).view(*x.shape[:-1], -1)
