@@ -86,7 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--cuda_graphs", action="store_true", help="for the launcher")
-    add("--onednn", action="store_true", help="one more side: the launcher with this flag")
+    add("--onednn", action="store_true", help="two more sides: the launcher with this flag, and with --no_onednn")
     add("--workers", type=int, default=2, help="processes at a time, on every side")
     add("--runs", type=int, default=4, help="for each algorithm and side; best a multiple of --workers")
     add("--sides", nargs="*", choices=SIDES, default=SIDES)
@@ -111,7 +111,8 @@ def main() -> None:
     if "cagl-bench" in args.sides:
         sides["cagl-bench"] = time_launcher
     if args.onednn:
-        sides["cagl-bench --onednn"] = functools.partial(time_launcher, flags=("--onednn",))
+        for flag in ("--onednn", "--no_onednn"):
+            sides[f"cagl-bench {flag}"] = functools.partial(time_launcher, flags=(flag,))
     if "conventional" in args.sides:
         sides["conventional"] = functools.partial(time_script, conventional_command(args))
     sides.update({name: functools.partial(time_script, words) for name, words in args.other})

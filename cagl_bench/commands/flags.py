@@ -35,7 +35,7 @@ def add_fields(add: AddFlag, schema: type, *names: str, prefix: str = "") -> Non
         declared = fields.field_types(schema)[name]
         kinds = [kind for kind in typing.get_args(declared) or [declared] if kind is not type(None)]
         keywords: dict[str, Any] = {}
-        if declared is bool:
+        if kinds == [bool]:
             keywords = {"action": "store_true"}
         elif typing.get_origin(kinds[0]) is Literal:
             keywords["choices"] = typing.get_args(kinds[0])
@@ -45,6 +45,8 @@ def add_fields(add: AddFlag, schema: type, *names: str, prefix: str = "") -> Non
             keywords["action"] = "append"
         spellings = dict.fromkeys([f"--{name}", f"--{prefix}{name}"])
         add(*spellings, default=None, help=fields.field_metadata(schema)[name]["help"], **keywords)
+        if declared == bool | None:
+            add(f"--no_{name}", dest=name, action="store_false", default=None, help=f"the opposite of --{name}")
 
 
 def add_hparams_flag(add: AddFlag) -> None:

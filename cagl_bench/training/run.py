@@ -51,8 +51,6 @@ class Runner:
         self._dataset: tuple[Any, Dataset, dict[str, str | None]] | None = None
         self._trainer: Trainer | None = None
         self._code, self._device = PluginReader(), torch.device(settings.device)
-        on_gpu = self._device.type == "cuda"
-        self._kernels = {"cuda_graphs": settings.cuda_graphs and on_gpu, "onednn": settings.onednn and not on_gpu}
 
     def __call__(self, spec: RunSpec, path: Path) -> Outcome:
         folder = RunFolder(path)
@@ -104,11 +102,15 @@ class Runner:
 
     def _train(self, spec: RunSpec, folder: RunFolder) -> Outcome:
         plugins = self._code.plugins(spec.algorithm, spec.dataset, spec.hparams, spec.options)
-        environment, files = self._environment(spec), FilesRead(plugins, self._code)
+        files = FilesRead(plugins, self._code)
         with isolated([plugin.entry for plugin in plugins]) as variables, contextlib.ExitStack() as stack:
+            environment = self._environment(spec, self._uses_onednn(folder, variables))
             self._describe(spec, folder, environment, plugins)
             dataset, files.hashes = self._open_dataset(spec, files, variables)
             files.hashes |= environment["files"]
+            if dataset.data.precision:
+                environment["features"] = dataset.data.precision
+                folder.write_description(spec, environment)
             opened = stack.enter_context(watching())
 
             def note_files() -> None:
@@ -117,7 +119,7 @@ class Runner:
                     environment["files"] = dict(files.hashes)
                     folder.write_description(spec, environment)
 
-            trainer = self._trainer = self._resumed(spec, folder, dataset)
+            trainer = self._trainer = self._resumed(spec, folder, dataset, environment["hardware"])
             note_files()
             folder.forget_pause()
             own_files.remove(folder.path / "results.jsonl")
@@ -185,13 +187,13 @@ class Runner:
                     environment["earlier"] = others
         folder.write_description(spec, environment)
 
-    def _resumed(self, spec: RunSpec, folder: RunFolder, dataset: Dataset) -> Trainer:
+    def _resumed(self, spec: RunSpec, folder: RunFolder, dataset: Dataset, kernels: dict[str, Any]) -> Trainer:
         """From the run's own checkpoint, or else from another run's early stages, or else from the start."""
         if spec.hparams.get("bf16_backbone"):
             check_bfloat16(self._device)
-        recorder = CudaGraphs() if self._kernels["cuda_graphs"] else None
+        recorder = CudaGraphs() if kernels["cuda_graphs"] else None
         trainer = Trainer(spec, dataset, self._device, recorder, self.settings.scoring)
-        if self._kernels["onednn"]:
+        if kernels["onednn"]:
             onednn.convert(trainer.algorithm)
         torch.backends.cudnn.benchmark = self._device.type == "cuda"
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
@@ -218,14 +220,23 @@ class Runner:
             self._dataset = (key if variables.hashes() == before else None, dataset, files.of_loading(opened))
         return self._dataset[1], dict(self._dataset[2])
 
-    def _environment(self, spec: RunSpec) -> dict[str, Any]:
+    def _uses_onednn(self, folder: RunFolder, code: Variables) -> bool:
+        """Unless the user says, a run that resumes goes on as it began."""
+        if self._device.type != "cpu" or self.settings.onednn is not None:
+            return self._device.type == "cpu" and bool(self.settings.onednn)
+        if folder.checkpoint.exists() and (folder.path / "run.json").exists():
+            return folder.description().get("hardware", {}).get("onednn", False)
+        return onednn.is_faster() and onednn.is_safe(code)
+
+    def _environment(self, spec: RunSpec, uses_onednn: bool) -> dict[str, Any]:
+        kernels = {"cuda_graphs": self.settings.cuda_graphs and self._device.type == "cuda", "onednn": uses_onednn}
         scoring = self.settings.scoring
         environment = {
             "commit": commit(),
             "code": code_hashes(spec, self._code),
             "files": {},
             "versions": versions(),
-            "hardware": hardware(self._device) | self._kernels,
+            "hardware": hardware(self._device) | kernels,
             "plugins": [plugin.path for plugin in self.settings.plugins],
             "data_dir": str(self.settings.data_dir),
             "select_by": scoring.select_by or get_dataset_class(spec.dataset).select_by,

@@ -28,7 +28,7 @@ class WorkerSettings:
     skip_model_save: bool = hparam(False, help="keep no weights")
     tensorboard: bool = hparam(False, help="write each run's curves into its folder, for TensorBoard")
     cuda_graphs: bool = hparam(False, help="experimental, and untested on a GPU: replay recorded steps")
-    onednn: bool = hparam(False, help="on a recent AMD CPU, faster linear layers; changes rounding")
+    onednn: bool | None = hparam(None, help="linear layers through oneDNN; by default where that is faster and safe")
     shared_dir: Path | None = None
     """Where runs leave their early stages for each other."""
     carried: Carried = Carried()

@@ -43,4 +43,4 @@ def test_a_card_without_bfloat16_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla V100")
     spec = RunSpec("Tiny", {}, "", "", "ERM", {"bf16_backbone": True})
     with pytest.raises(UserError, match="Tesla V100 has no bfloat16; leave out bf16_backbone"):
-        Runner(WorkerSettings(device="cuda"))._resumed(spec, None, None)
+        Runner(WorkerSettings(device="cuda"))._resumed(spec, None, None, {})

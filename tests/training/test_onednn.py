@@ -7,9 +7,13 @@ from unittest import mock
 import pytest
 import torch
 from helpers import launch
+from small_plugins import method
 from torch import nn
 
 from cagl_bench import load_model, testing
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.training.run import Runner
+from cagl_bench.training.settings import WorkerSettings
 from cagl_bench.training.speed import onednn
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
@@ -77,17 +81,48 @@ def test_runs_still_resume_and_share_their_stages_exactly(name, every_layer, mon
     assert testing.check_algorithm(name)
 
 
-def test_it_is_used_only_if_asked_for_is_recorded_and_its_models_load(tmp_path, every_layer):
-    for folder, flags in (("off", []), ("on", ["--onednn"])):
+def test_it_is_used_where_it_is_faster_is_recorded_and_its_models_load(tmp_path, every_layer, monkeypatch):
+    ways = [("off", False, []), ("on", True, []), ("on", False, ["--onednn"]), ("off", True, ["--no_onednn"])]
+    for number, (expected, is_faster, flags) in enumerate(ways):
+        folder = str(number)
+        monkeypatch.setattr(onednn, "is_faster", lambda answer=is_faster: answer)
         with mock.patch.object(onednn._Product, "apply", side_effect=onednn._Product.apply) as spy:
             assert launch(tmp_path / folder, *SWEEP, "--algorithms", "ERM", *flags) == 0
         run = next((tmp_path / folder).glob("*/*/draw0*"))
-        assert spy.called == json.loads((run / "run.json").read_text())["hardware"]["onednn"] == bool(flags)
+        assert spy.called == json.loads((run / "run.json").read_text())["hardware"]["onednn"] == (expected == "on")
         assert load_model(run).probabilities(torch.rand(2, 3, 8, 8)).sum(1).tolist() == pytest.approx([1, 1])
 
 
+@pytest.mark.parametrize(
+    ("top", "inner", "is_safe"),
+    [
+        ("import torch, math", "torch.ones(1) * math.pi", True),
+        ("import torch", "torch.func.vmap(self.network.head)(torch.ones(2, 3, self.network.n_features))", False),
+        ("from torch.func import grad as slope", "slope", False),
+        ("import torch", "[m for m in self.modules() if type(m) is torch.nn.Linear]", False),
+        ("import joblib", "joblib.cpu_count()", False),
+    ],
+)
+def test_a_plugin_that_might_notice_is_left_alone(tmp_path, every_layer, monkeypatch, top, inner, is_safe):
+    monkeypatch.setattr(onednn, "is_faster", lambda: True)
+    plugin = method(tmp_path / "mine.py", top, "1", inner)
+    assert launch(tmp_path / "out", *SWEEP, "--algorithms", "Mine", "--plugin", plugin) == 0
+    assert json.loads(next(tmp_path.rglob("run.json")).read_text())["hardware"]["onednn"] == is_safe
+
+
+def test_a_run_that_resumes_keeps_its_kernels(tmp_path, every_layer, monkeypatch):
+    launch(tmp_path / "whole", *SWEEP, "--algorithms", "ERM", "--onednn")
+    whole = RunFolder(next(tmp_path.glob("whole/*/*/draw0*")))
+    for is_faster, stops in ((True, [False, True]), (False, [False] * 999)):
+        monkeypatch.setattr(onednn, "is_faster", lambda answer=is_faster: answer)
+        Runner(WorkerSettings(), iter(stops).__next__)(whole.spec(), tmp_path / "resumed")
+    weights = [load_model(path).state_dict() for path in (whole.path, tmp_path / "resumed")]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert RunFolder(tmp_path / "resumed").description()["hardware"]["onednn"]
+
+
 def test_a_stage_is_not_shared_between_kernels(tmp_path, every_layer):
-    for bases, flags in (([0, 0.1], []), ([0.2, 0.3], ["--onednn"])):
+    for bases, flags in (([0, 0.1], ["--no_onednn"]), ([0.2, 0.3], ["--onednn"])):
         (file := tmp_path / "grid.toml").write_text(f"grid = {{weight_base = {bases}}}")
         assert launch(tmp_path, file, *SWEEP, "--algorithms", "IRMCon-IPW", *flags) == 0
     assert len(list(tmp_path.glob("shared/*.pt"))) == 2

@@ -1,17 +1,29 @@
 """Large linear layers through oneDNN, as convolutions already are.
 
-torch gives float32 matrix products to MKL, which on AMD's processors with AVX-512 runs at half of oneDNN's rate.
+torch gives float32 matrix products to MKL, which on AMD's processors with AVX-512 runs well below oneDNN's rate.
 """
 
+import functools
+import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ...code.built_ins import is_ours
+from ...code.module_files import is_users
+from ...code.variables import Variables
 from ...errors import UserError
 
 # Below this, the call costs what the product saves.
 MIN_WEIGHTS = 50_000
+# torch's transforms refuse a converted layer, and a test of a layer's exact class would pass it over.
+_UNSAFE_NAMES = {
+    *("func", "_functorch", "vmap", "forward_ad", "jvp", "jacobian", "hessian"),
+    *("jit", "compile", "fx", "export", "ao", "quantization", "type", "__class__"),
+}
+_SAFE_LIBRARIES = {"torch", "torchvision", "numpy", "scipy", "sklearn", "tqdm", *sys.stdlib_module_names}
 
 
 class _Product(torch.autograd.Function):
@@ -40,6 +52,22 @@ class Linear(nn.Linear):
         if x.ndim != 2 or not len(x) or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return super().forward(x)
         return _Product.apply(x, self.weight, self.bias)
+
+
+@functools.cache
+def is_faster() -> bool:
+    """On Intel's processors MKL is at its best, and without AVX-512 oneDNN has little to add."""
+    cpus = Path("/proc/cpuinfo")
+    is_amd = cpus.exists() and "AuthenticAMD" in cpus.read_text()
+    return is_amd and torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def is_safe(code: Variables) -> bool:
+    """Whether the user's code, as far as it can be read, treats a converted layer like any other."""
+    libraries = {name.partition(".")[0] for name in code.modules | code.uses.imports if name and not is_ours(name)}
+    names = {part for module in code.modules if module for part in module.split(".")}
+    is_known = all(name in _SAFE_LIBRARIES or is_users(name, code.packages) for name in libraries)
+    return is_known and _UNSAFE_NAMES.isdisjoint(names | code.uses.variables | code.uses.attributes)
 
 
 def check_available() -> None:
