@@ -1,7 +1,8 @@
 """Frozen features: extraction beside a bare timm loop, memory at ten times the pictures, and a run on the cache.
 
 Linux only. Run: python benchmarks/features.py [--data_dir DIR]
-With --data_dir it also times a Waterbirds run, after filling the usual cache if that is needed.
+With --data_dir it also times a Waterbirds run, after filling the usual cache if that is needed. To rehearse a
+processor with only AVX2, set ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2.
 """
 
 import argparse
@@ -53,7 +54,8 @@ def bare_loop(root: str) -> None:
 def extraction(root: str) -> None:
     from cagl_bench import get_dataset_class
 
-    _ = get_dataset_class("ImageFolder")({"root": root, "features": "dinov2"}).fingerprint
+    data = get_dataset_class("ImageFolder")({"root": root, "features": "dinov2"}).data
+    print(f"extracted in {data.precision}", file=sys.stderr)
 
 
 def in_child(side: str, root: Path) -> dict[str, float]:
@@ -75,21 +77,21 @@ def timed(work: Callable[[], object]) -> dict[str, float]:
 def compare(count: int, repeats: int) -> None:
     """Each side is a new process, timed from after its imports, so building the model counts."""
     with tempfile.TemporaryDirectory() as folder:
-        small, large = Path(folder, "small"), Path(folder, "large")
-        write_tree(small, count)
-        write_tree(large, 10 * count)
-        turns = [(in_child("bare", small), in_child("ours", small)) for _ in range(repeats)]
-        many = in_child("ours", large)
+        whole, tenth = Path(folder, "whole"), Path(folder, "tenth")
+        write_tree(whole, count)
+        turns = [(in_child("bare", whole), in_child("ours", whole)) for _ in range(repeats)]
+        write_tree(tenth, count // 10)
+        few = in_child("ours", tenth)
     bare, ours = (
-        {key: statistics.median(run[key] for run in side) for key in many} for side in zip(*turns, strict=True)
+        {key: statistics.median(run[key] for run in side) for key in few} for side in zip(*turns, strict=True)
     )
-    rows = [("bare timm loop", count, bare), ("features=dinov2", count, ours), ("features=dinov2", 10 * count, many)]
+    rows = [("bare timm loop", count, bare), ("features=dinov2", count, ours), ("features=dinov2", count // 10, few)]
     table = [[name, n, n / row["seconds"], *row.values()] for name, n, row in rows]
     print(f"On {cpu_count()} cores; the first two rows are medians of {repeats}")
-    print(tabulate(table, ["", "pictures", "pictures a second", *many], "github", floatfmt=".1f"))
+    print(tabulate(table, ["", "pictures", "pictures a second", *few], "github", floatfmt=".1f"))
     speed, by_cpu = (bare[key] / ours[key] for key in ("seconds", "CPU seconds"))
     print(f"\nExtraction runs at {speed:.2f} times the bare loop's speed ({by_cpu:.2f} by CPU time).")
-    print(f"Ten times the pictures take {many['peak MB'] / ours['peak MB']:.2f} times the memory.")
+    print(f"Ten times the pictures take {ours['peak MB'] / few['peak MB']:.2f} times the memory.")
 
 
 def cached_runs(data_dir: Path, dataset_text: str) -> None:
@@ -117,7 +119,7 @@ def cached_runs(data_dir: Path, dataset_text: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=256, help="pictures; 0 leaves the extraction out")
+    parser.add_argument("--count", type=int, default=1000, help="pictures; 0 leaves the extraction out")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data_dir", type=Path, help="holds the data of --dataset")
     parser.add_argument("--dataset", default="Waterbirds")

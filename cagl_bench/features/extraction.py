@@ -96,9 +96,10 @@ class _Extraction:
         # The backbone's own crop counts only where the preparation holds it.
         self.key = digest({**asdict(traits), "centre": None}, inputs.preparation, *backbone.code)
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
-        # Whatever another machine has left will do, so that a cluster's nodes compute nothing again.
+        # Whatever another machine has left will do, so that a cluster's nodes compute nothing again. The fast
+        # ones come first, so that a sweep keeps its features once a prediction has added those in float32.
         self.exact, self.precisions = exact, set[Precision]()
-        self.caches = {
+        self.caches: dict[Precision, KeyedCache] = {
             name: KeyedCache(cache_dir() / "features" / f"{self.key}-{name}".removesuffix("-float32"), value_bytes)
             for name in (["float32"] if exact else reversed(get_args(Precision)))
         }
