@@ -1,9 +1,13 @@
-PYTHON ?= python3
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+VERSION := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
+# The Python that .venv has stays, unless PYTHON names another.
+CANDIDATES := $(if $(wildcard .venv/bin/pip),.venv/bin/python) python3 python3.13 python3.12 python3.11 python3.14 python
+PYTHON ?= $(shell for python in $(CANDIDATES); do $$python $(IS_RECENT) && break; done; echo $$python)
 BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.
 PARALLEL ?= -n 2 --dist loadfile
 
-.PHONY: demo docs gpu-check test test-fast test-floors lint tables
+.PHONY: always demo docs gpu-check test test-fast test-floors lint tables
 
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
@@ -14,9 +18,9 @@ test: lint
 test-fast: lint
 	$(BIN)/python -m pytest $(PARALLEL) -m "not slow"
 
-# The fast tests, with exactly the lowest version of each library that setup.cfg allows.
+# The fast tests and those of Slurm, with exactly the lowest version of each library that setup.cfg allows.
 test-floors: .venv-floors/installed
-	.venv-floors/bin/python -m pytest -m "not slow"
+	.venv-floors/bin/python -m pytest -k "not slow or slurm"
 
 # Checks and times the GPU path, or says that there is no GPU.
 gpu-check: .venv/test-installed
@@ -37,8 +41,14 @@ docs: .venv/installed
 tables: .venv/installed
 	$(BIN)/python results/refresh.py
 
-.venv/installed: setup.cfg
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: always
+	@$(PYTHON) $(IS_RECENT) || { echo "Python 3.11 or later is needed. Install it from python.org, or with" \
+	  "'brew install python' or 'sudo apt install python3.11-venv', and run make again. PYTHON=PATH names one." >&2; exit 1; }
+	@test -x $(BIN)/pip && test "$$($(PYTHON) $(VERSION))" = "$$($(BIN)/python $(VERSION))" || \
+	  $(PYTHON) -m venv --clear .venv || { rm -rf .venv; echo "Python could not make .venv. On Debian and Ubuntu," \
+	  "run 'sudo apt install python3-venv', and then make again." >&2; exit 1; }
+
+.venv/installed: setup.cfg .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet -e .
 	touch $@
 

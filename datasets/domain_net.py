@@ -7,10 +7,10 @@ from cagl_bench.examples.finding import listed_name
 from cagl_bench.examples.listing import Choices, Example
 from cagl_bench.examples.lists import read_list
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
-from cagl_bench.sources.files import SourceFile, list_files
+from cagl_bench.sources.files import SourceFile, first_present, list_files
 
 from .domains import recipes
-from .domains.pictures import DomainPictures, first_present
+from .domains.pictures import DomainPictures
 
 FOLDERS = ("domain_net", "DomainNet", "domainnet")
 DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")

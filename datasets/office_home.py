@@ -3,9 +3,9 @@
 from cagl_bench import Source, register_dataset
 from cagl_bench.examples.listing import Example
 from cagl_bench.sources.domainbed import FOLDER_DATASETS
-from cagl_bench.sources.files import list_files
+from cagl_bench.sources.files import first_present, list_files
 
-from .domains.pictures import DomainPictures, first_present
+from .domains.pictures import DomainPictures
 
 RELEASE = "OfficeHomeDataset_10072016"
 SOURCE = Source(

@@ -17,6 +17,7 @@ from typing import Any
 from ..atomic import file_lock
 from ..errors import UserError, describe
 from ..messages import say
+from .files import first_present
 
 TIMEOUT_SECONDS = 60
 
@@ -32,7 +33,7 @@ class Source:
     sha256: str | None = None
 
     def find(self, data_dir: Path) -> Path | None:
-        return next((data_dir / name for name in (self.path, *self.alternatives) if (data_dir / name).exists()), None)
+        return first_present(data_dir, (self.path, *self.alternatives))
 
     def get(self, data_dir: Path) -> Path:
         """The user's copy, or else a new download, which is checked against the checksums that are given."""

@@ -1,5 +1,6 @@
 """One view of the files in a folder or an archive."""
 
+import contextlib
 import functools
 import gzip
 import lzma
@@ -92,6 +93,12 @@ def list_pictures(source: Path) -> list[SourceFile]:
     return [file for file in list_files(source) if is_picture(file.name)]
 
 
+def first_present(folder: Path, names: Iterable[str]) -> Path | None:
+    """A folder without files does not count. A failed download leaves one, and to macOS `pacs` is also `PACS`."""
+    paths = (folder / name for name in names)
+    return next((path for path in paths if path.is_file() or (path.is_dir() and any(_walk(str(path), "", ())))), None)
+
+
 def is_archive(path: Path) -> bool:
     """By its name too, so that a damaged one is reported as such."""
     by_name = path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
@@ -145,7 +152,7 @@ def _zip(location: str, process: int, modified: int) -> zipfile.ZipFile:
 def _refuse_escapes(archive: Path, members: Iterable[str]) -> None:
     for member in members:
         name = _tidy(member)
-        if name.startswith("/") or ".." in name.split("/"):
+        if name.startswith("/") or os.path.splitdrive(name)[0] or ".." in name.split("/"):
             raise UserError(f"{archive} holds '{member}', which would unpack outside its folder; get a clean copy")
 
 
@@ -164,19 +171,38 @@ def _unpacked_tar(archive: Path) -> Path:
                 _refuse_escapes(archive, tar.getnames())
                 _refuse_cut(tar)
                 _refuse_too_large(archive, tar, folder)
-                tar.extractall(folder / "files", filter="data")
-        except tarfile.SpecialFileError as error:
-            raise UserError(f"{archive} holds a pipe or a device ({error}); pack it again without that") from None
-        except tarfile.FilterError as error:
-            raise UserError(f"{archive} would unpack outside its folder ({error}); get a clean copy") from None
-        except (tarfile.TarError, gzip.BadGzipFile, KeyError, *_BAD_COMPRESSION) as error:
+                _extract(archive, tar, folder.resolve() / "files")
+        except (tarfile.TarError, gzip.BadGzipFile, KeyError, FileExistsError, *_BAD_COMPRESSION) as error:
             raise UserError(
                 f"{archive} is not a whole zip or tar file ({describe(error)}); delete it and get it again"
             ) from None
-        (folder / "files").mkdir(exist_ok=True)
         return {"entry": folder.name}
 
     return cache_dir() / cached("unpacked", stamp(archive), unpack)["entry"] / "files"
+
+
+def _extract(archive: Path, tar: tarfile.TarFile, root: Path) -> None:
+    """Python has no safe `extractall` before 3.11.4. Symbolic links come last, so nothing is written through one."""
+    root.mkdir()
+    links = {}
+    for member in (member for member in tar if not member.isdir()):
+        path = root / member.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            links[path] = member.linkname
+        elif member.islnk():
+            _refuse_escapes(archive, [member.linkname])
+            with contextlib.suppress(FileExistsError):  # tar packs a file that is named twice as a link to itself
+                path.hardlink_to(root / tar.getmember(member.linkname).name)
+        elif member.isfile():
+            tar.makefile(member, str(path))
+        else:
+            raise UserError(f"{archive} holds a pipe or a device ({member.name}); pack it again without that")
+    for path, target in links.items():
+        path.symlink_to(target)
+    for path in links:
+        if not Path(os.path.realpath(path)).is_relative_to(root):
+            raise UserError(f"{archive} holds the link '{path.name}', which leads outside its folder; get a clean copy")
 
 
 def _refuse_cut(tar: tarfile.TarFile) -> None:

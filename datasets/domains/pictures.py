@@ -100,11 +100,5 @@ class DomainPictures(PictureDataset, DomainBenchmark):
         return sorted(found, key=lambda example: (self.domains.index(example.part), example.label, example.file.name))
 
 
-def first_present(data_dir: Path, names: Iterable[str]) -> Path | None:
-    """An empty folder, which DomainBed leaves when its download fails, does not count."""
-    paths = (data_dir / name for name in names)
-    return next((path for path in paths if path.is_file() or (path.is_dir() and any(path.iterdir()))), None)
-
-
 def _plain(name: str) -> str:
     return re.sub(r"[ _-]", "", name.lower())

@@ -113,8 +113,18 @@ def test_a_link_to_a_disk_that_is_not_mounted_stays(server, tmp_path):
 
 def test_a_copy_that_the_user_has_is_not_downloaded(server, tmp_path):
     (tmp_path / "unpacked").mkdir()
+    (tmp_path / "unpacked/0.png").touch()
     assert Source("data.zip", [server.url("good")], MD5, ["unpacked"]).get(tmp_path) == tmp_path / "unpacked"
     assert server.served == []
+
+
+def test_the_folder_of_a_failed_download_is_no_copy_where_case_is_ignored(server, tmp_path):
+    (tmp_path / "SET").symlink_to("set")
+    with pytest.raises(UserError, match="404"):
+        Source("set/data.zip", [server.url("missing")], alternatives=["SET"]).get(tmp_path)
+    (tmp_path / "set/empty").mkdir()
+    (tmp_path / "set/.DS_Store").touch()
+    assert Source("set/data.zip", [server.url("good")], alternatives=["SET"]).get(tmp_path).read_bytes() == ARCHIVE
 
 
 def test_a_data_folder_that_cannot_be_written(server, tmp_path):
@@ -136,6 +146,34 @@ def test_an_archive_that_would_unpack_outside_its_folder_is_refused(tmp_path, ki
             tar.addfile(member)
     with pytest.raises(UserError, match="outside its folder"):
         list_files(archive)
+
+
+def tarred(path, *members):
+    with tarfile.open(path, "w") as tar:
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname, member.size = kind, target, int(kind == tarfile.REGTYPE)
+            tar.addfile(member, io.BytesIO(b"x"))
+    return path
+
+
+def test_links_within_a_tar_file_are_followed(tmp_path):
+    members = [("b", tarfile.SYMTYPE, "a"), ("a/0", tarfile.REGTYPE, ""), ("c/0", tarfile.LNKTYPE, "a/0")]
+    files = list_files(tarred(tmp_path / "data.tar", *members))
+    assert {file.name: file.read() for file in files} == {"a/0": b"x", "b/0": b"x", "c/0": b"x"}
+
+
+@pytest.mark.parametrize("way", ["through a link", "hard link", "two links"])
+def test_no_link_of_a_tar_file_reaches_outside(tmp_path, way):
+    (tmp_path / "mine").write_text("kept")
+    members = {
+        "through a link": [("a", tarfile.SYMTYPE, str(tmp_path)), ("a/mine", tarfile.REGTYPE, "")],
+        "hard link": [("a", tarfile.LNKTYPE, str(tmp_path / "mine")), ("a", tarfile.REGTYPE, "")],
+        "two links": [("a", tarfile.SYMTYPE, "b/.."), ("b", tarfile.SYMTYPE, ".")],
+    }[way]
+    with pytest.raises(UserError, match="data.tar"):
+        list_files(tarred(tmp_path / "data.tar", *members))
+    assert (tmp_path / "mine").read_text() == "kept"
 
 
 @pytest.mark.parametrize("content", [ARCHIVE[:3000], BODIES["/page"]], ids=["cut", "page"])

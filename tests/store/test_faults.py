@@ -130,3 +130,17 @@ def test_delete_incomplete_spares_live_and_queued_runs(tmp_path, swept):
     assert [folder.checkpoint.exists() for folder in (live, queued)] == [True, True]
     assert not dead.path.exists()
     assert states(tmp_path, specs) == ["interrupted", "interrupted", "not launched"]
+
+
+def test_delete_incomplete_deletes_no_lock_that_it_holds(tmp_path, swept, monkeypatch):
+    specs, _ = swept
+    dead, unlink = interrupt(tmp_path, specs, next(iter(specs))), os.unlink
+
+    def as_on_windows(path):
+        if os.fspath(path) == str(dead.path / ".lock") and dead.is_live():
+            raise PermissionError(13, "The file is being used by another process", path)
+        unlink(path)
+
+    monkeypatch.setattr("pathlib.Path.unlink", lambda path, missing_ok=False: path.exists() and as_on_windows(path))
+    assert sweep.main(["delete_incomplete", "--output_dir", str(tmp_path)]) == 0
+    assert not dead.path.exists()
