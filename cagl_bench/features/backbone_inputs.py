@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..errors import UserError
@@ -45,7 +45,7 @@ class FileInputs:
 
     def __init__(self, files: Sequence[SourceFile], traits: Traits, framing: Framing, views: int = 0) -> None:
         self.files, self.traits, self.views = files, traits, views
-        self.framing = dataclasses.replace(framing, centre=framing.centre or traits.centre)
+        self.framing = settled(framing, traits)
         self.preparation = [self.framing.fit, self.framing.centre, framing.augment if views else None]
         if framing.grey_bits != FULL_BITS:
             self.preparation.append(framing.grey_bits)
@@ -92,6 +92,17 @@ class ArrayInputs:
         return f"image {position}"
 
 
+def settled(framing: Framing, traits: Traits) -> Framing:
+    """With the backbone's own crop, where the data set leaves that open."""
+    is_open = framing.fit == "crop" and not framing.centre and traits.crop_mode != "center"
+    fit: Any = traits.crop_mode if is_open else framing.fit
+    return dataclasses.replace(framing, fit=fit, centre=framing.centre or traits.centre)
+
+
+def border_colour(traits: Traits) -> tuple[int, ...]:
+    return tuple(round(255 * value) for value in traits.mean)
+
+
 def framed_side(traits: Traits, framing: Framing) -> int:
     return int(traits.size / (framing.centre or traits.centre) + 1e-6)
 
@@ -99,10 +110,12 @@ def framed_side(traits: Traits, framing: Framing) -> int:
 def squared(picture: Image.Image, traits: Traits, framing: Framing) -> Tensor:
     """A 1×3×S×S image in [0, 1], whose central `traits.size` pixels are what the backbone sees."""
     picture = on_ground(at_depth(picture, framing.grey_bits))
-    side = framed_side(traits, framing)
+    side, fit = framed_side(traits, framing), settled(framing, traits).fit
     resampling = Image.Resampling[traits.interpolation.upper()]
     box = None
-    if framing.fit == "crop":
+    if fit == "border":
+        picture = ImageOps.pad(picture, (side, side), resampling, border_colour(traits))
+    elif fit == "crop":
         short = min(picture.size)
         left, top = (picture.width - short) / 2, (picture.height - short) / 2
         box = (left, top, left + short, top + short)

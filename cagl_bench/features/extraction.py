@@ -7,7 +7,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -94,7 +93,7 @@ class _Extraction:
     def __init__(self, backbone: Backbone, inputs: BackboneInputs, patch_mean: bool, exact: bool) -> None:
         self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
         # The backbone's own crop counts only where the preparation holds it.
-        self.key = digest({**asdict(traits), "centre": None}, inputs.preparation, *backbone.code)
+        self.key = digest({**traits.identity(), "centre": None}, inputs.preparation, *backbone.code)
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
         # Whatever another machine has left will do, so that a cluster's nodes compute nothing again. The fast
         # ones come first, so that a sweep keeps its features once a prediction has added those in float32.

@@ -210,7 +210,7 @@ class FeatureDataset(Dataset):
         if found.corrupt:
             row, cause = next(iter(found.corrupt.items()))
             raise UserError(f"cannot prepare {inputs.name(row)} of {self.name} ({cause}); mend or remove it")
-        about = digest(fingerprint, dataclasses.asdict(self.backbone.traits), inputs.preparation, *self.backbone.code)
+        about = digest(fingerprint, self.backbone.traits.identity(), inputs.preparation, *self.backbone.code)
         return _keyed(found.pooled[:, :, None, None], about)
 
     def _views(self, source: Split, train: Split) -> np.ndarray:

@@ -320,7 +320,7 @@ class _DatasetPlanner:
     def _network(self, values: dict[str, Any]) -> NetworkCheck:
         key = (values["network"], values["pretrained"])
         if key not in self._networks:
-            self._networks[key] = NetworkCheck(*key, self.dataset)
+            self._networks[key] = NetworkCheck(*key, self.dataset).adopting(self.sources.root, self.sources.adopted)
         return self._networks[key]
 
     def _cell(self, row: RowPlan) -> Cell:

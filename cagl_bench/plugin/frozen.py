@@ -27,10 +27,10 @@ class FeatureOptions:
 class Framing:
     """Which part of a picture file a frozen backbone sees."""
 
-    fit: Literal["squash", "crop"] = "crop"
-    """How the picture becomes a square."""
+    fit: Literal["squash", "crop", "border"] = "crop"
+    """How the picture becomes a square. `border` pads it with the backbone's mean colour."""
     centre: float | None = None
-    """The fraction of that square's side that is kept. None means the backbone's own."""
+    """The fraction of that square's side that is kept. None means the backbone's own, and with `crop` its fit too."""
     augment: Literal["crop", "flip", "domainbed", "none"] = "crop"
     """How views are made."""
     grey_bits: int = 16

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import UserError, describe
-from ..features.backbone_inputs import framed_side, to_backbone_size
+from ..features.backbone_inputs import border_colour, framed_side, settled, to_backbone_size
 from ..messages import say
 from ..protocol.metric_catalogue import USUAL
 from ..sources.pictures import ImageFormat
@@ -34,8 +34,9 @@ STEPS = (
     "Turn the picture upright by its EXIF orientation. Scale 16-bit grey to 8 bits, with 2**`grey_bits` - 1 as white, "
     "and lay transparent parts on white, or on black or grey (128) where white would hide a drawing. "
     "Convert it to Pillow's `mode`. If `fit` is crop, take the central square of "
-    "the shorter side as the box of Pillow's resize; if it is squash, take all of it. Resize to `resize` (width, "
-    "height) with Pillow's `interpolation`, which antialiases. Keep the central `crop` (width, height), with offsets "
+    "the shorter side as the box of Pillow's resize; if it is squash, take all of it; if it is border, take all of "
+    "it at its own proportions, and pad it with the colour `border`. Resize to `resize` (width, height) "
+    "with Pillow's `interpolation`, which antialiases. Keep the central `crop` (width, height), with offsets "
     "rounded down. Divide by 255, and stack as float32 N×C×H×W. The graph does the rest, including the normalisation."
 )
 
@@ -112,7 +113,8 @@ def _preprocessing(model: Predictor) -> dict[str, Any]:
     channels, height, width = model.stored_shape
     if isinstance(model, FeaturePredictor) and (framing := model.backbone.framing):
         traits = model.backbone.traits
-        fit, interpolation, resize = framing.fit, traits.interpolation, [framed_side(traits, framing)] * 2
+        fit, interpolation = settled(framing, traits).fit, traits.interpolation
+        resize = [framed_side(traits, framing)] * 2
     elif channels in (1, 3) and type(model.image_format) in (ImageFormat, OblongFormat):
         fit, interpolation, resize = model.picture_format().fit, "bilinear", [width, height]
     else:
@@ -125,6 +127,7 @@ def _preprocessing(model: Predictor) -> dict[str, Any]:
         "mode": "L" if channels == 1 else "RGB",
         "grey_bits": model.grey_bits,
         "fit": fit,
+        **({"border": border_colour(traits)} if fit == "border" else {}),
         "resize": resize,
         "interpolation": interpolation,
         "crop": [width, height],

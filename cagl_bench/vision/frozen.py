@@ -47,6 +47,12 @@ class Traits:
     width: int
     patch_width: int
     """That of the mean patch token, or 0 if it is no transformer."""
+    crop_mode: str = "center"
+    """Or squash or border: how that evaluation makes a square."""
+
+    def identity(self) -> dict[str, Any]:
+        """For keys and fingerprints. The crop mode counts only in the preparation of pictures that follow it."""
+        return {name: value for name, value in asdict(self).items() if name != "crop_mode"}
 
 
 def trained_size(config: dict[str, Any]) -> int:
@@ -135,7 +141,7 @@ class Backbone:
         if memo := self._memo():
             with contextlib.suppress(OSError, ValueError, TypeError):
                 values, checksum = json.loads(memo.read_bytes())
-                if digest(values) == checksum:
+                if digest(values) == checksum and "crop_mode" in values:
                     return Traits(**values)
         self._unused, traits = self._build()
         return traits
@@ -219,6 +225,7 @@ class Backbone:
             centre=min(config.get("crop_pct", 1.0), 1.0),
             width=pooled.shape[1],
             patch_width=patches[0].shape[1] if patches else 0,
+            crop_mode=config.get("crop_mode", "center"),
         )
         if memo := self._memo():
             with contextlib.suppress(OSError):  # it only saves time

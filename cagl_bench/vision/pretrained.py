@@ -1,5 +1,6 @@
 """What pretrained weights ask of a run that fine-tunes them."""
 
+import contextlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,20 @@ from ..messages import say
 from ..plugin.dataset import Dataset
 from ..plugin.images import ImageStore
 from ..plugin.networks import CHANNEL_STATISTICS, channel_statistics, find_backbone
-from ..plugin.weights import file_hash, weights_in
+from ..plugin.weights import file_hash, weights_hash, weights_in
+from ..store.run_folder import RunFolder
 from .frozen import USUAL_SIZE, seeded, trained_size
-from .timm_models import LOCAL_FOLDER
+from .timm_models import LOCAL_FOLDER, published_model
 
 TO_PIXELS = "to train on pixels, give the data set the options features=none,image_size=224"
+_PUBLISHED = "published weights "
 
 
 class NetworkCheck:
     """Made once for a network and its weights, when a sweep is planned: compute nodes may have no internet."""
 
     def __init__(self, name: str, pretrained: bool | Path, dataset: Dataset) -> None:
+        self.name = name
         self.statistics: tuple[tuple[float, ...], ...] | None = None
         self.marks: list[str] = []
         """For the identity of a run: what its hyper-parameters leave unsaid about the weights."""
@@ -40,6 +44,9 @@ class NetworkCheck:
             self.marks.append(f"weights {file_hash(pretrained)}")
         elif pretrained and LOCAL_FOLDER in name:
             self.marks.append(f"weights {file_hash(weights_in(Path(name.partition(LOCAL_FOLDER)[2])))}")
+        elif pretrained and name.startswith("timm/"):
+            with seeded(0):  # as published, since the last digits of resampled weights depend on the machine
+                self.marks.append(_PUBLISHED + weights_hash(published_model(name.removeprefix("timm/"), True)))
         config = getattr(backbone, "pretrained_cfg", None)
         if pretrained and config:
             if shape[0] in (1, 3) and -0.25 <= sample.min() <= sample.max() <= 1.25:  # or the data set normalises
@@ -54,11 +61,29 @@ class NetworkCheck:
                 )
                 say(self.notes[-1])
 
+    def adopting(self, root: Path | None, adopted: dict[str, dict[str, list[str]]]) -> "NetworkCheck":
+        """Earlier releases knew timm's weights by name alone. The first that are seen stand for those of their runs."""
+        if root and any(mark.startswith(_PUBLISHED) for mark in self.marks) and _has_unmarked_run(root, self.name):
+            former = [mark for mark in self.marks if not mark.startswith(_PUBLISHED)]
+            first = adopted.setdefault(f"weights of {self.name}", {"code": self.marks, "sources": former})
+            self.marks = first["sources"] if first["code"] == self.marks else self.marks
+        return self
+
     def normalized(self, values: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
         """The hyper-parameters with the weights' own normalisation, unless the user chose one or it is the recipe's."""
         if self.statistics in (None, CHANNEL_STATISTICS.get(values["normalize"])) or "normalize" in fixed:
             return values
         return {**values, "normalize": "pretrained"}
+
+
+def _has_unmarked_run(root: Path, network: str) -> bool:
+    for path in (*root.glob("run.json"), *root.glob("*/*/*/run.json")):
+        with contextlib.suppress(ValueError, KeyError, TypeError):  # a damaged run is redone anyway
+            spec = RunFolder(path.parent).spec()
+            is_marked = any(mark.startswith(_PUBLISHED) for mark in spec.sources)
+            if (spec.hparams["network"], spec.hparams["pretrained"]) == (network, True) and not is_marked:
+                return True
+    return False
 
 
 def pretrained_size(name: str, pretrained: bool | Path) -> int:

@@ -17,7 +17,18 @@ from stand_ins import write_data_dir
 from tiny_backbones import PASSES, write_model_folder
 from torchvision import transforms
 
-from cagl_bench import Data, Dataset, Split, UserError, analyze, data, get_dataset_class, load_model, picture_features
+from cagl_bench import (
+    Data,
+    Dataset,
+    Framing,
+    Split,
+    UserError,
+    analyze,
+    data,
+    get_dataset_class,
+    load_model,
+    picture_features,
+)
 from cagl_bench.features.feature_dataset import FeatureDataset
 from cagl_bench.loading.plugin_files import load_plugin_files
 from cagl_bench.plugin.dataset import expand_dataset
@@ -95,6 +106,23 @@ def test_features_are_those_of_timms_own_pipeline(tmp_path, vit):
     found = picture_features([path], vit)
     assert np.allclose(found.pooled, tokens[:, 0], atol=1e-4)
     assert np.allclose(found.patch_mean, tokens[:, 1:].mean(1), atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["squash", "border"])
+def test_timms_crop_mode_is_followed_unless_the_data_set_has_a_crop(tmp_path, vit, mode):
+    noise = np.random.RandomState(0).randint(256, size=(100, 200, 3)).astype(np.uint8)
+    Image.fromarray(noise).save(path := tmp_path / "noise.png")
+    config = json.loads((vit / "config.json").read_text())
+    config["pretrained_cfg"]["crop_mode"] = mode
+    (shutil.copytree(vit, tmp_path / mode) / "config.json").write_text(json.dumps(config))
+    model = timm.create_model(f"local-dir:{tmp_path / mode}", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        expected = model(transform(Image.open(path))[None])
+    own, central = (picture_features([path], folder) for folder in (tmp_path / mode, vit))
+    assert np.allclose(own.pooled, expected, atol=1e-4) and own.fingerprint != central.fingerprint
+    own, central = (picture_features([path], folder, framing=Framing("crop", 0.9)) for folder in (tmp_path / mode, vit))
+    assert own.fingerprint == central.fingerprint
 
 
 @pytest.mark.parametrize("source", ["files", "arrays"])

@@ -66,10 +66,13 @@ def test_the_documented_commands_and_program(capsys):
 
 
 @pytest.mark.slow
-def test_an_audits_model_on_a_transformer_whose_weights_have_moved():
-    backbone = Backbone(tiny_backbones.write_model_folder(Path("vit"), "test_vit").absolute(), 32)
+@pytest.mark.parametrize("framing", [Framing("crop", 0.87), Framing()], ids=["crop", "border"])
+def test_an_audits_model_on_a_transformer_whose_weights_have_moved(framing):
+    config = tiny_backbones.write_model_folder(Path("vit"), "test_vit").absolute() / "config.json"
+    config.write_text(config.read_text().replace('"center"', '"border"'))
+    backbone = Backbone(config.parent, 32)
     head = {"weight": np.random.default_rng(0).normal(size=(2, backbone.traits.width)) / 8, "bias": np.zeros(2)}
-    save_linear_model(Path("audit/model"), backbone=backbone, framing=Framing("crop", 0.87), classes=["é", "1"], **head)
+    save_linear_model(Path("audit/model"), backbone=backbone, framing=framing, classes=["é", "1"], **head)
     weights = Path("vit").rename("moved") / "model.safetensors"
     export_onnx("audit", "model.onnx", weights=weights)
     assert_agrees("audit", weights=weights)

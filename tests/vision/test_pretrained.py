@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import SweepRequest
 from cagl_bench.plugin.networks import find_backbone
 from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.vision import timm_models
 from cagl_bench.vision.pretrained import NetworkCheck
 
 
@@ -114,3 +116,47 @@ def test_a_chosen_size_is_kept(tree, tmp_path, dataset, size):
     request = SweepRequest(datasets=(f"{dataset}root={tree}",), algorithms=("ERM",), n_trials=1)
     (spec,) = make_plan(request, {"network": network, "pretrained": True}, None).specs.values()
     assert spec.options["image_size"] == size
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Puts new weights of test_resnet into the hub's cache. Any use of the network fails the test."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("asked the hub"))
+    repository = tmp_path / "hub/models--timm--test_resnet.r160_in1k"
+    for part in ("refs", "snapshots"):
+        (repository / part).mkdir(parents=True)
+
+    def publish(seed):
+        (repository / "refs/main").write_text(str(seed) * 40)
+        return write_model_folder(repository / "snapshots" / (str(seed) * 40), "test_resnet", seed)
+
+    return publish
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "hf-hub:timm/test_resnet.r160_in1k"])
+def test_cached_weights_need_no_network_and_a_pin_outlasts_newer_ones(publish, monkeypatch, name):
+    first, second = (load_file(publish(seed) / "model.safetensors")["conv1.0.weight"] for seed in (1, 2))
+    assert torch.equal(timm_models.published_model(name, True).conv1[0].weight, second)
+    monkeypatch.setitem(timm_models.REVISIONS, "timm/test_resnet.r160_in1k", "1" * 40)
+    assert torch.equal(timm_models.published_model(name, True).conv1[0].weight, first)
+
+
+def test_other_published_weights_give_other_runs_and_unchanged_ones_keep_theirs(publish, tree, tmp_path, steps):
+    def runs(folder):
+        hparams = json.dumps({"network": "timm/test_resnet", "pretrained": True})
+        flags = ("--algorithms", "ERM", "--steps", 1, "--n_trials", 1, "--hparams", hparams)
+        assert launch(tmp_path / folder, "--datasets", f"ImageFolder:root={tree},image_size=32", *flags) == 0
+        return {path.name for path in (tmp_path / folder).glob("*/*/draw*")}
+
+    def unmarked(check, *_):
+        check.marks = []
+        return check
+
+    publish(1)
+    with mock.patch.object(NetworkCheck, "adopting", unmarked):
+        stored = runs("stored")
+    assert runs("stored") == stored and len(steps) == 1
+    fresh = runs("fresh")
+    publish(2)
+    assert runs("stored") > stored and runs("fresh") > fresh
