@@ -42,6 +42,8 @@ def uses(code: CodeType) -> Uses:
         elif isinstance(step.argval, CodeType):
             for names, inner in zip(found, uses(step.argval), strict=True):
                 names.update(inner)
+    if "globals" in found.variables:  # any text may then name one
+        found.variables.update(found.attributes)
     return found
 
 

@@ -21,6 +21,8 @@ class _AtLoad(NamedTuple):
     module: ModuleType
     folder: str
     files: dict[str, str | None]
+    listings: dict[str, str | None]
+    """They may list outputs, which only a run can tell, so they are no part of the plugin's code."""
     variables: dict[str, str]
 
 
@@ -33,12 +35,14 @@ def watch_loading(package: str = "") -> Iterator[None]:
     before = dict(sys.modules)
     with opened_files.watching() as opened:
         yield
+    inputs = {path: readers for path, readers in opened.inputs().items() if path not in opened.listings}
     for name, module in list(sys.modules.items()):
         if before.get(name) is not module and is_users(name, [package]) and getattr(module, "__file__", None):
             folder = os.path.dirname(str(module.__file__))
-            names = (opened_files.file_name(path, folder) for path, by in opened.inputs().items() if name in by)
+            names = (opened_files.file_name(path, folder) for path, readers in inputs.items() if name in readers)
             files = {file: opened_files.file_hash(file, folder) for file in names}
-            _at_load[name] = _AtLoad(module, folder, files, {p: value_hash(v.get()) for p, v in _paths(module).items()})
+            variables = {path: value_hash(variable.get()) for path, variable in _paths(module).items()}
+            _at_load[name] = _AtLoad(module, folder, files, opened.listings, variables)
 
 
 def _loaded(name: str) -> _AtLoad | None:
@@ -50,9 +54,20 @@ def files_read(modules: Iterable[str]) -> set[str]:
     return {FILE + digest(*item) for known in map(_loaded, modules) if known for item in known.files.items()}
 
 
+def note_listings(opened: opened_files.OpenedFiles, modules: Iterable[str]) -> None:
+    """A run depends on the folders that these modules listed as they loaded."""
+    for known in filter(None, map(_loaded, modules)):
+        for name in (name for name in known.listings if "*" in name):
+            opened.listings[name] = known.listings[name]
+            opened.note(name, {known.module.__name__})
+
+
 def files_changed(modules: Iterable[str]) -> bool:
-    loaded = filter(None, map(_loaded, modules))
-    return any(opened_files.file_hash(name, m.folder) != read for m in loaded for name, read in m.files.items())
+    return any(
+        opened_files.file_hash(name, known.folder) != read
+        for known in filter(None, map(_loaded, modules))
+        for name, read in (known.files | known.listings).items()
+    )
 
 
 def environment_read(variables: Variables, files: Iterable[ModuleFile]) -> set[str]:
@@ -104,12 +119,18 @@ def _is_as_written(variable: Variable, path: str, file: ModuleFile) -> bool:
 
 
 def _paths(module: ModuleType) -> dict[str, Variable]:
-    """Its variables and those of its classes. Registering sets a class's name, which is left out."""
+    """Its variables, those of its classes, and its functions' defaults. Registering sets a class's name."""
     found = {name: Variable(name, vars(module), name) for name in vars(module) if not name.startswith("__")}
+    definitions = dict(vars(module))
     for name, cls in list(vars(module).items()):
         if isinstance(cls, type) and cls.__module__ == module.__name__:
             inside = (member for member, _ in members(cls) if member != "name" and not member.startswith("__"))
             found |= {f"{name}.{member}": Variable(member, cls, member) for member in inside}
+            definitions |= {f"{name}.{member}": value for member, value in members(cls)}
+    for path, function in definitions.items():
+        if type(function) is FunctionType and function.__code__.co_qualname == path:
+            parts = (part for part in ("__defaults__", "__kwdefaults__") if getattr(function, part))
+            found |= {f"{path}.{part}": Variable(part, function, part) for part in parts}
     return found
 
 

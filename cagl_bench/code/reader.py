@@ -39,6 +39,7 @@ class CodeReader:
     def read(self, entry: Any) -> Code:
         parts = getattr(entry, "__mro__", [entry])
         variables = Variables([entry])
+        module_files.note_new_modules()  # those that its functions import
         inspections = [Inspection(part) for part in parts if lives_in_memory(part)]
         roots = {part.__module__ for part in parts if not lives_in_memory(part)}
         roots.update(_patching_modules(parts))

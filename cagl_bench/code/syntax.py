@@ -17,7 +17,8 @@ class Syntax(NamedTuple):
     """Each module, with leading dots if it is relative, and a name that is taken from it, or else ""."""
     texts: frozenset[str]
     constants: Mapping[str, Any]
-    """The literals that the module and its classes assign to names which nothing else in the file assigns to."""
+    """The literals that the module and its classes assign to names which nothing else in the file assigns to, and
+    the defaults of functions, as `NAME.__defaults__`."""
 
 
 @functools.cache
@@ -54,7 +55,7 @@ def read_syntax(source: str) -> Syntax:
         words.append(")")
 
     visit(tree := ast.parse(source))
-    constants = {name: value for name, value in _literals(tree.body) if stores[name.rpartition(".")[2]] == 1}
+    constants = {name: value for name, value in _literals(tree.body) if stores[name.rpartition(".")[2]] <= 1}
     hashed = hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
     return Syntax(hashed, frozenset(imports), frozenset(texts), constants)
 
@@ -64,6 +65,11 @@ def _literals(body: list[ast.stmt], prefix: str = "") -> Iterator[tuple[str, Any
         match statement:
             case ast.ClassDef(name, body=inner):
                 yield from _literals(inner, f"{prefix}{name}.")
+            case ast.FunctionDef(name, arguments):
+                keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+                with contextlib.suppress(ValueError, TypeError):
+                    yield f"{prefix}{name}.__defaults__", tuple(map(ast.literal_eval, arguments.defaults))
+                    yield f"{prefix}{name}.__kwdefaults__", {k.arg: ast.literal_eval(v) for k, v in keywords if v}
             case ast.Assign([ast.Name(name)], ast.expr() as value) | ast.AnnAssign(
                 ast.Name(name), value=ast.expr() as value
             ):

@@ -52,6 +52,11 @@ class PluginFile:
 
     def load(self) -> None:
         load_installed_plugins()
+        self._import()
+        if files_changed([self.file.name]):  # it has made a file that it looked for, which every later load will read
+            self._import()
+
+    def _import(self) -> None:
         files, name = (self.file, *self.helpers), self.file.name
         has_new_helpers = freeze(self.helpers, anew=files_changed(file.name for file in files))
         is_current = _plugin_files.pop(name, None) == self or not name.startswith(_PREFIX)

@@ -1,14 +1,16 @@
 """Which plugins a run uses, and which files they read while it trains."""
 
+import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from ..code.built_ins import is_ours
 from ..code.module_files import ModuleFile, as_loaded
-from ..code.opened_files import OpenedFiles, file_hash, file_name
+from ..code.opened_files import MISSING, OpenedFiles, file_hash, file_name, watching
+from ..code.outside import note_listings
 from ..code.reader import Code, CodeReader, lives_in_memory, travels
 from ..plugin.registry import ALGORITHMS, DATASETS, REGISTRIES, Loadable, Registry, normal_name
 from .plugin_files import plugin_file_of
@@ -92,6 +94,12 @@ class FilesRead:
         self._modules = {p: {p.entry.__module__, *(file.name for file in reader.code(p).files)} for p in plugins}
         self._own: set[str] = set()
 
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[OpenedFiles]:
+        with watching() as opened:
+            note_listings(opened, set().union(*self._modules.values()))
+            yield opened
+
     def note(self, opened: OpenedFiles) -> None:
         """A file that the run has written since is no input after all."""
         found = self._named(opened.inputs())
@@ -122,6 +130,8 @@ def changed_files(plugin: Plugin, recorded: Mapping[str, str | None], known: dic
     for name in (name for name in recorded if name.startswith(f"{plugin}: ")):
         if name not in known:
             known[name] = file_hash(name.removeprefix(f"{plugin}: "), plugin.folder)
-        if (now := known[name]) and now != recorded[name]:
+        now = known[name]
+        has_moved = now == MISSING and plugin.kind == DATASETS.kind  # the fingerprint vouches for the data
+        if now and now != recorded[name] and not has_moved:
             changed[name] = now
     return changed

@@ -111,23 +111,27 @@ class Runner:
             if dataset.data.precision:
                 environment["features"] = dataset.data.precision
                 folder.write_description(spec, environment)
-            opened = stack.enter_context(watching())
+            opened = stack.enter_context(files.watching())
 
-            def note_files() -> None:
+            def note_files(has_evaluated: bool) -> None:
+                if has_evaluated:  # each step would be too often
+                    opened.drop_changed_listings()
+                if not opened.has_news:
+                    return
                 files.note(opened)
                 if files.hashes != environment["files"]:
                     environment["files"] = dict(files.hashes)
                     folder.write_description(spec, environment)
 
             trainer = self._trainer = self._resumed(spec, folder, dataset, environment["hardware"])
-            note_files()
+            note_files(False)
             folder.forget_pause()
             own_files.remove(folder.path / "results.jsonl")
             folder.write_records(trainer.records)
             listeners: list[Callable[[Record], None]] = [folder.append_record]
             if self.settings.tensorboard:
                 listeners.append(stack.enter_context(tensorboard.event_writer(folder, trainer.records)))
-            return self._continue(trainer, spec, folder, listeners, lambda: note_files() if opened.has_news else None)
+            return self._continue(trainer, spec, folder, listeners, note_files)
 
     def _continue(
         self,
@@ -135,7 +139,7 @@ class Runner:
         spec: RunSpec,
         folder: RunFolder,
         listeners: Sequence[Callable[[Record], None]],
-        after_step: Callable[[], None],
+        note_files: Callable[[bool], None],
     ) -> Outcome:
         written, saver = len(trainer.records), _Saver(trainer, spec, folder, self.settings.save_seconds)
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
@@ -151,7 +155,7 @@ class Runner:
             elif saver.is_due:
                 saver.save()
             trainer.advance()
-            after_step()
+            note_files(len(trainer.records) > written)
             self.on_progress(trainer.steps_done, trainer.total_steps)
             if shared and sharing.at_last_stage(trainer):
                 sharing.offer(trainer, shared)
@@ -215,7 +219,7 @@ class Runner:
         key = (spec.dataset, spec.options, spec.fingerprint)
         if self._dataset is None or self._dataset[0] != key:
             self._dataset, before = None, variables.hashes()
-            with watching() as opened:
+            with watching(listings=False) as opened:  # the fingerprint covers those
                 dataset = open_dataset(spec, self.settings.data_dir)
             self._dataset = (key if variables.hashes() == before else None, dataset, files.of_loading(opened))
         return self._dataset[1], dict(self._dataset[2])

@@ -5,8 +5,11 @@ import json
 import shutil
 import sys
 
+import numpy
 import pytest
+import torch
 from helpers import launch
+from safetensors.torch import save_file
 from small_plugins import SMALL, logged_factors, method, write
 
 from cagl_bench import run_sweep
@@ -26,6 +29,19 @@ WAYS = {
     "through a library": {"top": TOP, "factor": "float(numpy.loadtxt(FILE))"},
     "from the working folder": {"top": "", "factor": "int(open('factor.txt').read())"},
 }
+STORED = """
+import dataclasses, numpy, pathlib
+from cagl_bench import Data, Dataset, Recipe, Split, register_dataset
+@register_dataset("Stored")
+class Stored(Dataset):
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        file: pathlib.Path = pathlib.Path()
+    recipe = Recipe(network="mlp")
+    def load(self):
+        split = Split(numpy.load(self.options.file), numpy.arange(40) % 2)
+        return Data(split, split, classes=["a", "b"])
+"""
 
 
 def sweep(folder, trials=1, *flags):
@@ -62,6 +78,59 @@ def test_a_file_that_a_run_writes_is_no_input(tmp_path, steps):
     method(tmp_path / "mine.py", TOP, "1", "FILE.write_text(FILE.read_text() + 'step')")
     write(tmp_path / "factor.txt", "")
     assert sweep(tmp_path, 2) == sweep(tmp_path, 2) and len(steps) == 2 * 3
+
+
+PARTS = "import glob, os, pathlib\nHERE = pathlib.Path(__file__).parent\n"
+LISTINGS = {
+    "glob": "len(glob.glob('parts/*.txt'))",
+    "pathlib": "len(list(HERE.rglob('?.txt')))",
+    "listdir": "len(os.listdir(HERE / 'parts'))",
+    "optional file": "1 + (HERE / 'parts/2.txt').exists()",
+}
+
+
+@pytest.mark.parametrize(("way", "as_it_loads"), [*((way, False) for way in LISTINGS), ("glob", True)])
+def test_a_file_that_appears_runs_again(tmp_path, monkeypatch, steps, way, as_it_loads):
+    monkeypatch.chdir(tmp_path)
+    method(tmp_path / "mine.py", *((f"{PARTS}N = {LISTINGS[way]}", "N") if as_it_loads else (PARTS, LISTINGS[way])))
+    write(tmp_path / "parts/1.txt", "")
+    assert sweep(tmp_path) == sweep(tmp_path) == [1]
+    write(tmp_path / "parts/2.txt", "")
+    assert sweep(tmp_path) == [2] and len(steps) == 2 * 3
+
+
+def test_a_safetensors_file_counts(tmp_path):
+    top = PARTS + "from safetensors.torch import load_file"
+    method(tmp_path / "mine.py", top, "load_file(HERE / 'k.safetensors')['k']")
+    for factor in (1.0, 2.0):
+        save_file({"k": torch.tensor(factor)}, tmp_path / "k.safetensors")
+        assert sweep(tmp_path) == [factor]
+
+
+@pytest.mark.parametrize(
+    ("top", "inner"),
+    [
+        ("import torch", "torch.save(0, HERE / f'{len(os.listdir(HERE))}.pt')"),
+        ("import warnings", "warnings.formatwarning('', UserWarning, __file__, 1)"),
+        ("(HERE / 'k').read_text() if (HERE / 'k').exists() else (HERE / 'k').write_text('1')", "pass"),
+    ],
+    ids=["numbered outputs", "a warning", "a cache that loading fills"],
+)
+def test_what_is_no_input_runs_nothing_again(tmp_path, steps, top, inner):
+    plugin = method(tmp_path / "mine.py", PARTS + top, "1", inner)
+    sweep(tmp_path)
+    write(plugin, plugin.read_text() + "# a comment")
+    assert sweep(tmp_path) == [1] and len(steps) == 3
+
+
+def test_a_data_sets_file_can_move(tmp_path, steps):
+    plugin = write(tmp_path / "stored.py", STORED)
+    numpy.save(tmp_path / "a.npy", numpy.arange(40 * 16, dtype="uint8").reshape(40, 1, 4, 4))
+    for name in ("a.npy", "b.npy"):
+        next(tmp_path.glob("*.npy")).rename(tmp_path / name)
+        flags = ["--datasets", f"Stored:file={tmp_path / name}", "--algorithms", "ERM", "--plugin", plugin]
+        assert launch(tmp_path / "out", *SMALL[2:], *flags) == 0
+    assert len(steps) == 3
 
 
 def test_a_run_starts_afresh_if_its_file_changed_while_it_waited(tmp_path):
@@ -145,6 +214,29 @@ def test_an_imported_object_that_the_program_changes_counts(tmp_path, imported, 
     assert factors() == factors() == [1] and len(steps) == 2
     CHANGES[change](imported("settings"))
     assert factors() == [2]
+
+
+READ = "K = int(open('factor.txt').read())\n"
+HIDDEN = {
+    "in a default": {"top": READ + "def f(k=K): return k", "factor": "f()"},
+    "in a method's keyword": {"top": READ, "member": "def f(self, *, k=K): return k", "factor": "self.f()"},
+    "behind globals": {"top": READ, "factor": "globals()['K']"},
+    "in a late import": {"top": "", "inner": "import settings", "factor": "settings.K"},
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+def test_a_value_that_an_imported_class_read_counts(tmp_path, monkeypatch, imported, way):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "settings.py", READ)
+    method(tmp_path / "mine.py", **HIDDEN[way])
+    for factor in (1, 2):
+        write(tmp_path / "factor.txt", str(factor))
+        small = {"datasets": "ColoredDigits", "steps": 2, "n_trials": 1, "command_launcher": "inline"}
+        run_sweep(**small, algorithms=imported("mine").Method, output_dir=tmp_path / "out")
+        assert logged_factors(tmp_path / "out") == [factor]
+        for name in ("settings", "mine"):
+            sys.modules.pop(name, None)
 
 
 @pytest.mark.slow
