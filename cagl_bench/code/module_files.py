@@ -131,6 +131,11 @@ def as_loaded(name: str) -> ModuleFile | None:
     return known.file if known and known.token is module.__spec__ else None
 
 
+def travels(module: str) -> bool:
+    """Whether its text travels to the workers with a plugin file."""
+    return as_loaded(module) in TRAVELLING
+
+
 def note_new_modules() -> None:
     """Read the files of the modules that were imported since the last call, before anyone edits them."""
     for name in sys.modules.keys() - _libraries:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from ..hashing import digest
 from . import opened_files
+from .built_ins import is_ours
 from .inspection import members, value_hash
-from .module_files import ModuleFile, as_loaded, is_users
+from .module_files import ModuleFile, as_loaded, is_users, travels
 from .variables import UNSET, Variable, Variables, is_data
 
 FILE, ENVIRONMENT, VARIABLES, REASSIGNED = "file:", "environment:", "variables:", "reassigned:"
@@ -134,11 +135,16 @@ def _paths(module: ModuleType) -> dict[str, Variable]:
     return found
 
 
-def reassigned(file: ModuleFile) -> Iterator[str]:
-    """The file's constants that now hold something else, as after `config.ALPHA = 2` in a notebook."""
+def reassigned(file: ModuleFile) -> dict[tuple[str, str], Any]:
+    """By module and path, the constants that now hold something else, as after `config.ALPHA = 2` in a notebook, and
+    the user's functions that a program has put into a built-in."""
+    found = {}
     if file.name in sys.modules and as_loaded(file.name) == file:
         for path, variable in _paths(sys.modules[file.name]).items():
-            values = file.syntax.constants.get(path, UNSET), variable.get()
+            written, value = file.syntax.constants.get(path, UNSET), variable.get()
             # A list, a dictionary or None may be there to be filled.
-            if all(isinstance(v, int | float | str | tuple) for v in values) and repr(values[0]) != repr(values[1]):
-                yield REASSIGNED + digest(path, value_hash(values[1]))
+            are_constants = all(isinstance(v, int | float | str | tuple) for v in (written, value))
+            is_patch = is_ours(file.name) and type(value) is FunctionType and is_users(value.__module__)
+            if (are_constants and repr(written) != repr(value)) or (is_patch and not travels(value.__module__)):
+                found[file.name, path] = value
+    return found

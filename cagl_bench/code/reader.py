@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from ..hashing import digest
 from . import module_files, outside
 from .built_ins import is_built_in, is_ours, recorded_hashes
-from .inspection import Inspection, is_live
+from .inspection import Inspection, is_live, value_hash
 from .installed import is_installed_plugin
-from .module_files import ModuleFile
+from .module_files import ModuleFile, travels
 from .variables import Variables
 
 LIVE = "live:"
@@ -57,15 +58,17 @@ class CodeReader:
         users = [file for file in own if module_files.is_users(file.name, variables.packages)]
         values = outside.unexplained(variables, users)
         hashes = {*(file.syntax.hash for file in own), *(LIVE + i.hash for i in inspections), *versions}
-        hashes.update(text for file in users for text in outside.reassigned(file))
+        reassigned = {place: value for file in files for place, value in outside.reassigned(file).items()}
+        patches = {place: value for place, value in reassigned.items() if is_ours(place[0])}
+        hashes.update(outside.REASSIGNED + digest(path, value_hash(value)) for (_, path), value in reassigned.items())
         hashes |= outside.files_read(file.name for file in users) | outside.environment_read(variables, users)
         return Code(
             own=sorted(hashes | outside.variables_read(values)),
-            values=values,
+            values=values | patches,
             released=[file.syntax.hash for file in files if file not in own],
             files=files,
             texts=frozenset().union(*texts),
-            departs_from_release=bool(versions) or any(recorded_hashes().get(file.name) for file in own),
+            departs_from_release=bool(versions or patches) or any(recorded_hashes().get(file.name) for file in own),
         )
 
     def _file(self, name: str, home: str) -> ModuleFile | None:
@@ -83,9 +86,12 @@ class CodeReader:
 
 
 def _patching_modules(classes: Iterable[Any]) -> set[str]:
-    """The plugin files that have put a method of their own onto one of these classes."""
-    members = (member for cls in classes if isinstance(cls, type) for member in vars(cls).values())
-    return {module for module in {m.__module__ for m in members if isinstance(m, FunctionType)} if travels(module)}
+    """The plugin files that have put a method onto one of these classes, and the modules that have onto a built-in."""
+    found = set()
+    for cls in (cls for cls in classes if isinstance(cls, type)):
+        modules = {member.__module__ for member in vars(cls).values() if isinstance(member, FunctionType)}
+        found.update(filter(module_files.is_users if is_built_in(cls.__module__) else travels, modules))
+    return found
 
 
 def lives_in_memory(definition: Any) -> bool:
@@ -93,8 +99,3 @@ def lives_in_memory(definition: Any) -> bool:
     module = definition.__module__
     is_loaded_everywhere = is_ours(module) or is_installed_plugin(module) or travels(module)
     return not is_loaded_everywhere and is_live(definition)
-
-
-def travels(module: str) -> bool:
-    """Whether its text travels to the workers with a plugin file."""
-    return module_files.as_loaded(module) in module_files.TRAVELLING

@@ -117,6 +117,10 @@ class Variables(Inspection):
         owner, _, name = label.rpartition(".")
         return self.all().get(label) or Variable(label, next(c for c in self.classes if c.__qualname__ == owner), name)
 
+    def caches(self) -> list[Any]:
+        """The functions under `functools.cache` or `lru_cache`."""
+        return [value for value in self.uncopied if hasattr(type(value), "cache_clear")]
+
     def hashes(self) -> dict[str, str]:
         return {label: value_hash(v.get()) for label, v in self.all().items() if is_data(v)}
 
@@ -133,12 +137,11 @@ def isolated(entries: Sequence[Any]) -> Iterator[Variables]:
     variables = Variables(entries)
     before = [(variable, variable.get()) for variable in variables.all().values()]
     copies = {id(value): value for value in variables.uncopied}
-    caches = [value for value in variables.uncopied if hasattr(type(value), "cache_clear")]
     try:
         for variable, value in before:
             if is_data(variable):
                 variable.set(_copy(variable.label, value, copies))
-        for cache in caches:
+        for cache in variables.caches():
             cache.cache_clear()
         yield variables
     finally:

@@ -38,7 +38,7 @@ class Carried:
             if not (is_ours(module) or is_installed_plugin(module) or plugin_file_of(module)):
                 pickles.append((*plugin, _pickled(plugin.entry, plugin)))
                 modules.update(file for file in code.files if not is_ours(file.name))
-        return cls(tuple(pickles), tuple(sorted(modules)), tuple(sys.path) if pickles else (), tuple(values))
+        return cls(tuple(pickles), tuple(sorted(modules)), tuple(sys.path) if pickles or values else (), tuple(values))
 
     def load(self) -> None:
         sys.path += [path for path in self.import_paths if path not in sys.path]

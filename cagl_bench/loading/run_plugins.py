@@ -8,10 +8,10 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from ..code.built_ins import is_ours
-from ..code.module_files import ModuleFile, as_loaded
+from ..code.module_files import ModuleFile, as_loaded, travels
 from ..code.opened_files import MISSING, OpenedFiles, file_hash, file_name, watching
 from ..code.outside import note_listings
-from ..code.reader import Code, CodeReader, lives_in_memory, travels
+from ..code.reader import Code, CodeReader, lives_in_memory
 from ..plugin.registry import ALGORITHMS, DATASETS, REGISTRIES, Loadable, Registry, normal_name
 from .plugin_files import plugin_file_of
 

@@ -239,6 +239,17 @@ def test_a_value_that_an_imported_class_read_counts(tmp_path, monkeypatch, impor
             sys.modules.pop(name, None)
 
 
+@pytest.mark.parametrize("launcher", ["inline", pytest.param("local", marks=pytest.mark.slow)])
+def test_a_built_in_that_a_script_patches_runs_again(tmp_path, monkeypatch, launcher):
+    small = {"datasets": "ColoredDigits", "algorithms": "ERM", "steps": 2, "n_trials": 1, "output_dir": tmp_path}
+    run_sweep(**small, command_launcher="inline")
+    script = {"__name__": "__main__"}
+    exec("def loss(self, batch):\n    self.log(factor=2)\n    return self.network(batch.x).mean()", script)
+    monkeypatch.setattr(ALGORITHMS.get("ERM"), "loss", script["loss"])
+    run_sweep(**small, command_launcher=launcher, workers=1)
+    assert logged_factors(tmp_path) == [2]
+
+
 @pytest.mark.slow
 def test_workers_get_an_imported_object_as_the_program_left_it(tmp_path, imported):
     imported("settings").CONFIG.factor = 3

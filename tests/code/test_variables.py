@@ -62,6 +62,14 @@ def test_a_cached_function_forgets_between_runs(tmp_path):
     assert logged_factors(tmp_path / "out") == [2, 2]
 
 
+@pytest.mark.parametrize(("value", "taken"), [("torch.rand(())", [0, 1, 0, 1, 2, 3]), ("torch.ones(())", [0, 1, 2, 3])])
+def test_a_run_that_has_cached_a_random_draw_starts_afresh(tmp_path, steps, value, taken):
+    top = f"import functools, torch\n@functools.cache\ndef noise():\n    return {value}"
+    spec = spec_of(method(tmp_path / "mine.py", top, "noise()"))
+    assert Runner(WorkerSettings(), after(2))(spec, tmp_path / "run").name == "interrupted"
+    assert Runner(WorkerSettings())(spec, tmp_path / "run").name == "done" and steps == taken
+
+
 def test_a_function_of_the_global_generator_still_follows_the_trials_seed(tmp_path):
     top = "from random import randint\nfrom numpy.random import randint as other"
     plugin = method(tmp_path / "mine.py", top, "randint(0, 9999) + other(9999)")

@@ -214,3 +214,11 @@ def test_a_resnet_is_refused_on_frozen_features(tmp_path, capsys):
         == 2
     )
     assert "takes pixels" in capsys.readouterr().err
+
+
+def test_a_file_that_the_checkout_reads_as_it_loads_counts(checkout, sweep, tmp_path, steps):
+    edit(checkout, "algorithms.py", "class Wobbly", f"SCALE = open({str(tmp_path / 'scale')!r}).read()\nclass Wobbly")
+    for scale in "112":
+        (tmp_path / "scale").write_text(scale)
+        assert sweep("ERM") == 0
+    assert len(steps) == 2 * 3

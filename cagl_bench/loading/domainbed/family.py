@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from ...code.module_files import ModuleFile, closure
+from ...code.outside import files_read, watch_loading
 from ...plugin.registry import ALGORITHMS, Family, Loadable, Member
 from . import featurizer, layout
 from .adapter import Adapter
@@ -31,22 +32,22 @@ def _is_algorithm(name: str, value: Any) -> bool:
     return hasattr(value, "update") and hasattr(value, "predict")
 
 
-def _import_algorithms() -> ModuleType:
+def _import_modules() -> list[ModuleType]:
     featurizer.install(importlib.import_module(layout.NETWORKS))
-    return importlib.import_module(layout.ALGORITHMS)
+    return [importlib.import_module(name) for name in (layout.ALGORITHMS, layout.REGISTRY, layout.MISC)]
 
 
 def register_checkout(checkout: Loadable, texts: Sequence[ModuleFile], datasets: Sequence[str]) -> None:
     ALGORITHMS.forget_family(PACKAGE)
     importer = CheckoutImporter(Path(checkout.path), texts)
-    algorithms, registry, misc = importer.run(
-        lambda: (_import_algorithms(), importlib.import_module(layout.REGISTRY), importlib.import_module(layout.MISC))
-    )
+    with watch_loading():
+        algorithms, registry, misc = importer.run(_import_modules)
     files = importer.files | importer.imported
     # The registry counts through its values alone, so that a new entry for one class outdates no other's runs.
     named = closure([layout.ALGORITHMS, layout.REGISTRY], files.get, parents=bool)
     also = {layout.NETWORKS, *(importer.imported.keys() - {file.name for file in named} - {layout.MISC})}
     known = {*datasets, *files[layout.REGISTRY].syntax.texts}
+    shared = [*files_read(files.keys() - {layout.REGISTRY}), f"{PACKAGE} adapter version {Adapter.version}"]
 
     def member(name: str, original: type) -> Member:
         reach = functools.cache(lambda: ClassSource(name, files, also))
@@ -66,7 +67,7 @@ def register_checkout(checkout: Loadable, texts: Sequence[ModuleFile], datasets:
             return type(name, (Adapter,), attributes)
 
         summary = inspect.cleandoc(original.__doc__ or "A class of the checkout.").partition("\n")[0]
-        return Member(summary, build, lambda: [*reach().hashes(), f"{PACKAGE} adapter version {Adapter.version}"])
+        return Member(summary, build, lambda: [*reach().hashes(), *shared])
 
     members = {name: member(name, value) for name, value in vars(algorithms).items() if _is_algorithm(name, value)}
     ALGORITHMS.add_family(PACKAGE, Family(members, checkout))

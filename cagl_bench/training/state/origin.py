@@ -2,19 +2,22 @@
 
 import contextlib
 import copy
+import re
 import types
 from collections.abc import Sequence
 from typing import Any
 
+from ...code import bytecode
 from ...code.variables import Variables
 from ...plugin.algorithm import Algorithm, Stage
 from ...plugin.dataset import Dataset
 from ..batch_norm import HOOKS
 from .catalogue import Catalogue
-from .kinds import GENERATORS, class_of, reaches, state_attributes
+from .kinds import GENERATORS, UnsavableState, class_of, reaches, state_attributes
 from .packing import KnownObjects, Packer
 
 _STAGE_PARTS = ("loss", "update", "optimizers", "sampler", "augment", "start")
+_DRAWS = re.compile(r"rand|normal(?!i)|uniform|permutation|choice|shuffle|^nn$")
 
 
 def roots(algorithm: Algorithm, stages: Sequence[Stage], catalogue: Catalogue | None = None) -> dict[str, Any]:
@@ -35,12 +38,22 @@ def separate_generators(dataset: Dataset) -> None:
                 vars(dataset)[name] = copy.deepcopy(value, memo)
 
 
+def _draws(cache: Any) -> bool:
+    """Whether the cached function names something that draws random numbers."""
+    code = getattr(cache.__wrapped__, "__code__", None)
+    if code is None:
+        return False
+    used = bytecode.uses(code)
+    return any(map(_DRAWS.search, used.variables | used.attributes))
+
+
 class RunStart(KnownObjects):
     def __init__(self, algorithm: Algorithm, stages: Sequence[Stage]) -> None:
         self._algorithm, self._stages = algorithm, stages
         plugins = [type(algorithm), class_of(algorithm.train_set._dataset)]
         self.variables = Variables([*plugins, *(type(module) for module in algorithm.modules())])
         self._hashes = self.variables.hashes()
+        self._misses = {cache: cache.cache_info().misses for cache in self.variables.caches() if _draws(cache)}
         packer = Packer(algorithm.train_set.device, catalogue=Catalogue(plugins))
         packer.pack_roots(roots(algorithm, stages, packer.catalogue))
         # The objects are kept, so that no other can take their ids.
@@ -58,6 +71,12 @@ class RunStart(KnownObjects):
 
     def changed_variables(self) -> dict[str, Any]:
         """Those of modules, classes and functions that training has changed, by their labels."""
+        for cache, misses in self._misses.items():
+            if cache.cache_info().misses != misses:
+                raise UnsavableState(
+                    f"{cache.__qualname__} has cached what may be a random draw, which a resumed run would draw anew; "
+                    "call it in setup(), or keep its result on self"
+                )
         variables, hashes = self.variables.all(), self.variables.hashes()
         return {label: variables[label].get() for label in hashes if hashes[label] != self._hashes.get(label)}
 
