@@ -87,7 +87,7 @@ class CodeReader:
 
 def _patching_modules(classes: Iterable[Any]) -> set[str]:
     """The plugin files that have put a method onto one of these classes, and the modules that have onto a built-in."""
-    found = set()
+    found: set[str] = set()
     for cls in (cls for cls in classes if isinstance(cls, type)):
         modules = {member.__module__ for member in vars(cls).values() if isinstance(member, FunctionType)}
         found.update(filter(module_files.is_users if is_built_in(cls.__module__) else travels, modules))

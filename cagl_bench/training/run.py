@@ -113,8 +113,8 @@ class Runner:
                 folder.write_description(spec, environment)
             opened = stack.enter_context(files.watching())
 
-            def note_files(has_evaluated: bool) -> None:
-                if has_evaluated:  # each step would be too often
+            def note_files(with_listings: bool = True) -> None:
+                if with_listings:  # too slow for every step
                     opened.drop_changed_listings()
                 if not opened.has_news:
                     return
@@ -124,7 +124,7 @@ class Runner:
                     folder.write_description(spec, environment)
 
             trainer = self._trainer = self._resumed(spec, folder, dataset, environment["hardware"])
-            note_files(False)
+            note_files()
             folder.forget_pause()
             own_files.remove(folder.path / "results.jsonl")
             folder.write_records(trainer.records)
@@ -145,6 +145,7 @@ class Runner:
         shared = sharing.shared_file(self.settings.shared_dir, spec, trainer)
         while not trainer.finished:
             if self.should_stop():
+                note_files(True)
                 if trainer.steps_done:
                     saver.save()
                 return Outcome("interrupted")

@@ -144,6 +144,15 @@ def test_a_run_starts_afresh_if_its_file_changed_while_it_waited(tmp_path):
     assert RunFolder(tmp_path / "run").state().records[-1]["losses"]["factor"] == 3
 
 
+def test_a_run_resumes_although_its_own_outputs_changed_a_folder_that_it_lists(tmp_path, steps):
+    inner = "torch.save(0, HERE / f'{len(os.listdir(HERE))}.pt')"
+    load_plugin_files([method(tmp_path / "mine.py", PARTS + "import torch", "1", inner)])
+    request = SweepRequest(datasets=("ColoredDigits",), algorithms=("Mine",), n_trials=1, steps=4, checkpoint_freq=4)
+    (spec,) = make_plan(request, {}, None).specs.values()
+    assert Runner(WorkerSettings(), iter([False, False, True]).__next__)(spec, tmp_path / "run").name == "interrupted"
+    assert Runner(WorkerSettings())(spec, tmp_path / "run").name == "done" and steps == [0, 1, 2, 3]
+
+
 def test_an_environment_variable_that_it_names_counts(tmp_path, monkeypatch, steps):
     method(tmp_path / "mine.py", "import os", "int(os.environ.get('FACTOR', 1))")
     assert sweep(tmp_path) == [1]
