@@ -67,17 +67,18 @@ def watching(*, listings: bool = True) -> Iterator[OpenedFiles]:
     """Only the innermost watcher hears."""
     _install_hooks()
     _watchers.append(opened := OpenedFiles(listings))
+    os.stat = _audited_stat
     try:
         yield opened
     finally:
         _watchers.remove(opened)
+        os.stat = _audited_stat if _watchers else _stat
 
 
 @functools.cache
 def _install_hooks() -> None:
     """Python has no event for asking whether a file exists, nor for what safetensors opens in compiled code."""
     sys.addaudithook(_hear)
-    os.stat = _audited_stat
     for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         if _stat in functions:
             functions.add(_audited_stat)

@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import importlib
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from types import FunctionType, ModuleType
+from types import BuiltinMethodType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ..errors import UserError, describe
@@ -52,6 +53,7 @@ class Variables(Inspection):
         heirs = (e for e in entries if any(is_ours(base.__module__) for base in getattr(e, "__mro__", ())))
         self.packages = {*packages, *(e.__module__.partition(".")[0] for e in heirs if not is_ours(e.__module__))}
         self.classes: list[type] = []
+        self._our_bases = [part for part in parts if isinstance(part, type) and is_ours(part.__module__)]
         self._found: list[Variable] = []
         self.uses = bytecode.Uses(set(), set(), set(), set())
         # One of our classes may hold the user's code: a patched method, or the DomainBed class that it adapts.
@@ -103,7 +105,10 @@ class Variables(Inspection):
     def all(self) -> dict[str, Variable]:
         """By distinct labels. What the code only logs into cannot change a number, and is left out."""
         of_classes = (Variable(f"{c.__qualname__}.{name}", c, name) for c in self.classes for name, _ in members(c))
-        distinct = {(id(variable.owner), variable.name): variable for variable in (*self._found, *of_classes)}
+        on_ours = (
+            Variable(f"{c.__name__}.{name}", c, name) for c in self._our_bases for name in sorted(self.uses.written)
+        )
+        distinct = {(id(v.owner), v.name): v for v in (*self._found, *of_classes, *on_ours)}
         labelled: dict[str, Variable] = {}
         for variable in distinct.values():
             label = variable.label
@@ -136,6 +141,7 @@ def isolated(entries: Sequence[Any]) -> Iterator[Variables]:
     """Inside, the plugins work on copies of their variables, so that nothing passes from one run to the next."""
     variables = Variables(entries)
     before = [(variable, variable.get()) for variable in variables.all().values()]
+    environment = dict(os.environ) if "environ" in variables.uses.attributes | variables.uses.variables else None
     copies = {id(value): value for value in variables.uncopied}
     try:
         for variable, value in before:
@@ -150,10 +156,15 @@ def isolated(entries: Sequence[Any]) -> Iterator[Variables]:
                 variable.set(UNSET)
         for variable, value in before:
             variable.set(value)
+        if environment not in (None, os.environ):
+            os.environ.clear()
+            os.environ.update(environment or {})
 
 
 def _copy(label: str, value: Any, copies: dict[int, Any]) -> Any:
     try:
+        if isinstance(value, BuiltinMethodType) and isinstance(value.__self__, list | dict | set):  # as `seen.append`
+            return getattr(copy.deepcopy(value.__self__, copies), value.__name__)
         return copy.deepcopy(value, copies)
     except Exception as error:
         raise UserError(

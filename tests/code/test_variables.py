@@ -18,6 +18,8 @@ COUNTS = {
     "class's dictionary": {"member": "tally = {'n': 0}", "inner": "self.tally['n'] += 1", "factor": "self.tally['n']"},
     "class's number": {"member": "n = 0", "inner": "type(self).n += 1", "factor": "self.n"},
     "new attribute": {"inner": "Method.n = (n := getattr(Method, 'n', 0) + 1)", "factor": "n"},
+    "base class": {"inner": "Algorithm.n = (n := getattr(Algorithm, 'n', 0) + 1)", "factor": "n"},
+    "bound method": {"top": "SEEN = []\nadd = SEEN.append", "inner": "add(0)", "factor": "len(SEEN)"},
     "global": {"top": COUNTER, "factor": "tick()"},
     "tensor": {"top": "import torch\nN = torch.zeros(())", "factor": "N.add_(1).item()"},
     "object": {"top": METER + "METER = Meter()", "factor": "METER.tick()"},
@@ -68,6 +70,17 @@ def test_a_run_that_has_cached_a_random_draw_starts_afresh(tmp_path, steps, valu
     spec = spec_of(method(tmp_path / "mine.py", top, "noise()"))
     assert Runner(WorkerSettings(), after(2))(spec, tmp_path / "run").name == "interrupted"
     assert Runner(WorkerSettings())(spec, tmp_path / "run").name == "done" and steps == taken
+
+
+def test_what_a_run_puts_into_the_environment_ends_with_it(tmp_path):
+    plugin = method(
+        tmp_path / "mine.py",
+        "import os",
+        "len(os.environ['TALLY'])",
+        "os.environ['TALLY'] = os.getenv('TALLY', '') + 'x'",
+    )
+    assert launch(tmp_path / "out", *SMALL, "--n_trials", 2, "--algorithms", "Mine", "--plugin", plugin) == 0
+    assert logged_factors(tmp_path / "out") == [2, 2]
 
 
 def test_a_function_of_the_global_generator_still_follows_the_trials_seed(tmp_path):
