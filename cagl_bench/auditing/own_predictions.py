@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,36 +16,37 @@ from ..examples.table_file import MissingColumns, TableFile, plain_header, read_
 from ..features.backbone_inputs import content_of
 from ..sources.files import SourceFile
 
-_NAMES, _INDICES = ("predicted_name", "class_name"), ("predicted_index", "pred_idx", "class_index", "class_id")
-_EITHER = (
-    "predicted",
-    "prediction",
-    "pred",
-    "predicted_label",
-    "predicted_class",
-    "pred_label",
-    "pred_class",
-    "y_pred",
+_PREDICTED = re.compile(
+    r"(y_|model_)?(pred|predicted|prediction|hat|top_?1)s?(_(class|label))?(_(name|index|idx|id))?s?"
 )
+_BEST_OF_SEVERAL = ("index_0", "label_0")  # as timm writes them, beside the probabilities of each rank
+_ALONE = ("index", "label", "class", "class_name", "class_index", "class_id", "category", "target")
+"""These are the predictions only where nothing else is, since they may be the truth."""
+_CONFIDENCE = ("prob", "probability", "confidence", "score")
 _SCORE = re.compile(
-    r"(?i)^(probability|proba?|p|score|logit|confidence|conf|class)[ _:(]*(?=.)|[ _](prob\w*|score|logit)$|\)$"
+    r"(?i)^(probability|prob[as]?|pred|p|score|logits?|confidence|conf|class)[ _:(]*(?=.)"
+    r"|[ _](prob\w*|score|logit)$|\)$"
 )
+_WRAPPED_INDEX = re.compile(r"(?:LABEL_|tensor\(|\[)(\d+)[)\]]?")
 _AS_NAMES = "class names"
 
 
 def read_predictions(file: Path, examples: Sequence[Example]) -> tuple[dict[SourceFile, str], list[str]]:
     """The predicted class of each picture that has one, and notes on the rest."""
     classes = ordered(example.label for example in examples)
-    table = read_table(file, {"path": PATHS, "predicted": (*_NAMES, *_EITHER, *_INDICES)}, ["path"])
+    table = read_table(file, {"path": PATHS}, ["path"])
     values, header = _predicted_values(table, classes)
     find, predicted, strangers = _Finder(file, examples), dict[SourceFile, tuple[int, str]](), []
     for (line, record), value in zip(table.records(), values, strict=True):
         if is_missing(value) and value not in classes:
             continue
-        if (picture := find(record["path"])) is None:
+        picture = find(record["path"])
+        if picture is None:
             strangers.append(f"{record['path']} (line {line})")
-        elif (first := predicted.setdefault(picture, (line, value)))[1] != value:
-            raise UserError(f"{file} predicts two classes for {picture.name}, on lines {first[0]} and {line}; keep one")
+            continue
+        earlier, other = predicted.setdefault(picture, (line, value))
+        if other != value:
+            raise UserError(f"{file} predicts two classes for {picture.name}, on lines {earlier} and {line}; keep one")
     if not predicted and not strangers:
         raise UserError(f"{file} has no prediction; fill its column predicted with the classes that your model gives")
     if not predicted:
@@ -64,7 +66,8 @@ def read_predictions(file: Path, examples: Sequence[Example]) -> tuple[dict[Sour
             f"Paths in {file.name} that lead to no file, and were matched by their ends: {len(find.guesses):,} "
             f"({some(find.guesses, 2)})."
         )
-    if lacking := [example.file.name for example in examples if example.file not in predicted]:
+    lacking = [example.file.name for example in examples if example.file not in predicted]
+    if lacking:
         notes.append(f"Pictures for which {file.name} has no prediction: {len(lacking):,} ({some(lacking)}).")
     return {picture: class_of[value] for picture, (_, value) in predicted.items()}, notes
 
@@ -72,26 +75,57 @@ def read_predictions(file: Path, examples: Sequence[Example]) -> tuple[dict[Sour
 def _predicted_values(table: TableFile, classes: Sequence[str]) -> tuple[list[str], str]:
     """Each row's class or index, or the header of its highest score; and the header of their column."""
     others = {name: at for at, name in enumerate(table.header) if name and at not in table.positions.values()}
+    columns = {plain_header(name): at for name, at in others.items()}
+    named = [name for name in columns if _PREDICTED.fullmatch(name)]
+    if "prob_0" in columns:
+        named += [name for name in _BEST_OF_SEVERAL if name in columns]
     plain = {plain_name(name) for name in classes}
     scores = {name if plain_name(name) in plain else _SCORE.sub("", name): at for name, at in others.items()}
     scores = {name: at for name, at in scores.items() if plain_name(name) in plain or name.isdecimal()}
-    at = table.positions.get("predicted")
-    if at is None and len(scores) == len(classes):
-        try:
-            numbers = [
-                [float(cells[at].replace(",", ".") or "nan") for at in scores.values()] for _, cells in table.rows
-            ]
-        except ValueError as error:
-            raise UserError(f"{table.file} has a score that is no number ({error}); mend it") from None
-        return ["" if np.isnan(row).any() else list(scores)[np.argmax(row)] for row in numbers], ""
-    # timm writes `index` or `label`, and a competition's submission `label`, which beside other columns is the truth.
-    alone = [position for name, position in others.items() if plain_header(name) not in ("prob", "confidence", "score")]
-    if at is None and len(alone) == 1 and plain_header(table.header[alone[0]]) in ("index", "label", "class"):
-        at = alone[0]
-    if at is None:
-        advice = "; give a column of class names or indices, or a column of probabilities for each class"
+    if not named and len(scores) == len(classes):
+        rows = _numbers(table, scores.values())
+        return ["" if np.isnan(row).any() else list(scores)[np.argmax(row)] for row in rows], ""
+    alone = [name for name in columns if name not in _CONFIDENCE]
+    confidences = [at for name, at in columns.items() if name in _CONFIDENCE]
+    if not named and len(alone) == 1 and alone[0] in _ALONE:
+        # A probability below chance is not the predicted class's, so the column beside it is the truth.
+        named = [] if np.any(_numbers(table, confidences) < 0.99 / len(classes)) else alone
+    if not named:
+        advice = "; give a column of that name with class names or indices, or a column of probabilities for each class"
         raise MissingColumns(table.file, {"predicted": "predicted"}, table.header, advice)
-    return [cells[at] for _, cells in table.rows], plain_header(table.header[at])
+    header = min(named, key=lambda name: (not name.endswith("name"), _is_of_indices(name)))
+    return [_unwrapped(cells[columns[header]], classes) for _, cells in table.rows], header
+
+
+def _numbers(table: TableFile, columns: Collection[int]) -> np.ndarray:
+    try:
+        return np.array([[float(cells[at].replace(",", ".") or "nan") for at in columns] for _, cells in table.rows])
+    except ValueError as error:
+        raise UserError(f"{table.file} has a score that is no number ({error}); mend it") from None
+
+
+def _unwrapped(value: str, classes: Sequence[str]) -> str:
+    match = _WRAPPED_INDEX.fullmatch(value)
+    return match[1] if match and value not in classes else value
+
+
+def _is_of_indices(header: str) -> bool:
+    return header.endswith(("_index", "_idx", "_id"))
+
+
+def _readings(header: str, values: Sequence[str], classes: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each way to read the values, with the class that it gives to each, or "" if none."""
+    readings = {}
+    if not _is_of_indices(header):
+        alike = {plain_name(name): name for name in classes}
+        readings[_AS_NAMES] = {v: v if v in classes else alike.get(plain_name(v), "") for v in values}
+    natural = sorted(classes, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower()))
+    for start in () if header.endswith("name") else (0, 1):
+        for order, names in (("alphabetical order, as torchvision's", sorted(classes)), ("natural order", natural)):
+            indexed = {str(index): name for index, name in enumerate(names, start)}
+            reading = {value: indexed.get(plain_name(value), "") for value in values}
+            readings[f"indices from {start} in {order} ({some(names, 4)})"] = reading
+    return readings
 
 
 def _reading(
@@ -101,38 +135,23 @@ def _reading(
     from scipy.optimize import linear_sum_assignment
 
     classes, values = ordered(example.label for example in examples), sorted({value for _, value in predicted.values()})
-    alike = {plain_name(name): name for name in classes}
-    readings = (
-        {} if header in _INDICES else {_AS_NAMES: {v: v if v in classes else alike.get(plain_name(v)) for v in values}}
-    )
-    by_number = sorted(classes, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.lower()))
-    for start in () if header in _NAMES else (0, 1):
-        for order, names in (("alphabetical order, as torchvision's", sorted(classes)), ("natural order", by_number)):
-            indexed = {str(index): name for index, name in enumerate(names, start)}
-            readings[f"indices from {start} in {order} ({some(names, 4)})"] = {
-                v: indexed.get(plain_name(v)) for v in values
-            }
+    readings = _readings(header, values, classes)
     possible: dict[str, dict[str, str]] = {}
     for name, reading in readings.items():
-        if None not in reading.values() and reading not in possible.values():
-            possible[name] = reading  # type: ignore[assignment]
+        if all(reading.values()) and reading not in possible.values():
+            possible[name] = reading
     if not possible:
         line, value = min(predicted.values(), key=lambda item: sum(bool(r[item[1]]) for r in readings.values()))
         raise UserError(
             f"{file}, line {line}, predicts '{value}', which is not one of the classes ({some(classes, 10)}); "
             "give its name"
         )
-    counts = np.zeros((len(values), len(classes)))
-    for example in (example for example in examples if example.file in predicted):
-        counts[values.index(predicted[example.file][1]), classes.index(example.label)] += 1
-    hits = {
-        name: np.array([counts[k, classes.index(r[v])] for k, v in enumerate(values)]) for name, r in possible.items()
-    }
+    pairs = Counter((predicted[example.file][1], example.label) for example in examples if example.file in predicted)
+    hits = {name: np.array([pairs[pair] for pair in reading.items()]) for name, reading in possible.items()}
     best = max(possible, key=lambda name: hits[name].sum())
-    is_clear = (
-        best == _AS_NAMES
-        or counts[linear_sum_assignment(counts, maximize=True)].sum() - hits[best].sum() < counts.sum() / 4
-    )
+    counts = np.array([[pairs[value, name] for name in classes] for value in values])
+    hits_of_any_order = counts[linear_sum_assignment(counts, maximize=True)].sum()
+    is_clear = best == _AS_NAMES or hits_of_any_order - hits[best].sum() < counts.sum() / 4
     for rival in possible.keys() - {best}:
         differs = np.array([possible[best][value] != possible[rival][value] for value in values])
         is_clear &= hits[best][differs].sum() > 2 * hits[rival][differs].sum() + 2
@@ -155,9 +174,10 @@ class _Finder:
         self.guesses = list[str]()
 
     def __call__(self, path: str) -> SourceFile | None:
-        on_disk = [found for folder in self.folders if (found := folder.exactly(path))]
-        if audited := next(filter(None, (self.at.get(_place(file)) for file in on_disk)), None):
-            return audited
+        on_disk = list(filter(None, (folder.exactly(path) for folder in self.folders)))
+        for place in map(_place, on_disk):
+            if place in self.at:
+                return self.at[place]
         try:
             namesake = self.among(path)
         except UserError:  # it could be several

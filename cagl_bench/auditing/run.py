@@ -18,7 +18,7 @@ from .findings import Verdict, examine
 from .own_predictions import read_predictions
 from .page import HEADLINES, render_audit
 from .pictures import list_examples, load_pictures, numbered
-from .source import read_source
+from .source import explaining_options, read_source
 from .table import write_table
 
 FEATURES, IMAGE_SIZE = "dinov2", 196
@@ -59,7 +59,8 @@ def audit_pictures(
     if layout not in get_args(Layout):
         raise UserError(f"layout is '{layout}'; give one of {', '.join(get_args(Layout))}")
     load_plugin_files([Path(path).expanduser() for path in plugins])
-    given = read_source(os.fspath(pictures), layout, Path(data_dir).expanduser() if data_dir else None)
+    with explaining_options(os.fspath(pictures)):
+        given = read_source(os.fspath(pictures), layout, Path(data_dir).expanduser() if data_dir else None)
     source = given.path
     if source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{folder} lies inside {source}, where it would pass for data; give an --output_dir outside it")
@@ -72,8 +73,9 @@ def audit_pictures(
     if predictions is not None:
         own_classes, own_notes = read_predictions(Path(predictions).expanduser(), examples)
         notes += own_notes
-    with features_on(device):
-        loaded, own = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks), None
+    with features_on(device), explaining_options(os.fspath(pictures)):
+        loaded = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks)
+    own = None
     if own_classes is not None:
         own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1
     findings = examine(loaded)

@@ -1,7 +1,9 @@
 """The examples of whatever an audit is given: a path, or any data set that a sweep takes."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from ..plugin.dataset import Dataset, expand_dataset, parse_dataset
 from ..plugin.registry import DATASETS
 from ..sources.cache import cached
 from ..sources.decode import Decoded
-from ..sources.files import SourceFile
+from ..sources.files import SourceFile, is_archive
 from ..sources.folders import cache_dir
 
 
@@ -27,6 +29,20 @@ class AuditSource:
     collection: Collection
     bits: int | None = None
     keeps_leaks: bool = False
+
+
+@contextlib.contextmanager
+def explaining_options(text: str) -> Iterator[None]:
+    """An error may advise an option such as keep=zeros, which a bare path cannot take."""
+    try:
+        yield
+    except UserError as error:
+        path = Path(text).expanduser()
+        option = re.search(r"\b(path|label|split|unit|keep|skip|layout)=\w+", str(error))
+        if not (option and path.exists()):
+            raise
+        dataset = "ImageFolder:root" if path.is_dir() or is_archive(path) else "Manifest:file"
+        raise UserError(f"{error}. To give such an option, audit {dataset}={path},{option[0]}") from None
 
 
 def read_source(text: str, layout: Layout, data_dir: Path | None) -> AuditSource:

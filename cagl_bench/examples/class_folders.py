@@ -28,6 +28,8 @@ WHOLE_DOMAIN = ("full", "all")  # beside the splits of a domain, a copy of them
 MOST_NUMBERED_DOMAINS = 10
 _CLASS_AND_NUMBER = re.compile(r"([^\W\d_](?:\D*[^\W\d_])?)[ ._-]\(?\d+\)?\.\w+")
 _NOT_CLASSES = re.compile(r"(?i)(img|dsc|pxl|dji|image|photo|pic|picture|frame|scan|screenshot|untitled)([ ._-].*|.)?")
+_NOT_A_CLASS = "|".join((*CONTAINERS, "patient", "batch", "chunk", "shard", "fold", "(images|data)[ _-]part"))
+_BATCH = re.compile(rf"(?i)(.*[ _-])?({_NOT_A_CLASS})[ _-]?\d+")
 
 Folders = dict[SourceFile, tuple[str, ...]]
 """The folders above each picture that mean something."""
@@ -38,7 +40,8 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layou
     wrapper = ""
     while len(_names(folders, 0)) == 1 and min(map(len, folders.values())) > 1:
         wrapper, folders = _names(folders, 0).pop(), _without(folders, 0)
-    if layout != "classes" and (named := _named_files(folders)):
+    named = None if layout == "classes" else _named_files(folders)
+    if named:
         return named
     _refuse_strays(root, folders, 1)
     folders, notes = _without_containers(folders), list[str]()
@@ -55,11 +58,14 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layou
             f"{LAYOUTS}"
         )
     tops = ordered(_names(folders, 0))
-    top_is_class = layout == "classes" or (splits and split_level == 0) or _is_flat(folders) or _share_none(folders)
-    level = 0 if top_is_class and layout != "domains" else 1
+    # In train/PATIENT/CLASS, unlike train/CLASS, no top folder lies in two splits.
+    in_one_split = len({(names[0], split_of[file]) for file, names in folders.items()}) == len(tops)
+    are_units = layout == "auto" and len(set(split_of.values())) > 1 and in_one_split and _hold_classes(folders)
+    has_classes_on_top = layout == "classes" or (splits and split_level == 0) or not _hold_classes(folders)
+    level = 0 if has_classes_on_top and layout != "domains" and not are_units else 1
     _refuse_strays(root, folders, level + 1)
     domains = tops if level else []
-    are_units = layout != "domains" and len(domains) > MOST_NUMBERED_DOMAINS and are_numbered(domains)
+    are_units |= layout != "domains" and len(domains) > MOST_NUMBERED_DOMAINS and are_numbered(domains)
     if are_units:
         notes.append("The top folders are taken as units, such as patients; layout=domains holds out each in turn.")
         domains = []
@@ -68,7 +74,18 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layou
     rows = [Row(file, names[level], split_of[file], names[0] if domains else "") for file, names in folders.items()]
     if are_units:
         rows = [row._replace(units=(("the top folders", folders[row.file][0]),)) for row in rows]
+    _check_classes(root, {row.label for row in rows}, layout, domains)
     return Listing(rows, notes, domains)
+
+
+def _check_classes(root: Path, classes: set[str], layout: Layout, domains: Sequence[str]) -> None:
+    if len(classes) < 2:
+        advice = f"give layout=classes if {some(domains)} are the classes, or " if domains else ""
+        raise UserError(f"{root} holds one class, and a data set needs two classes or more; {advice}{LAYOUTS}")
+    if layout == "auto" and all(map(_BATCH.fullmatch, classes)):
+        raise UserError(
+            f"{some(ordered(classes))} in {root} do not look like classes; if they are, give layout=folders"
+        )
 
 
 def _names(folders: Folders, level: int) -> set[str]:
@@ -89,7 +106,8 @@ def _children(folders: Folders, level: int) -> dict[tuple[str, ...], set[str]]:
 
 
 def _refuse_strays(root: Path, folders: Folders, depth: int) -> None:
-    if strays := [file.name for file, names in folders.items() if len(names) < depth]:
+    strays = [file.name for file, names in folders.items() if len(names) < depth]
+    if strays:
         raise UserError(f"{root} holds pictures outside a class folder ({some(strays)}); {LAYOUTS}")
 
 
@@ -118,10 +136,10 @@ def _is_flat(folders: Folders) -> bool:
     return 2 * direct > len(folders) or (2 * len(has_direct) > len(_names(folders, 0)) and max(shared.values()) == 1)
 
 
-def _share_none(folders: Folders) -> bool:
-    """Whether the inner folders, unlike the classes of domains, each lie in one top folder, as patients would."""
+def _hold_classes(folders: Folders) -> bool:
+    """Whether the top folders share inner ones, as domains share classes, and classes do not share patients."""
     pairs = {(names[0], plain_name(names[1])) for names in set(folders.values()) if len(names) > 1}
-    return max(Counter(inner for _, inner in pairs).values()) == 1
+    return not _is_flat(folders) and max(Counter(inner for _, inner in pairs).values()) > 1
 
 
 def _without_unit_levels(folders: Folders) -> Folders:
@@ -137,7 +155,8 @@ def _split_level(root: Path, folders: Folders, layout: Layout) -> tuple[int, dic
     for level in range(layout in ("classes", "domains"), 3):
         splits = splits_of(name for name in _names(folders, level) if not (level and name.lower() in WHOLE_DOMAIN))
         plain = {SPLIT_NAMES.get(name.lower()) for name in splits}
-        if "train" in splits.values() and all(splits.values()) and (len(splits) > 1 or level):
+        are_vehicles = len(splits) > 1 and set(splits.values()) == {"train"} and plain == {None}
+        if "train" in splits.values() and all(splits.values()) and (len(splits) > 1 or level) and not are_vehicles:
             return level, splits
         if "train" in plain and (len(plain - {None}) > 1 or not (level or _is_flat(folders))):
             strays = some(sorted(name for name in splits if not splits[name]))
@@ -196,7 +215,7 @@ def _named_files(folders: Folders) -> Listing | None:
         if (split and len(folders[file]) > 1) or not (match or split == "test"):
             return None
         rows.append(Row(file, match[1] if match else "", split))
-    classes = {row.label for row in rows} - {""}
+    classes = {row.label for row in rows if row.split in ("", "train")}
     if len(classes) < 2 or 2 * len(classes) > len(rows):
         return None
     if any(_NOT_CLASSES.fullmatch(name) or name.lower() in SPLIT_NAMES for name in classes):

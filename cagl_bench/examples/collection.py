@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import UserError
 from ..sources.files import is_archive
 from .columns import binned, check_single_labels
-from .layouts import read_folder, read_manifest
+from .layouts import read_folder
 from .listing import (
     Choices,
     Collection,
@@ -20,6 +20,7 @@ from .listing import (
     some,
     splits_of,
 )
+from .manifests import read_manifest
 from .units import name_units
 
 
@@ -28,16 +29,8 @@ def read_collection(source: Path, choices: Choices | None = None) -> Collection:
     choices = choices or Choices()
     read = read_folder if source.is_dir() or is_archive(source) or not source.suffix else read_manifest
     rows, notes, domains = read(source, choices)
-    labels = {row.label for row in rows}
-    no_class = {label for label in labels if is_unlabelled(label, labels, choices)}
-    marks = some([f"'{label}'" for label in sorted(no_class - {""})])
-    notes += left_out(
-        "having no label" + (f" but {marks}" if marks else ""), [r.file.name for r in rows if r.label in no_class]
-    )
-    if not (rows := [row for row in rows if row.label not in no_class]):
-        raise UserError(f"no picture of {source} has a label; give each its class")
-    if any(row.place for row in rows):
-        notes += check_single_labels(labels - no_class)
+    rows, more = _labelled(source, rows, choices)
+    notes += more
     if choices.columns.get("split") == "none":
         rows = [row._replace(split="") for row in rows]
     else:
@@ -50,6 +43,20 @@ def read_collection(source: Path, choices: Choices | None = None) -> Collection:
     units, more = ([""] * len(rows), []) if choices.columns.get("unit") == "none" else name_units(rows)
     examples = (Example(r.file, r.split, r.label, c, unit) for r, c, unit in zip(rows, contexts, units, strict=True))
     return Collection(sorted(examples), notes + more, domains)
+
+
+def _labelled(source: Path, rows: list[Row], choices: Choices) -> tuple[list[Row], list[str]]:
+    labels = {row.label for row in rows}
+    certain = {row.label for row in rows if row.is_class and plain_name(row.label) not in choices.skip} - {""}
+    no_class = {label for label in labels - certain if is_unlabelled(label, labels, choices)}
+    if no_class == labels:
+        raise UserError(f"no picture of {source} has a label; give each its class")
+    marks = some([f"'{label}'" for label in sorted(no_class - {""})])
+    reason = f"having no label but {marks}" if marks else "having no label"
+    notes = left_out(reason, [row.file.name for row in rows if row.label in no_class])
+    if any(row.place for row in rows):
+        notes += check_single_labels(labels - no_class)
+    return [row for row in rows if row.label not in no_class], notes
 
 
 def _with_all_splits(source: Path, rows: list[Row]) -> tuple[list[Row], list[str]]:

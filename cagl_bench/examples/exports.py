@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from ..errors import UserError
 from ..sources.files import SourceFile
 from ..sources.pictures import is_picture
+from .listing import SPLIT_NAMES
 
 Records = list[tuple[int, dict[str, Any]]]
 """Each with its line or, in one document, its number."""
@@ -47,6 +48,8 @@ def _records_in(document: Any) -> list[Any]:
             return [
                 {"path": name, "label": _fiftyone(label, document.get("classes"))} for name, label in labels.items()
             ]
+        case {"samples": [{"filepath": _}, *_] as samples}:  # FiftyOne's own format
+            return [_fiftyone_sample(sample) for sample in samples]
         case {"categories": {"label": {"labels": classes}}, "items": items}:  # CVAT's Datumaro
             return [
                 {
@@ -61,6 +64,9 @@ def _records_in(document: Any) -> list[Any]:
             return [_label_studio(task) for task in document]
         case dict() if document and all(map(is_picture, document)):
             return [{"path": name, "label": label} for name, label in document.items()]
+        case {"train": [str(), *_]}:
+            splits = [split for split in document if split in SPLIT_NAMES]
+            return [{"path": name, "split": split} for split in splits for name in document[split]]
     return document if isinstance(document, list) else [document]
 
 
@@ -70,6 +76,12 @@ def _fiftyone(label: Any, classes: list[str] | None) -> Any:
     label = label.get("label") if isinstance(label, dict) else label
     index = str(label).removesuffix(".0")
     return classes[int(index)] if classes and label not in classes and index.isdecimal() else label
+
+
+def _fiftyone_sample(sample: dict[str, Any]) -> dict[str, Any]:
+    """Each classification is a column, and a tag may give the split."""
+    labels = {name: field["label"] for name, field in sample.items() if isinstance(field, dict) and "label" in field}
+    return {**sample, **labels, "split": [tag for tag in sample.get("tags", ()) if tag in SPLIT_NAMES]}
 
 
 def _label_studio(task: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The rows of a folder, an archive or a manifest: from its lists, its class folders, or both."""
+"""The rows of a folder or an archive: from its lists, its class folders, or both."""
 
 import contextlib
 from collections import Counter
@@ -7,64 +7,30 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..sources.files import SourceFile, list_files
-from ..sources.pictures import is_picture
+from ..sources.pictures import SUFFIXES, is_picture
 from .class_folders import LAYOUTS, read_class_folders
-from .columns import ONE_LABEL, lack_of_labels
+from .columns import lack_of_labels
 from .exports import UnreadableTable
-from .finding import Among, OnDisk
-from .listing import Choices, Listing, Row, is_unlabelled, left_out, shared_folders, some, split_in_name
+from .finding import UNREAD_PICTURES, Among
+from .listing import Choices, Listing, Row, is_unlabelled, left_out, shared_folders, some
 from .lists import (
     LIST_SUFFIXES,
+    Lists,
     found_rows,
+    indexed_splits,
     is_named_as_list,
+    merged,
+    named_by_folders,
     names_one,
     possible_lists,
     read_list,
-    split_of_name,
     with_places,
 )
-from .masks import without_masks
-from .table_file import MissingColumns
+from .masks import MASKS, without_masks
+from .table_file import TABLE_SUFFIXES, MissingColumns
+from .units import is_unit_folder
 
-UNREAD_PICTURES = (".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".dcm", ".jp2", ".jxl", ".svg", ".psd", ".exr")
-MASKS = "being masks or overlays (keep=masks keeps them)"
-_FOLDERS_ALONE = "layout=folders reads the folders alone"
-Lists = dict[SourceFile, list[Row]]
-
-
-def read_manifest(path: Path, choices: Choices) -> Listing:
-    """With the lists of the other splits that lie beside it, unless it gives the split itself."""
-    file, find = SourceFile(path.name, str(path)), OnDisk(path.parent)
-    lists = {file: found_rows(file, read_list(file, choices), find, path.parent)}
-    if not any(row.label for row in lists[file]):
-        raise lack_of_labels(file)
-    if not any(row.split for row in lists[file]) and choices.columns.get("split") != "none":
-        beside = possible_lists([SourceFile(other.name, str(other)) for other in sorted(path.parent.iterdir())])
-        for other in (other for other in beside if other != file and split_of_name(other)):
-            if split_of_name(file) and _family(other) == _family(file):
-                lists[other] = found_rows(other, _read_with_or_without_labels(other, choices), find, path.parent)
-            elif not split_of_name(file):
-                with contextlib.suppress(UserError):  # it may have nothing to do with these pictures
-                    rows = [row._replace(label="") for row in read_list(other, Choices())]
-                    listed = {row.file for row in lists[file]}
-                    lists[other] = [row for row in found_rows(other, rows, find, path.parent) if row.file in listed]
-    lists = {file: rows for file, rows in lists.items() if rows}
-    rows = _merged(with_places(lists)[0]) if len(lists) > 1 else _merged(lists[file])
-    pictures = set(without_masks([row.file for row in rows], choices.keep))
-    notes = [f"The splits are read from {some([file.name for file in lists])}."] if len(lists) > 1 else []
-    notes += left_out(MASKS, [row.file.name for row in rows if row.file not in pictures])
-    return Listing(_named_by_folders([row for row in rows if row.file in pictures], lists), notes)
-
-
-def _family(file: SourceFile) -> tuple[str, str]:
-    return split_in_name(file.path.stem)[0], file.path.suffix
-
-
-def _read_with_or_without_labels(file: SourceFile, choices: Choices) -> list[Row]:
-    """A competition's list of test pictures lacks the column of labels."""
-    with contextlib.suppress(MissingColumns):
-        return read_list(file, choices)
-    return read_list(file, Choices(columns={role: name for role, name in choices.columns.items() if role == "path"}))
+_OR_FOLDERS = "; layout=folders reads the folders alone"
 
 
 def read_folder(root: Path, choices: Choices) -> Listing:
@@ -75,31 +41,40 @@ def read_folder(root: Path, choices: Choices) -> Listing:
         kinds = f" (only {_kinds(files)})" if files else ""
         advice = " ".join(notes) or _advice_to_convert(files).strip() or LAYOUTS
         raise UserError(f"{root} holds no pictures{kinds}; {advice}")
-    lists, misfit = _lists_among(root, files, pictures, choices) if choices.layout in ("auto", "listed") else ({}, None)
-    has_labels = any(row.label for rows in lists.values() for row in rows)
-    if choices.layout == "listed" and not has_labels:
-        raise misfit or UserError(f"{root} holds no list of labels; name one, or read it as ImageFolder:root=DIR")
     try:
-        in_folders = read_class_folders(root, pictures, choices.layout)
-        if len({row.label for row in in_folders.rows}) < 2:
-            raise UserError(f"{root} holds one class, and a data set needs two classes or more; {LAYOUTS}")
+        in_folders, no_classes = read_class_folders(root, pictures, choices.layout), None
     except UserError as error:
-        if not has_labels:
-            raise UserError(f"{misfit}. Or else: {error}" if misfit else str(error)) from None
-        in_folders = Listing([], [])
-    rows, read, domains = _with_lists(root, pictures, in_folders, lists, choices) if lists else in_folders
-    if others := [file for file in files if not is_picture(file.name) and file not in lists]:
-        notes.append(
-            f"Files ignored, not being pictures of a known kind: {_kinds(others)}.{_advice_to_convert(others)}"
-        )
-    return Listing(rows, read + notes, domains)
+        in_folders, no_classes = Listing([], []), error
+    try:
+        lists, misfit = _lists_among(root, files, pictures, choices, any_text=False)
+        if no_classes and not _have_labels(lists):
+            lists, misfit = _lists_among(root, files, pictures, choices, any_text=True)
+        listing = _with_lists(root, pictures, in_folders, lists, choices) if lists else in_folders
+    except UserError as error:
+        raise UserError(f"{error}{'' if no_classes or choices.layout == 'listed' else _OR_FOLDERS}") from None
+    if not _have_labels(lists) and (choices.layout == "listed" or "label" in choices.columns):
+        raise misfit or UserError(f"{root} holds no list of labels; name one, or read it as ImageFolder:root=DIR")
+    if not _have_labels(lists) and no_classes:
+        cause = f"{misfit}. Or else: {no_classes}" if misfit else str(no_classes)
+        raise UserError(". ".join([cause, *notes]))
+    if misfit and not lists and not isinstance(misfit, UnreadableTable):
+        notes.append(f"A list is ignored: {misfit}.")
+    others = [file for file in files if not is_picture(file.name) and file not in lists]
+    if others:
+        kinds = _kinds(others)
+        notes.append(f"Files ignored, not being pictures of a known kind: {kinds}.{_advice_to_convert(others)}")
+    return listing._replace(notes=listing.notes + notes)
+
+
+def _have_labels(lists: Lists) -> bool:
+    return any(row.label for rows in lists.values() for row in rows)
 
 
 def _set_aside(everything: list[SourceFile], choices: Choices) -> tuple[list[SourceFile], list[str]]:
     """The pictures that are no masks, and lie in no folder that stands for no class."""
     pictures = without_masks(everything, choices.keep)
     notes = left_out(MASKS, sorted(file.name for file in set(everything).difference(pictures)))
-    folders = {name for file in pictures for name in file.name.split("/")[:-1]}
+    folders = {name for file in pictures for name in file.name.split("/")[:-1]}.difference(shared_folders(pictures))
     for folder in sorted(name for name in folders if is_unlabelled(name, folders, choices)):
         inside = {file for file in pictures if folder in file.name.split("/")[:-1]}
         notes += left_out(f"lying in {folder} (keep={folder} makes that a class)", sorted(f.name for f in inside))
@@ -108,57 +83,96 @@ def _set_aside(everything: list[SourceFile], choices: Choices) -> tuple[list[Sou
 
 
 def _lists_among(
-    root: Path, files: list[SourceFile], pictures: list[SourceFile], choices: Choices
+    root: Path, files: list[SourceFile], pictures: list[SourceFile], choices: Choices, any_text: bool
 ) -> tuple[Lists, UserError | None]:
-    """Those that name any of the pictures. Also gives what is wrong with one that seems meant to label them."""
-    lists: Lists = {}
-    misfit, find, kept = None, Among([file for file in files if is_picture(file.name)]), set(pictures)
-    for file in possible_lists(files):
+    """Those that name any of the pictures. Also gives what is wrong with one that may be meant to label them."""
+    if choices.layout not in ("auto", "listed"):
+        return {}, None
+    written, misfits = indexed_splits(files), dict[SourceFile, UserError]()
+    for file in possible_lists(files, any_text):
         try:
-            if not (rows := read_list(file, choices)):
-                continue
+            written[file] = written.get(file) or read_list(file, choices)
+        except UserError as error:
+            if not isinstance(error, MissingColumns) and _is_meant_as_list(file):
+                raise
+            misfits[file] = error
+    lists: Lists = {}
+    find, kept = Among([file for file in files if is_picture(file.name)]), set(pictures)
+    for file, rows in written.items():
+        if _lists_pictures(file, rows, find, len(pictures)):
+            lists[file] = [row for row in found_rows(file, rows, find, root) if row.file in kept]
             if not any(row.label for row in rows):
-                misfit = misfit or lack_of_labels(file)
-            # A table of something else, such as the classes, names no picture at all.
-            if any(names_one(row, find) for row in rows) or (is_named_as_list(file) and is_picture(rows[0].file.name)):
-                lists[file] = [row for row in found_rows(file, rows, find, root) if row.file in kept]
-        except UnreadableTable as error:
-            misfit = error if is_named_as_list(file) or not misfit else misfit
-            if not isinstance(error, MissingColumns) and is_named_as_list(file):
-                raise UserError(f"{error}; or {_FOLDERS_ALONE}") from None
-    return {file: rows for file, rows in lists.items() if rows}, misfit
+                misfits[file] = lack_of_labels(file)
+    doubtful = [file for file in misfits if file.path.suffix in TABLE_SUFFIXES or is_named_as_list(file)]
+    doubtful.sort(key=lambda file: (file.path.suffix in TABLE_SUFFIXES, file in lists, file.size()))
+    return {file: rows for file, rows in lists.items() if rows}, misfits[doubtful[-1]] if doubtful else None
+
+
+def _is_meant_as_list(file: SourceFile) -> bool:
+    """Unlike a labels.json of class names, or a metadata.txt of remarks."""
+    if not is_named_as_list(file):
+        return False
+    if file.name.lower().endswith((".csv", ".tsv", ".jsonl")):
+        return True
+    content = file.read().lower()
+    named = sum(content.count(suffix.encode()) for suffix in SUFFIXES)
+    return named > (len(content.splitlines()) / 2 if file.name.lower().endswith(LIST_SUFFIXES) else 0)
+
+
+def _lists_pictures(file: SourceFile, rows: list[Row], find: Among, pictures: int) -> bool:
+    if rows and is_picture(rows[0].file.name) and is_named_as_list(file):
+        return True
+    # A table of the classes may number them as the pictures are numbered.
+    is_of_classes = len({row.label for row in rows}) == len(rows) < pictures / 2
+    if is_of_classes and all(row.file.name.isdecimal() for row in rows):
+        return False
+    return any(names_one(row, find) for row in rows)
 
 
 def _with_lists(root: Path, pictures: list[SourceFile], in_folders: Listing, lists: Lists, choices: Choices) -> Listing:
     """Where the folders are the classes too, the lists add to what they say. Otherwise the lists alone count."""
     listed, domains = with_places(lists)
-    listed = _named_by_folders(_merged(listed), lists)
+    listed = named_by_folders(merged(listed), lists)
     labelled, names = {row.file: row for row in listed if row.label}, some([file.name for file in lists])
     notes = [f"{'Labels' if labelled else 'Splits or units'} are read from {names}."]
     pairs = Counter((row.label, labelled[row.file].label) for row in in_folders.rows if row.file in labelled)
     usual = {folder: label for (folder, label), _ in reversed(pairs.most_common())}
     differing = sum(count for (folder, label), count in pairs.items() if usual[folder] != label)
-    if choices.layout != "listed" and differing and not usual.keys().isdisjoint(usual.values()):
+    # Folders may stand for something else, such as cameras, if the list is clearly the one of labels.
+    is_clear = "label" in choices.columns or any(map(is_named_as_list, lists)) or all(map(is_unit_folder, usual))
+    may_be_classes = not is_clear or not usual.keys().isdisjoint(usual.values())
+    if choices.layout != "listed" and differing and may_be_classes:
         raise UserError(
             f"{names} gives {differing:,} pictures another class than the rest of their folder; layout=listed follows "
-            f"it, and {_FOLDERS_ALONE}"
+            "the list"
         )
     are_classes = not differing and len(set(usual.values())) == len(usual) > 1
     if not labelled or (are_classes and choices.layout != "listed"):
         by_file = {row.file: row for row in listed}
         rows = [_overlaid(row, by_file.get(row.file), usual) for row in in_folders.rows]
         return Listing(rows, notes + in_folders.notes, domains or in_folders.domains)
-    # Class folders may label the training pictures, beside a flat folder of held-out ones with a list.
+    in_classes = _beside_the_list(root, pictures, labelled)
+    if in_classes:
+        listed = [*(row for row in listed if row.label), *in_classes]
+    unlisted = set(pictures).difference(row.file for row in listed)
+    return Listing(listed, notes + left_out("being in no list", sorted(file.name for file in unlisted)), domains)
+
+
+def _beside_the_list(root: Path, pictures: list[SourceFile], labelled: dict[SourceFile, Row]) -> list[Row]:
+    """Class folders may label the training pictures, beside a flat folder of held-out ones with a list."""
     depth = len(shared_folders([pictures[0], pictures[-1]]))
     tops = {file.name.split("/")[depth] for file in labelled}
     rest = [file for file in pictures if file.name.split("/")[depth] not in tops]
+    rows: list[Row] = []
     if rest and all(row.split != "train" for row in labelled.values()):
         with contextlib.suppress(UserError):
-            more = read_class_folders(root, rest).rows
-            if not {row.label for row in more}.isdisjoint(row.label for row in labelled.values()):
-                listed = [*(row for row in listed if row.label), *more]
-    unlisted = set(pictures).difference(row.file for row in listed)
-    return Listing(listed, notes + left_out("being in no list", sorted(file.name for file in unlisted)), domains)
+            rows = read_class_folders(root, rest).rows
+    classes, listed = sorted({row.label for row in rows}), sorted({row.label for row in labelled.values()})
+    if not set(classes).isdisjoint(listed):
+        return rows
+    if rows and all(row.split for row in labelled.values()):
+        raise UserError(f"the class folders are {some(classes)}, but the list has {some(listed)}; write their names")
+    return []
 
 
 def _overlaid(row: Row, listed: Row | None, labels: dict[str, str]) -> Row:
@@ -167,32 +181,6 @@ def _overlaid(row: Row, listed: Row | None, labels: dict[str, str]) -> Row:
     if listed is None:
         return row._replace(label=label)
     return Row(row.file, label, listed.split or row.split, row.context or listed.context, listed.units + row.units)
-
-
-def _merged(rows: Sequence[Row]) -> list[Row]:
-    """One list may label a picture, and another give its split or its unit. One that lies in two splits is in both."""
-    by_file: dict[tuple[str, str | None], list[Row]] = {}
-    for row in rows:
-        by_file.setdefault((row.file.location, row.file.member), []).append(row)
-    merged = []
-    for same in by_file.values():
-        labelled = [row for row in same if row.label] or same[:1]
-        if other := next((row for row in labelled if row.label != labelled[0].label), None):
-            raise UserError(f"{labelled[0].place}, and {other.place}, give {other.file.name} two labels; {ONE_LABEL}")
-        context, units = next((row.context for row in same if row.context), ""), sum((row.units for row in same), ())
-        splits = dict.fromkeys(row.split for row in same if row.split) or {"": None}
-        merged += [labelled[0]._replace(split=split, context=context, units=units) for split in splits]
-    return merged
-
-
-def _named_by_folders(rows: list[Row], lists: Lists) -> list[Row]:
-    """The numbered classes of plain lists take their folders' names, if each has one folder name of its own."""
-    pairs = {(row.label, row.file.path.parent.name) for row in rows if row.label}
-    name_of = dict(pairs)
-    is_plain = all(file.name.lower().endswith(LIST_SUFFIXES) for file in lists)
-    if is_plain and len(pairs) == len(set(name_of.values()) - {""}) and all(map(str.isdecimal, name_of)):
-        return [row._replace(label=name_of.get(row.label, "")) for row in rows]
-    return rows
 
 
 def _kinds(files: Sequence[SourceFile]) -> str:

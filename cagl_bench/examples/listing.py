@@ -1,5 +1,6 @@
 """The user's pictures as rows and as examples, and how their names are read."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -22,10 +23,14 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("holdout", "heldout", "eval", "evaluation"), "holdout"),
     **dict.fromkeys(("tst", "publictest", "privatetest"), "test"),
 }
-_SPLIT_WORD = re.compile(rf"(?<![^\W\d_])({'|'.join(_SPLIT_WORDS)})(?:set|list|data|images)?(?![^\W\d_])")
+_SPLIT_WORD = re.compile(
+    rf"(?ai:(?<![a-z])(train[ _/-]val|h[oe]ld[ _/-]out|{'|'.join(_SPLIT_WORDS)})(?:set|list|data|images)?)(?![^\W\d_])"
+)
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _NO_VALUE = re.compile(r"(?i)|nan|n/a|na|<na>|null|\\n|-?inf|\?|#n/a|#(div/0|ref|value|num|null)!|#name\?")
 _UNLABELLED = re.compile(
     r"_?(no ?(label|tag)s?|not labell?ed|un(labell?ed|tagged|annotated|sorted))( (images|data))?_?"
+    r"|(seg |single |to |for )?pred(ict|ictions?)?"
 )
 CONTAINERS = ("images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages")
 """Names of folders that say nothing about their pictures."""
@@ -55,6 +60,8 @@ class Row(NamedTuple):
     """Each with its kind, such as the column that gives it."""
     place: str = ""
     """The list and the line, for a message."""
+    is_class: bool = False
+    """Whether its label is known to be a class, even if that is called NA."""
 
 
 class Example(NamedTuple):
@@ -102,6 +109,11 @@ def shared_folders(files: Iterable[SourceFile]) -> Sequence[str]:
     return os.path.commonprefix([file.name.split("/")[:-1] for file in files])
 
 
+def stem_of(file: SourceFile) -> str:
+    """As `file.path.stem`, which is too slow for every picture of a large set."""
+    return file.name.rpartition("/")[2].rsplit(".", 1)[0]
+
+
 def is_missing(value: str) -> bool:
     return bool(_NO_VALUE.fullmatch(value))
 
@@ -121,6 +133,12 @@ def folded(name: str) -> str:
     return (text if text.isprintable() else "".join(c for c in text if c.isprintable() or c.isspace())).strip()
 
 
+def words_of(name: str) -> list[str]:
+    """In lower case: `lungMask_2` gives lung, mask and 2."""
+    return re.findall(r"[^\W_]+", _CAMEL_HUMP.sub(" ", name).lower())
+
+
+@functools.lru_cache(1024)
 def plain_name(name: str) -> str:
     """What is left of a name without its case, spacing, invisible characters, final stop or number format."""
     plain = folded(name).rstrip(".")
@@ -129,11 +147,15 @@ def plain_name(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", plain)
 
 
+@functools.lru_cache(1024)
 def split_in_name(name: str) -> tuple[str, str]:
     """What comes before a split's name, and that split: `real_train_kfold` gives real and train, `real` real and ""."""
-    text = re.sub(r"(hold|held)[ _-]out|train[ _-]val", lambda word: re.sub("[ _-]", "", word[0]), name.lower())
-    words = list(_SPLIT_WORD.finditer(text))
-    return (name[: words[-1].start()].rstrip(" _-."), _SPLIT_WORDS[words[-1][1]]) if words else (name, "")
+    parted = _CAMEL_HUMP.sub("/", name)
+    words = list(_SPLIT_WORD.finditer(parted))
+    if not words:
+        return name, ""
+    before = parted[: words[-1].start()].replace("/", "").rstrip(" _-.")
+    return before, _SPLIT_WORDS[re.sub(r"[\W_]", "", words[-1][1].lower())]
 
 
 def splits_of(names: Iterable[str]) -> dict[str, str]:
@@ -151,7 +173,7 @@ def check_spellings(kind: str, uses: Iterable[tuple[str, str]]) -> list[str]:
     notes = []
     for parts_of in (spellings[key] for key in sorted(spellings) if len(spellings[key]) > 1):
         places = {name: ", ".join(sorted(parts)) for name, parts in sorted(parts_of.items())}
-        names = " and ".join(repr(name) + f" (in {place})" * bool(place) for name, place in places.items())
+        names = " and ".join(f"{name!r} (in {place})" if place else repr(name) for name, place in places.items())
         if len({frozenset(parts) for parts in parts_of.values()}) > 1:
             raise UserError(f"the {kind} {names} look like one name; spell them alike, or make them clearly differ")
         notes.append(f"The {kind} {names} are kept apart.")  # side by side everywhere, like the letters A and a
@@ -162,6 +184,7 @@ def is_unlabelled(name: str, siblings: Iterable[str], choices: Choices) -> bool:
     """Whether this label or folder stands for no class."""
     if name and plain_name(name) in choices.keep | choices.skip:
         return plain_name(name) in choices.skip
-    if name == "NA" and sum(bool(re.fullmatch("[A-Z]{2}", other)) for other in siblings) > 2:
-        raise UserError("among codes of two letters, NA may be a class or no label; give keep=NA or skip=NA")
+    code = "[A-Z]{2}" if name == "NA" else "[A-Za-z][a-z]"
+    if name.lower() == "na" and sum(bool(re.fullmatch(code, other)) for other in siblings) > 2:
+        raise UserError(f"among codes of two letters, {name} may be a class or no label; give keep=NA or skip=NA")
     return is_missing(name) or bool(_UNLABELLED.fullmatch(plain_name(name)))

@@ -10,13 +10,14 @@ from PIL import Image
 
 from ..sources.decode import read_picture
 from ..sources.files import SourceFile
-from .listing import CONTAINERS, plain_name
+from .listing import CONTAINERS, SPLIT_NAMES, shared_folders, stem_of, words_of
 
 _OVERLAY = "overlay|overlaid|heatmap|gradcam|superpixel"
-_MASK = rf"(?:{_OVERLAY}|mask|seg|segmentation(?:class|object)?|ground ?truth|gt|trimap|annotation|label|anno)s?"
+_MASK = rf"(?:{_OVERLAY}|mask|seg|segmentation|segmented|ground ?truth|gt|trimap|annotation|label|anno)s?"
 _NAMED = re.compile(rf"(?<![a-z]){_MASK}(?![a-z])")
 _ROLE = re.compile(rf"(?<![a-z])(?:{_MASK}(?: \d$)?|image|img|original|orig|raw|rgb)(?![a-z])")
 _DENIED = re.compile(r"(?<![a-z])(no|non|not|with|without|incorrect)(?![a-z])")
+MASKS = "being masks or overlays (keep=masks keeps them)"
 SAMPLE, TONES, SHARE_IN_TONES = 5, 6, 0.95
 
 
@@ -25,36 +26,36 @@ def without_masks(pictures: Sequence[SourceFile], keep: Collection[str] = ()) ->
     if "masks" in keep:
         return list(pictures)
     by_folder = defaultdict(list)
-    suspects: dict[str, list[SourceFile]] = defaultdict(list)
     for file in pictures:
         by_folder[posixpath.dirname(file.name)].append(file)
-    containers = {posixpath.dirname(path) for folder in by_folder for path in _above(folder) if _is_container(path)}
-    masks: set[SourceFile] = set()
+    masks = {mask for files in by_folder.values() for mask in _beside_their_pictures(files)}
+    shared = len(shared_folders(files[0] for files in by_folder.values()))
+    suspects: dict[str, list[SourceFile]] = defaultdict(list)
+    with_container: set[str] = set()
     for folder, files in by_folder.items():
-        named = next((path for path in _above(folder) if _is_named(posixpath.basename(path))), None)
-        if named and posixpath.dirname(named) in containers:
-            masks.update(files)
-        elif named:
-            suspects[named] += files
-        else:
-            masks.update(_beside_their_pictures(files))
-    others = set(pictures).difference(masks, *suspects.values()) if suspects else ()
-    stems = {_subject(file) for file in others}
+        above = _above(folder)[shared:]
+        with_container.update(posixpath.dirname(path) for path in above if _is_container(posixpath.basename(path)))
+        named = [path for path in above if _is_named(posixpath.basename(path))]
+        if named:
+            suspects[named[0]] += files
+    subjects = set(map(_subject, set(pictures).difference(masks, *suspects.values()))) if suspects else set()
     for folder, files in suspects.items():
-        is_paired = 2 * sum(_subject(file) in stems for file in files) > len(files)
-        if is_paired and (re.search(_OVERLAY, posixpath.basename(folder).lower()) or _look_like_masks(files)):
+        parent, name = posixpath.split(folder)
+        is_paired = 2 * sum(_subject(file) in subjects for file in files) > len(files)
+        if parent in with_container or (is_paired and (re.search(_OVERLAY, name.lower()) or _look_like_masks(files))):
             masks.update(files)
     return [file for file in pictures if file not in masks]
 
 
 def _beside_their_pictures(files: Sequence[SourceFile]) -> list[SourceFile]:
-    """As 7_mask.png is beside 7.png, or a 7.png of two tones beside 7.jpg."""
-    stems = {file: posixpath.splitext(posixpath.basename(file.name))[0] for file in files}
-    named = {file for file in files if _is_named(stems[file])}
+    """As 7_mask.png is beside 7.png. One such as 7_lung_mask.png, or 7.png beside 7.jpg, must look like a mask too."""
+    named = {file for file in files if _is_named(stem_of(file))}
     subjects = {_subject(file) for file in files if file not in named} if named else set()
-    photographs = {stems[file] for file in files if file.name.lower().endswith((".jpg", ".jpeg"))}
-    twins = [file for file in files if stems[file] in photographs and file.name.lower().endswith((".png", ".gif"))]
-    return [file for file in named if _subject(file) in subjects] + (twins if _look_like_masks(twins) else [])
+    certain = [file for file in named if _subject(file) in subjects]
+    longer = [file for file in sorted(named) if _subject(file).rpartition(" ")[0] in subjects]
+    photographs = {stem_of(file) for file in files if file.name.lower().endswith((".jpg", ".jpeg"))}
+    twins = [file for file in files if file.name.lower().endswith((".png", ".gif")) and stem_of(file) in photographs]
+    return certain + [file for kind in (longer, twins) if _look_like_masks(kind) for file in kind]
 
 
 def _above(folder: str) -> list[str]:
@@ -62,20 +63,21 @@ def _above(folder: str) -> list[str]:
     return ["/".join(names[: depth + 1]) for depth in range(len(names))]
 
 
-def _is_container(path: str) -> bool:
-    name = plain_name(posixpath.basename(path))
-    return not _is_named(name) and not {*CONTAINERS, "original", "originals", "frames"}.isdisjoint(name.split())
+def _is_container(name: str) -> bool:
+    """Such as `images` or `train_images`, but not `no_mask_images`."""
+    words = set(words_of(name)).difference(SPLIT_NAMES)
+    return bool(words) and words <= {*CONTAINERS, "original", "originals", "frames"}
 
 
 def _is_named(name: str) -> bool:
-    words = name.lower().replace("_", " ").replace("-", " ")
+    words = " ".join(words_of(name))
     return bool(_NAMED.search(words)) and not _DENIED.search(words)
 
 
 def _subject(file: SourceFile) -> str:
     """Its stem, without the word that says whether it is a picture or a mask."""
-    words = re.sub(r"[\W_]+", " ", file.path.stem.lower()).strip()
-    return " ".join((_ROLE.sub("", words).strip() or words.rpartition(" ")[2]).split())
+    words = " ".join(words_of(stem_of(file)))
+    return " ".join(_ROLE.sub("", words).split()) or words.rpartition(" ")[2]
 
 
 def _look_like_masks(files: Sequence[SourceFile]) -> bool:

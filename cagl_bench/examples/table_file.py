@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 import unicodedata
@@ -12,10 +13,12 @@ from typing import Any
 
 from ..sources.cells import from_text_cell
 from ..sources.files import SourceFile
+from ..sources.pictures import is_picture
 from .exports import UnreadableTable, json_records, xml_records
 from .listing import some
 
 DELIMITERS = ",;\t|"
+MOST_TITLE_ROWS = 50
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xml", *JSON_SUFFIXES)
 Rows = list[tuple[int, list[str]]]
@@ -46,7 +49,9 @@ class TableFile:
         """Each row's line, and its value for each role that has a column."""
         for line, cells in self.rows:
             record = {role: cells[position] for role, position in self.positions.items()}
-            if any("\n" in value for value in record.values()):
+            # A name may hold a line break, but rows that a stray quote has swallowed hold delimiters too.
+            broken = [value for value in record.values() if "\n" in value and not is_picture(value)]
+            if any(mark in value for value in broken for mark in DELIMITERS):
                 raise UnreadableTable(f"{self.file}, line {line}, has a value that spans lines; close its quote")
             yield line, record
 
@@ -61,11 +66,12 @@ def read_table(file: Path | SourceFile, columns: Columns, required: Collection[s
     wanted = {role: [plain_header(name) for name in names] for role, names in columns.items()}
     nearest: tuple[int, int, list[str]] = (0, 0, [])
     for rows in readings:
-        for _, cells in rows:
+        for _, cells in itertools.islice(rows, MOST_TITLE_ROWS):
             header = [plain_header(cell) for cell in cells]
-            positions = _positions(header, wanted)
+            positions = {} if any(map(is_picture, cells)) else _positions(header, wanted)
             if positions.keys() >= set(required):
-                if repeated := [header[at] for at in positions.values() if header.count(header[at]) > 1]:
+                repeated = [header[at] for at in positions.values() if header.count(header[at]) > 1]
+                if repeated:
                     raise UnreadableTable(f"{file} has two columns called '{repeated[0]}'; rename one")
                 return _table(file, cells, list(rows), positions)
             nearest = max(nearest, (len(positions), len(header), cells), key=lambda row: row[:2])
@@ -88,11 +94,13 @@ def plain_header(name: str) -> str:
 
 
 def _positions(header: list[str], wanted: Columns) -> dict[str, int]:
-    at = {name.replace("_", ""): position for position, name in reversed(list(enumerate(header)))}
-    found = {
-        role: [at[key] for name in names if (key := name.replace("_", "")) in at] for role, names in wanted.items()
-    }
-    return {role: positions[0] for role, positions in found.items() if positions}
+    found = [name.replace("_", "") for name in header]
+    positions = {}
+    for role, names in wanted.items():
+        keys = [key for key in (name.replace("_", "") for name in names) if key in found]
+        if keys:
+            positions[role] = found.index(keys[0])
+    return positions
 
 
 def _table(file: SourceFile, header: list[str], rows: Rows, positions: dict[str, int]) -> TableFile:
@@ -116,7 +124,8 @@ def _csv_rows(file: SourceFile, text: str, delimiter: str) -> Iterator[tuple[int
     line, last_line = 1, text.count("\n")
     try:
         for row in reader:
-            if any(cells := [from_text_cell(_tidy(cell)) for cell in row]):
+            cells = [from_text_cell(_tidy(cell)) for cell in row]
+            if any(cells):
                 yield line, cells
             if reader.line_num == last_line and row:
                 raise csv.Error("a quote is not closed")
@@ -143,4 +152,6 @@ def _json_cell(value: Any) -> str:
 
 
 def _tidy(cell: str) -> str:
+    if "\\udc" in cell:  # as we write a byte of a name that is not UTF-8
+        cell = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), cell)
     return unicodedata.normalize("NFC", cell).strip()

@@ -12,10 +12,12 @@ from browsing import SCREENS, check_page
 from PIL import Image, ImageOps
 from shortcut_pictures import BACKBONE, FLAGS, draw, write_set
 
-from cagl_bench import UserError, audit, audit_pictures, get_dataset_class, load_model, predict_pictures
+from cagl_bench import UserError, audit, audit_pictures, get_dataset_class, load_model, predict, predict_pictures
 from cagl_bench.auditing import pictures as audited
 from cagl_bench.auditing.duplicates import find_copies
+from cagl_bench.auditing.own_predictions import read_predictions
 from cagl_bench.examples.collection import read_collection
+from cagl_bench.examples.listing import Choices
 
 ODD_NAMES = ("=1+1", "<img src=x onerror=alert(1)>", "Größe & " + "w" * 90)
 
@@ -360,6 +362,28 @@ def test_a_broken_link_is_listed_and_an_undecodable_name_comes_back(tmp_path):
     result = run(tmp_path / "pictures")
     assert "ant/gone.png : a broken link" in words(result)
     assert str(odd) in {example.file.location for example in read_collection(result.table).examples}
+
+
+def test_odd_names_come_back_from_the_tables_of_an_audit_and_of_predict(tmp_path):
+    classes, noise = ["NA", "none", "a\nb", os.fsdecode(b"caf\xe9")], np.random.default_rng(0)
+    for label in classes:
+        (tmp_path / "set" / label).mkdir(parents=True)
+        for name in ("=a", " b", "c\n,d", "e\rf", os.fsdecode(b"\xe9")):
+            Image.fromarray(noise.integers(256, size=(9, 9), dtype=np.uint8)).save(
+                tmp_path / "set" / label / f"{name}.png"
+            )
+    result = run(f"ImageFolder:root={tmp_path / 'set'},keep=NA", tmp_path / "audit")
+    examples = read_collection(result.table).examples
+    assert sorted(example.label for example in examples) == sorted(classes * 5)
+    assert predict.main([str(result.model), str(tmp_path / "set"), "--output", str(tmp_path / "p.csv")]) == 0
+    examples = read_collection(tmp_path / "set", Choices(keep=frozenset({"na"}))).examples
+    assert len(read_predictions(tmp_path / "p.csv", examples)[0]) == 20
+
+
+def test_advice_for_a_bare_path_shows_where_an_option_goes(tmp_path):
+    (tmp_path / "t.csv").write_text("path,ant,bee\n0.png,1,0\n1.png,0,0")
+    with pytest.raises(UserError, match=re.escape(f"audit Manifest:file={tmp_path / 't.csv'},keep=zeros")):
+        run(tmp_path / "t.csv", tmp_path / "audit")
 
 
 def test_the_layout_and_the_bits_can_be_chosen(tmp_path):

@@ -31,6 +31,11 @@ def scores(order):
         (ANIMALS, "image,cow,ant,bee", scores(["cow", "ant", "bee"])),
         (ANIMALS, "image,label,prob_ant,prob_bee,prob_cow", lambda label: "ant," + scores(ANIMALS)(label)),
         (ANIMALS, "image,p0,p1,p2", scores(ANIMALS)),
+        (ANIMALS, "Filename,Predictions", str),
+        (ANIMALS, "path,class_name,pred", lambda label: f"ant,{label}"),
+        (ANIMALS, "path,class_id,ant,bee,cow", lambda label: "0," + scores(ANIMALS)(label)),
+        (ANIMALS, "filename,index_0,prob_0,prob_1,prob_2", lambda label: f"{ANIMALS.index(label)},0.8,0.1,0.1"),
+        (ANIMALS, "path,predicted_idx", lambda label: f"tensor({ANIMALS.index(label)})"),
         (NUMBERS, "path,predicted", str),
         (NUMBERS, "path,predicted", sorted(NUMBERS).index),
         (NUMBERS, "path," + ",".join(NUMBERS), scores(sorted(NUMBERS))),
@@ -47,3 +52,8 @@ def test_numbers_that_the_labels_cannot_explain_are_asked_about(tmp_path, classe
     with pytest.raises(UserError, match="write class names, in a column called predicted_name"):
         read(tmp_path, classes, "path,predicted", cell)
     assert read(tmp_path, NUMBERS, "path,predicted_name", lambda label: 5) == 1 / 12
+
+
+def test_the_truth_beside_the_probability_of_one_class_is_no_prediction(tmp_path):
+    with pytest.raises(UserError, match="has no column 'predicted'"):
+        read(tmp_path, ["ant", "bee"], "path,label,prob", lambda label: f"{label},0.3")

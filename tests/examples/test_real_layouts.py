@@ -39,6 +39,7 @@ MASKS = {
     "by a suffix": ("{c}/{c} ({n}).png", "{c}/{c} ({n})_mask_1.png"),
     "by a prefix": ("{c}/image_{n}.png", "{c}/mask_{n}.png"),
     "by nothing but their looks": ("{c}/{n}.jpg", "{c}/{n}.png"),
+    "by a longer suffix": ("{c}/{n}.png", "{c}/{n}_lungMask.png"),
     "inside a class": ("{c}/{n}.png", "{c}/Lung Masks/{n}.png"),
     "beside the classes": ("{c}/{c}{n}.png", "ground_truth/{c}/{c}{n}_mask.png"),
     "beside each class": ("{c}/{c}{n}.png", "{c}_masks/{c}{n}.png"),
@@ -58,7 +59,10 @@ def test_overlays_are_set_aside_though_they_look_like_pictures(tmp_path):
         assert len(read(tmp_path / str(way), grid("{c}/{n}.png") + grid(pattern)).examples) == 6
 
 
-@pytest.mark.parametrize("classes", [("mask", "no_mask"), ("with_mask", "without_mask"), ("glove", "mask")])
+@pytest.mark.parametrize(
+    "classes",
+    [("mask", "no_mask"), ("with_mask", "without_mask"), ("glove", "mask"), ("mask_images", "no_mask_images")],
+)
 def test_a_class_may_be_called_mask(tmp_path, classes):
     assert sorted(set(column(read(tmp_path, grid("{c}/{n}.png", classes)), "label"))) == sorted(classes)
 
@@ -101,6 +105,8 @@ def test_na_among_codes_and_rows_of_zeros_are_asked_about(tmp_path):
         ("isTest", ("0", "1"), ["train", "test"]),
         ("is_train,is_val,is_test", ("1,0,0", "0,1,0", "0,0,1"), ["train", "val", "test"]),
         ("partition", ("0", "1", "2"), ["train", "val", "test"]),
+        ("valid", ("True", "True"), ["", ""]),
+        ("note", ("blood test", "blood test"), ["", ""]),
         ("vehicle", ("train", "bus"), ["", ""]),
         ("test_result", ("0", "1"), ["", ""]),
     ],
@@ -124,6 +130,9 @@ def test_two_columns_of_splits_are_asked_about(tmp_path):
     [
         *((name, "1 1 2 2", 2) for name in ("patient", "Patient ID", "lesion_id", "StudyInstanceUID", "video_name")),
         *((name, "1 1 2 2", 4) for name in ("patient_age", "lesion_type", "study_date", "animal")),
+        *((name, "1 1 2 2", 2) for name in ("Patient #", "id_patient", "source_video", "video_path")),
+        ("lesion", "no no yes yes", 4),
+        ("study", "A A A A", 4),
         ("patient_id", "NA NA 2 2", 3),
         ("study,patient", "1,a 2,a 1,b 2,c", 3),
         ("patient_id,lesion_id", ",x ,x a,y a,z", 2),
@@ -143,6 +152,12 @@ def test_a_column_that_names_a_unit_joins_its_pictures(tmp_path, header, values,
         ("{c}/{c}{n}/{s}.png", 6),
         ("train/{c}/case{n}/{s}.png", 3),
         ("{c}/video{n}_{s}.png", 3),
+        ("{c}/xray_person{n}_{s}.png", 3),
+        ("{c}/{c}_walk{n}_frame_1{s}.png", 6),
+        ("{c}/v_{c}_g0{n}_c01{s}.png", 6),
+        ("{c}/{n}_left{s}.png", 3),
+        ("{c}/SOB/{c}{n}/{s}.png", 6),
+        ("{c}/{c}_slice_{n}{s}.png", 12),
         ("{c}/p{n}_jpg.rf.{s}0f.jpg", 6),
         ("{c}/{c}_original_p{n}.jpg_{s}1234567-1234-1234-1234-123456789012.jpg", 6),
         ("{c}/p{n}_flip{s}.png", 12),
@@ -157,7 +172,10 @@ def test_a_path_that_names_a_unit_joins_its_pictures(tmp_path, pattern, count):
 
 
 def test_a_scripts_augmented_copies_join_their_original(tmp_path):
-    found = read(tmp_path, [n for kind in ("", "_aug1", "_rot90_flip") for n in grid("{c}/{n}" + kind + ".png")])
+    found = read(
+        tmp_path,
+        [n for kind in ("", "_aug1", "_rot90_flip", "_brighter", " - Copy") for n in grid("{c}/{n}" + kind + ".png")],
+    )
     assert len(set(column(found, "unit"))) == 6
 
 
@@ -222,6 +240,37 @@ GIVEN = {
         {f"{s}/labels.json": {"classes": ["bee", "ant"], "labels": {"0": 1.0, "1": {"label": "bee"}}} for s in SPLITS},
         "",
     ),
+    "FiftyOne's own format": (
+        NAMED,
+        {
+            "samples.json": {
+                "samples": [{"filepath": f, "tags": [s], "ground_truth": {"label": c}} for f, c, s in PAIRS]
+            }
+        },
+        "",
+    ),
+    "a list in each split's folder": (FLAT, {f"{s}/t.csv": "id,label\n0,ant\n1,bee" for s in SPLITS}, "train/t.csv"),
+    "names in camel case": (FLAT, {f"{s}Labels.csv": "id,label\n0,ant\n1,bee" for s in SPLITS}, "trainLabels.csv"),
+    "a table of splits": (
+        NAMED,
+        {"t.csv": lines("{f},{c}", header=["file,label"]), "splits.csv": lines("{f},{s}", header=["file,set"])},
+        "t.csv",
+    ),
+    "a list of only names": (SORTED, {f"meta/{s}.txt": lines("{c}/{id}", s) for s in SPLITS}, "meta/train.txt"),
+    "splits in JSON": (SORTED, {"split.json": {s: lines("{f}", s).split() for s in SPLITS}}, ""),
+    "CUB": (
+        SORTED,
+        {
+            "images.txt": "\n".join(f"{k} {name}" for k, name in enumerate(SORTED)),
+            "train_test_split.txt": "0 1\n1 1\n2 0\n3 0",
+        },
+        "",
+    ),
+    "AutoML": (NAMED, {"t.csv": lines("{s},gs://bucket/{f},{c}")}, "t.csv"),
+    "converted since": (NAMED, {"t.csv": lines("{id}.dcm,{c},{s}", header=["filepaths,label,set"])}, "t.csv"),
+    "a text file of any name": (NAMED, {"t.txt": lines("{f} {c} cam1 {s}", header=["file class camera set"])}, ""),
+    "patients inside splits": ([f"{s}/{len(s)}/{c}/{n}" for n, c, s in PAIRS], {}, ""),
+    "a folder to predict": ([*(f"{s}/{c}/{n}" for n, c, s in PAIRS), "seg_pred/seg_pred/0.jpg"], {}, ""),
     "CVAT": (
         NAMED,
         {"annotations.xml": "<a>" + lines('<image name="{f}" subset="{s}"><tag label="{c}"/></image>') + "</a>"},
@@ -278,3 +327,66 @@ def test_a_list_that_disputes_the_folders_is_asked_about(tmp_path):
     with pytest.raises(UserError, match="gives 1 pictures another class.*layout=listed.*layout=folders"):
         read(tmp_path, grid("{c}/{n}.png"), {"labels.csv": "\n".join(["path,label", *rows])})
     assert [column(read(tmp_path, (), layout=way), "label")[0] for way in ("listed", "folders")] == ["bee", "ant"]
+
+
+CLUTTER = {
+    "labels.txt": "0 ant\n1 bee",
+    "label_map.csv": "id,label\n0,ant\n1,bee",
+    "labels.json": ["ant", "bee"],
+    "metadata.json": "{",
+    "training_notes.txt": "The best is ant/0.png\nand it was hard\nto take",
+    "quality.csv": "file,blurry,dark\n0.png,1,1",
+}
+
+
+@pytest.mark.parametrize("name", CLUTTER)
+def test_a_file_of_something_else_leaves_the_class_folders_alone(tmp_path, name):
+    found = read(tmp_path, [f"{CLASSES[n // 3]}/{n}.png" for n in range(6)], {name: CLUTTER[name]})
+    assert column(found, "label") == ["ant"] * 3 + ["bee"] * 3 and set(column(found, "part")) == {""}
+
+
+def test_a_table_that_may_not_be_of_labels_does_not_overrule_the_folders(tmp_path):
+    rows = [f"{name},cc{name[-5]}" for name in grid("{c}/{n}.png")]
+    with pytest.raises(UserError, match="layout=listed.*layout=folders"):
+        read(tmp_path, grid("{c}/{n}.png"), {"credits.csv": "\n".join(["file,category", *rows])})
+    assert set(column(read(tmp_path, (), columns={"label": "category"}), "label")) == {"cc0", "cc1", "cc2"}
+    with pytest.raises(UserError, match="has no column 'licence'"):
+        read(tmp_path, (), columns={"label": "licence"})
+
+
+def test_folders_that_only_number_batches_are_no_classes(tmp_path):
+    with pytest.raises(UserError, match="images_01, images_02 .* do not look like classes.*layout=folders"):
+        read(tmp_path, grid("images_{c}/{n}.png", ("01", "02")))
+    assert len(read(tmp_path, (), layout="folders").examples) == 6
+
+
+def test_classes_may_sound_like_splits_or_units(tmp_path):
+    trains = ("bullet_train", "freight_train")
+    assert set(column(read(tmp_path / "a", grid("{s}/{c}/{n}.png", trains, "xy")), "label")) == set(trains)
+    assert column(read_rows(tmp_path, "train,person", "1,0", "0,1"), "label") == ["train", "person"]
+    assert column(read_rows(tmp_path, "age,ant,bee", "31,1,0", "45,0,1"), "label") == ["ant", "bee"]
+
+
+def test_a_bare_name_finds_the_picture_and_not_the_mask_beside_its_list(tmp_path):
+    lists, masks = (
+        {"annotations/list.txt": "a 1 1 1\nb 2 1 2"},
+        ["annotations/trimaps/a.png", "annotations/trimaps/b.png"],
+    )
+    found = read(tmp_path, ["images/a.jpg", "images/b.jpg"], lists, "annotations/list.txt", masks)
+    assert [(e.file.name, e.label) for e in found.examples] == [("images/a.jpg", "1"), ("images/b.jpg", "2")]
+
+
+def test_masks_are_found_inside_a_folder_that_sounds_like_them(tmp_path):
+    assert len(read(tmp_path, grid("BUSI_GT/{c}/{n}.png"), masks=grid("BUSI_GT/{c}/{n}_mask.png")).examples) == 6
+
+
+def test_units_may_be_in_a_further_field_or_in_a_table_beside_the_labels(tmp_path):
+    names = [f"{n}.png" for n in range(4)]
+    lists = {
+        "t.txt": "\n".join(f"{n}.png {CLASSES[n % 2]} patient{n // 2}" for n in range(4)),
+        "a/t.csv": "\n".join(["path,label", *(f"../{n}.png,{CLASSES[n % 2]}" for n in range(4))]),
+        "a/metadata.csv": "\n".join(["path,patient", *(f"../{n}.png,patient{n // 2}" for n in range(4))]),
+    }
+    for source in ("t.txt", "a/t.csv"):
+        found = read(tmp_path, names, lists, source)
+        assert [(e.label, e.unit) for e in found.examples] == [(c, f"patient{n}") for n in (0, 1) for c in CLASSES]
