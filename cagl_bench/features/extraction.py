@@ -100,7 +100,8 @@ class _Extraction:
         self.exact, self.precisions = exact, set[Precision]()
         self.caches: dict[Precision, KeyedCache] = {
             name: KeyedCache(cache_dir() / "features" / f"{self.key}-{name}".removesuffix("-float32"), value_bytes)
-            for name in (["float32"] if exact else reversed(get_args(Precision)))
+            for name in reversed(get_args(Precision))
+            if name == "float32" or not exact
         }
         self.rows_of: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(inputs.keys):
