@@ -1,7 +1,7 @@
 IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 VERSION := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
 # The Python that .venv has stays, unless PYTHON names another.
-CANDIDATES := $(if $(wildcard .venv/bin/pip),.venv/bin/python) python3 python3.13 python3.12 python3.11 python3.14 python
+CANDIDATES := $(BIN)/python python3 python3.13 python3.12 python3.11 python3.14 python
 PYTHON ?= $(shell for python in $(CANDIDATES); do $$python $(IS_RECENT) && break; done; echo $$python)
 BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.
@@ -44,8 +44,8 @@ tables: .venv/installed
 .venv/pyvenv.cfg: always
 	@$(PYTHON) $(IS_RECENT) || { echo "Python 3.11 or later is needed. Install it from python.org, or with" \
 	  "'brew install python' or 'sudo apt install python3.11-venv', and run make again. PYTHON=PATH names one." >&2; exit 1; }
-	@test -x $(BIN)/pip && test "$$($(PYTHON) $(VERSION))" = "$$($(BIN)/python $(VERSION))" || \
-	  $(PYTHON) -m venv --clear .venv || { rm -rf .venv; echo "Python could not make .venv. On Debian and Ubuntu," \
+	@test "$$($(PYTHON) $(VERSION))" = "$$($(BIN)/python $(VERSION))" || rm -rf .venv
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv || { echo "Python could not make .venv. On Debian and Ubuntu," \
 	  "run 'sudo apt install python3-venv', and then make again." >&2; exit 1; }
 
 .venv/installed: setup.cfg .venv/pyvenv.cfg

@@ -6,14 +6,15 @@ import io
 import socket
 import tarfile
 import threading
-import urllib.request
 import zipfile
 
 import pytest
+import requests
 
 from cagl_bench import UserError
-from cagl_bench.sources.download import Source, _NoDowngrade
+from cagl_bench.sources.download import Source
 from cagl_bench.sources.files import list_files
+from cagl_bench.sources.transfer import _session
 
 
 def zipped(name):
@@ -25,6 +26,7 @@ def zipped(name):
 ARCHIVE = zipped("a/b.txt")
 MD5 = hashlib.md5(ARCHIVE).hexdigest()
 BODIES = {"/good": ARCHIVE, "/cut": ARCHIVE, "/other": zipped("c.txt"), "/page": b"<!DOCTYPE html><p>Sign in"}
+QUOTA = b"<!DOCTYPE html><html><head><title>Google Drive - Quota exceeded</title>"
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -34,7 +36,23 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(BODIES.get(self.path, b""))))
         self.end_headers()
 
+    def resumable(self):
+        """Each of `replies` is a status, a page, or the byte at which to break off. Then all goes well."""
+        reply, body = self.server.replies.pop(0) if self.server.replies else {}, self.server.body
+        tag = f'"{hashlib.md5(body).hexdigest()}"'
+        asked = self.headers.get("Range", "bytes=0-") if self.headers.get("If-Range", tag) == tag else "bytes=0-"
+        start = 0 if "page" in reply else int(asked[6:-1])
+        self.server.ranges.append(start)
+        body = reply.get("page", body)
+        self.send_response(reply.get("status", 416 if start == len(body) else 206 if start else 200))
+        for name, value in (("ETag", tag), ("Retry-After", 7), ("Content-Length", len(body) - start)):
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body[start : reply.get("end")])
+
     def do_GET(self):
+        if self.path == "/resumable":
+            return self.resumable()
         self.do_HEAD()
         self.wfile.write(BODIES.get(self.path, b"")[: 3000 if self.path == "/cut" else None])
 
@@ -48,7 +66,11 @@ def server(monkeypatch):
     # The dead mirror is a port that is held, so nobody else has it, but never listened on.
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server, socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
-        server.served = []
+        server.served, server.replies, server.ranges, server.waits = [], [], [], []
+        server.body = ARCHIVE
+        monkeypatch.setattr(
+            "urllib3.Retry.sleep", lambda retry, reply=None: server.waits.append(reply and retry.get_retry_after(reply))
+        )
         server.url = lambda name: (
             f"http://127.0.0.1:{(dead if name == 'dead' else server.socket).getsockname()[1]}/{name}"
         )
@@ -75,7 +97,7 @@ def test_a_failure_says_what_was_tried_and_where_the_file_goes(server, tmp_path,
     with pytest.raises(UserError, match=cause) as failure:
         Source("set/data.zip", [server.url(mirror)], md5).get(tmp_path)
     assert server.url(mirror) in str(failure.value) and str(tmp_path / "set/data.zip") in str(failure.value)
-    assert [path for path in (tmp_path / "set").iterdir() if path.suffix != ".lock"] == []
+    assert [path for path in (tmp_path / "set").iterdir() if not path.name.startswith(".")] == []
 
 
 def test_one_request_fetches_a_file_and_sha256_checks_it(server, tmp_path):
@@ -88,9 +110,30 @@ def test_one_request_fetches_a_file_and_sha256_checks_it(server, tmp_path):
 
 
 def test_a_cut_file_of_any_kind_is_not_kept(server, tmp_path):
-    with pytest.raises(UserError, match="cut file, 3,000 of"):
+    with pytest.raises(UserError, match="cut file of 3,000 bytes"):
         Source("0.png", [server.url("cut")]).get(tmp_path)
     assert Source("0.png", [server.url("good")]).get(tmp_path).read_bytes() == ARCHIVE
+
+
+def test_a_busy_server_is_waited_for_and_breaks_lose_nothing(server, tmp_path):
+    server.replies = [{"status": 503}, {"end": 1000}, {"status": 429}, *({"end": k * 1000} for k in range(2, 6))]
+    assert Source("data.zip", [server.url("resumable")], MD5).get(tmp_path).read_bytes() == ARCHIVE
+    assert server.ranges == [0, 0, 1000, 1000, 2000, 3000, 4000, 5000] and server.waits == [7, 7]
+    assert not list(tmp_path.glob("*.part*"))
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "ranges"), [("nothing", [4000]), ("new file", [0]), ("damage", [4000, 0]), ("whole", [len(ARCHIVE)])]
+)
+def test_the_next_command_goes_on_after_drives_quota_page(server, tmp_path, meanwhile, ranges):
+    source = Source("data.zip", [server.url("resumable")], None if meanwhile == "new file" else MD5)
+    server.replies = [{"end": 4000}, {"page": QUOTA}]
+    with pytest.raises(UserError, match="Google Drive's download quota; try again in a day"):
+        source.get(tmp_path)
+    (partial,) = tmp_path.glob("*.part")
+    partial.write_bytes({"damage": bytes(4000), "whole": ARCHIVE}.get(meanwhile, partial.read_bytes()))
+    server.ranges, server.body = [], BODIES["/other"] if meanwhile == "new file" else ARCHIVE
+    assert source.get(tmp_path).read_bytes() == server.body and server.ranges == ranges
 
 
 def test_https_never_gives_way_to_http(server, tmp_path):
@@ -98,10 +141,8 @@ def test_https_never_gives_way_to_http(server, tmp_path):
     with pytest.raises(UserError, match="SSL"):
         Source("data.zip", [secure]).get(tmp_path)
     assert server.served == []
-    redirect = (urllib.request.Request(secure), None, 302, "Found", {})
-    assert _NoDowngrade().redirect_request(*redirect, secure + "2").full_url == secure + "2"
-    with pytest.raises(OSError, match="not encrypted"):
-        _NoDowngrade().redirect_request(*redirect, server.url("good"))
+    with pytest.raises(requests.exceptions.InvalidSchema):  # as a redirect would ask
+        _session(secure).get_adapter(server.url("good"))
 
 
 def test_a_link_to_a_disk_that_is_not_mounted_stays(server, tmp_path):

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 PYTHON = """#!/bin/sh
 case "$1 $2" in
   -c*) exec {real} -ISc "import sys; sys.version_info, sys.version = {version}, '{version}'; $2";;
-  "-m venv") rm -rf .venv; mkdir -p .venv/bin; touch .venv/pyvenv.cfg; cp "$0" .venv/bin/python
+  "-m venv") mkdir -p .venv/bin; touch .venv/pyvenv.cfg; cp "$0" .venv/bin/python
     {has_venv} && cp "$0" .venv/bin/pip;;
   "-m pip") echo installing for "{version}";;
 esac
@@ -54,6 +54,8 @@ def test_the_environment_stays_until_another_python_is_named(folder):
     assert [demo(folder, "PYTHON=other"), demo(folder)] == ["installing for (3, 13, 0)", ""]
 
 
-def test_a_missing_venv_module_is_named_and_leaves_nothing(folder):
+def test_a_missing_venv_module_is_named_and_another_python_takes_over(folder):
     install(folder, "python3", (3, 11, 2), has_venv="false")
-    assert "apt install python3-venv" in demo(folder) and not (folder / ".venv").exists()
+    assert "apt install python3-venv" in demo(folder)
+    install(folder, "other", (3, 13, 0))
+    assert demo(folder, "PYTHON=other") == "installing for (3, 13, 0)"
