@@ -1,7 +1,7 @@
 IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 VERSION := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
 # The Python that .venv has stays, unless PYTHON names another.
-CANDIDATES := $(BIN)/python python3 python3.13 python3.12 python3.11 python3.14 python
+CANDIDATES := .venv/bin/python python3 python3.13 python3.12 python3.11 python3.14 python
 PYTHON ?= $(shell for python in $(CANDIDATES); do $$python $(IS_RECENT) && break; done; echo $$python)
 BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.

@@ -1,6 +1,5 @@
 """Finding a source under the data folder, and downloading it if it is not there."""
 
-import functools
 import glob
 import hashlib
 import os
@@ -63,9 +62,9 @@ class Source:
         for name, algorithm, expected in (("SHA-256", "sha256", self.sha256), ("MD5", "md5", self.md5)):
             if expected:
                 with path.open("rb") as file:
-                    checksum = hashlib.file_digest(
-                        file, functools.partial(hashlib.new, algorithm, usedforsecurity=False)
-                    )
+                    checksum = hashlib.new(algorithm, usedforsecurity=False)
+                    while block := file.read(1 << 20):
+                        checksum.update(block)
                 if checksum.hexdigest() != expected.lower():
                     return f"its {name} is not {expected}"
         return None

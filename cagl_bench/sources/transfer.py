@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import urllib.request
 from pathlib import Path
 
 import requests
@@ -25,6 +26,9 @@ def transfer(url: str, path: Path) -> None:
     """It tries again for as long as that brings more of the file."""
     if shared := re.match(r"https://(?:drive|docs)\.google\.com/file/d/([\w-]+)", url):  # a page, not the file
         url = f"https://drive.usercontent.google.com/download?id={shared[1]}&export=download&confirm=t"
+    if not url.startswith(("http:", "https:")):  # such as ftp or file
+        urllib.request.urlretrieve(url, path)
+        return
     sizes = [_size(path)]
     with _session(url) as session:
         while max(sizes[:-FRUITLESS_TRIES], default=-1) < max(sizes):
@@ -40,7 +44,7 @@ def _session(url: str) -> requests.Session:
     session.headers.update({"User-Agent": "cagl-bench", "Accept-Encoding": "identity"})
     session.verify = ssl.get_default_verify_paths().cafile or True  # the system's certificates, if it has any
     session.adapters.clear()  # so that no redirect leads from https to http
-    for scheme in {"https", url.partition(":")[0]} & {"https", "http"}:
+    for scheme in {"https", url.partition(":")[0]}:
         session.mount(f"{scheme}://", requests.adapters.HTTPAdapter(max_retries=RETRY))
     return session
 

@@ -41,10 +41,10 @@ def mean(values):
     return sum(values) / len(values) if values else 0
 
 
-def assert_same_loss(actual, expected, network):
+def assert_same_loss(actual, expected, network, atol=1e-4):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
     gradients = [torch.autograd.grad(loss, network.parameters(), retain_graph=True) for loss in (actual, expected)]
-    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=atol)
 
 
 def assert_same_weights(actual, expected):
@@ -201,7 +201,8 @@ def test_mmd(positions):
 
     pairs = itertools.combinations([network.features(x) for x, _ in parts], 2)
     penalty = mean([kernel(a, a) + kernel(b, b) - 2 * kernel(a, b) for a, b in pairs])
-    assert_same_loss(algorithm.loss(batch), mean([CE(network(x), y) for x, y in parts]) + 2 * penalty, network)
+    expected = mean([CE(network(x), y) for x, y in parts]) + 2 * penalty
+    assert_same_loss(algorithm.loss(batch), expected, network, atol=1e-3)  # the sharpest kernel magnifies rounding
 
 
 @every_batch

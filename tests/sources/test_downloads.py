@@ -6,7 +6,9 @@ import io
 import socket
 import tarfile
 import threading
+import time
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -68,9 +70,7 @@ def server(monkeypatch):
         dead.bind(("127.0.0.1", 0))
         server.served, server.replies, server.ranges, server.waits = [], [], [], []
         server.body = ARCHIVE
-        monkeypatch.setattr(
-            "urllib3.Retry.sleep", lambda retry, reply=None: server.waits.append(reply and retry.get_retry_after(reply))
-        )
+        monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=server.waits.append, time=time.time))
         server.url = lambda name: (
             f"http://127.0.0.1:{(dead if name == 'dead' else server.socket).getsockname()[1]}/{name}"
         )
@@ -143,6 +143,11 @@ def test_https_never_gives_way_to_http(server, tmp_path):
     assert server.served == []
     with pytest.raises(requests.exceptions.InvalidSchema):  # as a redirect would ask
         _session(secure).get_adapter(server.url("good"))
+
+
+def test_an_address_may_be_a_file(tmp_path):
+    (tmp_path / "shared.zip").write_bytes(ARCHIVE)
+    assert Source("data.zip", [(tmp_path / "shared.zip").as_uri()], MD5).get(tmp_path).read_bytes() == ARCHIVE
 
 
 def test_a_link_to_a_disk_that_is_not_mounted_stays(server, tmp_path):
