@@ -103,7 +103,6 @@ def test_each_row_gets_the_size_of_its_pretrained_network(tree, tmp_path):
     assert f"{network} sees 160 pixels, as in its pretraining." in pretrained.data_notes
 
 
-@register_dataset("WithProtocol")
 class WithProtocol(get_dataset_class("ImageFolder")):
     @dataclass(frozen=True)
     class Options(get_dataset_class("ImageFolder").Options):
@@ -112,6 +111,7 @@ class WithProtocol(get_dataset_class("ImageFolder")):
 
 @pytest.mark.parametrize(("dataset", "size"), [("ImageFolder:image-size=64,", 64), ("WithProtocol:", 48)])
 def test_a_chosen_size_is_kept(tree, tmp_path, dataset, size):
+    register_dataset("WithProtocol")(WithProtocol)
     network = f"timm/local-dir:{write_model_folder(tmp_path / 'weights', 'test_resnet')}"
     request = SweepRequest(datasets=(f"{dataset}root={tree}",), algorithms=("ERM",), n_trials=1)
     (spec,) = make_plan(request, {"network": network, "pretrained": True}, None).specs.values()
