@@ -30,7 +30,8 @@ class GivenContexts(NamedTuple):
 
 def given_contexts(pictures: AuditPictures) -> GivenContexts | None:
     texts = [example.context for example in pictures.examples]
-    if len(names := ordered(filter(None, texts))) < 2:
+    names = ordered(filter(None, texts))
+    if len(names) < 2:
         return None
     contexts, labels, train = numbered(texts, [*names, ""]), pictures.labels, pictures.train
     counts = np.zeros((len(pictures.classes), len(names) + 1), np.int64)

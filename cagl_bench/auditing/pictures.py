@@ -180,7 +180,8 @@ def _folds(
     divided = []
     for label, name in enumerate(classes):
         # A class that lay in one fold would be judged by models that never saw it.
-        if len(members := train[labels[train] == label]) > 1 and len(np.unique(folds[members])) == 1:
+        members = train[labels[train] == label]
+        if len(members) > 1 and len(np.unique(folds[members])) == 1:
             folds[members] = np.arange(len(members)) % FOLDS
             divided.append(name)
     note = f"The training pictures of {some(divided)} are one unit or copies of each other, and so score too high."

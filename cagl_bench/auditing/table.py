@@ -29,7 +29,8 @@ def write_table(path: Path, pictures: AuditPictures, findings: Findings, predict
         "copy_of": ["" if first == row else paths[first] for row, first in enumerate(first_copies)],
     }
     for name in ("context", "unit"):
-        if any(values := [getattr(example, name) for example in examples]):
+        values = [getattr(example, name) for example in examples]
+        if any(values):
             columns[name] = values
     cells = [list(map(as_text_cell, cs)) if isinstance(cs, list) else cs.tolist() for cs in columns.values()]
     with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:

@@ -57,25 +57,35 @@ def read_class_folders(root: Path, pictures: Sequence[SourceFile], layout: Layou
             f"{root} holds {only}one picture a folder, so nothing can be held out; if they lie outside a class folder, "
             f"{LAYOUTS}"
         )
-    tops = ordered(_names(folders, 0))
+    has_classes_on_top = layout == "classes" or (bool(splits) and split_level == 0)
+    rows, more, domains = _rows(folders, split_of, layout, has_classes_on_top, root)
+    _check_classes(root, {row.label for row in rows}, layout, domains)
+    return Listing(rows, notes + more, domains)
+
+
+def _rows(
+    folders: Folders, split_of: dict[SourceFile, str], layout: Layout, has_classes_on_top: bool, root: Path
+) -> Listing:
+    """The top folders that remain are the classes, or else domains or units with the classes inside."""
+    tops, splits = ordered(_names(folders, 0)), set(split_of.values()) - {""}
     # In train/PATIENT/CLASS, unlike train/CLASS, no top folder lies in two splits.
     in_one_split = len({(names[0], split_of[file]) for file, names in folders.items()}) == len(tops)
-    are_units = layout == "auto" and len(set(split_of.values())) > 1 and in_one_split and _hold_classes(folders)
-    has_classes_on_top = layout == "classes" or (splits and split_level == 0) or not _hold_classes(folders)
-    level = 0 if has_classes_on_top and layout != "domains" and not are_units else 1
+    hold_classes = _hold_classes(folders)
+    are_units = layout == "auto" and len(splits) > 1 and in_one_split and hold_classes
+    level = int(layout == "domains" or are_units or (hold_classes and not has_classes_on_top))
     _refuse_strays(root, folders, level + 1)
-    domains = tops if level else []
-    are_units |= layout != "domains" and len(domains) > MOST_NUMBERED_DOMAINS and are_numbered(domains)
+    if level and layout != "domains" and len(tops) > MOST_NUMBERED_DOMAINS and are_numbered(tops):
+        are_units = True
+    notes = _unused_level(folders, level + 1) if level or splits else []
+    rows = [Row(file, names[level], split_of[file]) for file, names in folders.items()]
     if are_units:
-        notes.append("The top folders are taken as units, such as patients; layout=domains holds out each in turn.")
-        domains = []
-    if (level or splits) and not are_numbered(_names(folders, level + 1)):
-        notes += _unused_level(folders, level + 1)
-    rows = [Row(file, names[level], split_of[file], names[0] if domains else "") for file, names in folders.items()]
-    if are_units:
-        rows = [row._replace(units=(("the top folders", folders[row.file][0]),)) for row in rows]
-    _check_classes(root, {row.label for row in rows}, layout, domains)
-    return Listing(rows, notes, domains)
+        note = "The top folders are taken as units, such as patients; layout=domains holds out each in turn."
+        return Listing(
+            [row._replace(units=(("the top folders", folders[row.file][0]),)) for row in rows], [note, *notes]
+        )
+    if level:
+        return Listing([row._replace(context=folders[row.file][0]) for row in rows], notes, tops)
+    return Listing(rows, notes)
 
 
 def _check_classes(root: Path, classes: set[str], layout: Layout, domains: Sequence[str]) -> None:
@@ -194,7 +204,8 @@ def _in_splits(root: Path, folders: Folders, level: int, splits: dict[str, str])
 def _unused_level(folders: Folders, level: int) -> list[str]:
     """A note if the folders below the classes look like classes themselves."""
     below = {frozenset(names) for names in _children(folders, level).values()}
-    if len(below) > 1 or len(names := sorted(below.pop())) < 2 or "" in names:
+    names = sorted(below.pop()) if len(below) == 1 else []
+    if len(names) < 2 or "" in names or are_numbered(names):
         return []
     classes = some(ordered(_names(folders, level - 1)))
     return [f"The classes are {classes}. Each holds the folders {some(names)}, which are not classes of their own."]

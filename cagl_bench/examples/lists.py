@@ -78,13 +78,9 @@ def _lacks_header(file: SourceFile, choices: Choices) -> bool:
 
 def _line_rows(file: SourceFile) -> list[Row]:
     """Lines such as `sketch/ant/1.jpg 0`: a name, perhaps a label, and perhaps further fields, such as a box."""
-    texts = enumerate(map(str.strip, unicodedata.normalize("NFC", read_text(file)).split("\n")), 1)
-    lines = {f"{file}, line {number}": text for number, text in texts if text and not text.startswith("#")}
+    lines = _lines(file)
     pattern = PATH_AND_LABEL if any(map(PATH_AND_LABEL.fullmatch, lines.values())) else _NAME_AND_LABEL
     names, fields = [], []
-    for place, text in list(lines.items())[:1]:
-        if plain_header(text.split()[0]) in PATHS and not PATH_AND_LABEL.fullmatch(text):  # a header, parted by spaces
-            del lines[place]
     for place, text in lines.items():
         match = pattern.fullmatch(text)
         if not match:
@@ -101,13 +97,22 @@ def _line_rows(file: SourceFile) -> list[Row]:
     columns, blank = list(itertools.zip_longest(*fields, fillvalue="")), ("",) * len(names)
     splits = next((c for c in columns if all(map(_is_split, c)) and len(set(c)) > 1), blank)
     first, *others = [c for c in columns if c is not splits and any(c)] or [blank]
-    labels, *further = _parted(first)
+    is_delimited = any(mark in text for text in lines.values() for mark in '\t,;"')
+    labels, *further = [first] if is_delimited else _parted(first)
     units = next((c for c in (*further, *others) if all(map(is_unit_folder, c))), blank)
     split_of = splits_of(splits)
     return [
         Row(SourceFile(name, ""), label, split_of[split], units=((file.name, unit),) if unit else (), place=place)
         for name, label, split, unit, place in zip(names, labels, splits, units, lines, strict=True)
     ]
+
+
+def _lines(file: SourceFile) -> dict[str, str]:
+    """By their places, without comments or a header."""
+    texts = enumerate(map(str.strip, unicodedata.normalize("NFC", read_text(file)).split("\n")), 1)
+    lines = [(f"{file}, line {number}", text) for number, text in texts if text and not text.startswith("#")]
+    has_header = lines and plain_header(lines[0][1].split()[0]) in PATHS and not PATH_AND_LABEL.fullmatch(lines[0][1])
+    return dict(lines[1:] if has_header else lines)
 
 
 def _parted(labels: Sequence[str]) -> list[Sequence[str]]:

@@ -33,7 +33,8 @@ def made_split(
     notes[0] += f" It keeps {' and '.join(whole)} on one side." if whole else ""
     for name in fractions:
         present = {example.label for example, part in zip(examples, parts, strict=True) if part == name}
-        if lacking := ordered({example.label for example in examples} - present):
+        lacking = ordered({example.label for example in examples} - present)
+        if lacking:
             notes.append(f"Classes too small to have a {name} picture: {some(lacking)}.")
     return parts, notes
 

@@ -119,7 +119,8 @@ class CollectionDataset(PictureDataset):
             notes += [f"{phrase}. The scores leave these leaked pictures out." for phrase in phrases]
             parts = {example.part for example in kept}
             everything, kept = everything.subset(~is_leaked), list(itertools.compress(kept, ~is_leaked))
-            if emptied := sorted(parts - {example.part for example in kept} - {"val"}):
+            emptied = sorted(parts - {example.part for example in kept} - {"val"})
+            if emptied:
                 raise UserError(
                     f"nothing of {emptied[0]} is left to score, since {'; '.join(phrases)}. Give split=none to have a "
                     "split made, unit=none if these are no units, or keep=leaks to score them all the same"

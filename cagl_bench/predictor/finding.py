@@ -61,7 +61,8 @@ def _inside(place: str) -> list[SourceFile]:
 def _listed(file: Path) -> list[SourceFile]:
     """As in a manifest, paths start from the list's own folder."""
     find = OnDisk(file.absolute().parent)
-    if not (names := [name for name in _names_in(file, find) if name]):
+    names = [name for name in _names_in(file, find) if name]
+    if not names:
         raise UserError(f"{file} lists no pictures; write one path a line")
     found = [find(name) for name in names]
     if not any(found):
@@ -92,4 +93,5 @@ def _path_of_line(line: str) -> str:
         return line
     if line.startswith("#"):
         return ""
-    return labelled[1] if (labelled := PATH_AND_LABEL.fullmatch(line)) else line.strip('"')
+    labelled = PATH_AND_LABEL.fullmatch(line)
+    return labelled[1] if labelled else line.strip('"')

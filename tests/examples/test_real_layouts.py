@@ -390,3 +390,9 @@ def test_units_may_be_in_a_further_field_or_in_a_table_beside_the_labels(tmp_pat
     for source in ("t.txt", "a/t.csv"):
         found = read(tmp_path, names, lists, source)
         assert [(e.label, e.unit) for e in found.examples] == [(c, f"patient{n}") for n in (0, 1) for c in CLASSES]
+
+
+@pytest.mark.parametrize(("form", "last"), [("{} {}", "bee"), ("{}\t{}", "bee 2"), ('{} "{}"', "bee 2")])
+def test_a_last_number_is_a_further_field_unless_it_is_set_off_with_the_label(tmp_path, form, last):
+    text = "\n".join(form.format(*row) for row in (("0.png", "ant 1"), ("1.png", "bee 2")))
+    assert column(read(tmp_path, ["0.png", "1.png"], {"t.txt": text}, "t.txt"), "label")[-1] == last
