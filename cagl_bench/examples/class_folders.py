@@ -77,6 +77,11 @@ def _rows(
     if level and layout != "domains" and len(tops) > MOST_NUMBERED_DOMAINS and are_numbered(tops):
         are_units = True
     notes = _unused_level(folders, level + 1) if level or splits else []
+    if notes and not level and layout == "auto":
+        raise UserError(
+            f"each of {some(tops)} in {root} holds the same folders ({some(ordered(_names(folders, 1)))}). Give "
+            "layout=classes if the former are the classes, or layout=domains if the latter are"
+        )
     rows = [Row(file, names[level], split_of[file]) for file, names in folders.items()]
     if are_units:
         note = "The top folders are taken as units, such as patients; layout=domains holds out each in turn."
@@ -162,12 +167,14 @@ def _without_unit_levels(folders: Folders) -> Folders:
 
 def _split_level(root: Path, folders: Folders, layout: Layout) -> tuple[int, dict[str, str]]:
     """The level whose folders are splits, with the split of each. A `train` among other names is a vehicle."""
-    for level in range(layout in ("classes", "domains"), 3):
+    for level in range(3):
         splits = splits_of(name for name in _names(folders, level) if not (level and name.lower() in WHOLE_DOMAIN))
         plain = {SPLIT_NAMES.get(name.lower()) for name in splits}
         are_vehicles = len(splits) > 1 and set(splits.values()) == {"train"} and plain == {None}
         if "train" in splits.values() and all(splits.values()) and (len(splits) > 1 or level) and not are_vehicles:
             return level, splits
+        if level == 0 and layout in ("classes", "domains"):
+            continue
         if "train" in plain and (len(plain - {None}) > 1 or not (level or _is_flat(folders))):
             strays = some(sorted(name for name in splits if not splits[name]))
             raise UserError(

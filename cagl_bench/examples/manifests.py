@@ -92,8 +92,8 @@ def _labelled_by_folders(file: SourceFile, written: list[Row], rows: list[Row]) 
     return [row._replace(label=row.file.path.parent.name) for row in rows]
 
 
-def _family(file: SourceFile) -> tuple[str, str]:
-    return split_in_name(file.path.stem)[0], file.path.suffix
+def _family(file: SourceFile) -> tuple[str, bool]:
+    return split_in_name(file.path.stem)[0], file.name.lower().endswith(LIST_SUFFIXES)
 
 
 def _perhaps_unlabelled(file: SourceFile, choices: Choices) -> list[Row]:

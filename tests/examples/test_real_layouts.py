@@ -396,3 +396,16 @@ def test_units_may_be_in_a_further_field_or_in_a_table_beside_the_labels(tmp_pat
 def test_a_last_number_is_a_further_field_unless_it_is_set_off_with_the_label(tmp_path, form, last):
     text = "\n".join(form.format(*row) for row in (("0.png", "ant 1"), ("1.png", "bee 2")))
     assert column(read(tmp_path, ["0.png", "1.png"], {"t.txt": text}, "t.txt"), "label")[-1] == last
+
+
+def test_two_levels_of_names_inside_the_splits_are_asked_about(tmp_path):
+    with pytest.raises(UserError, match="each of day, night .* layout=classes if the former"):
+        read(tmp_path, grid("{s}/day/{c}/{n}.png", splits=SPLITS) + grid("{s}/night/{c}/{n}.png", splits=SPLITS))
+    for layout, classes in (("classes", {"day", "night"}), ("domains", set(CLASSES))):
+        found = read(tmp_path, (), layout=layout)
+        assert set(column(found, "label")) == classes and set(column(found, "part")) == set(SPLITS)
+
+
+def test_the_table_of_another_split_may_be_in_another_format(tmp_path):
+    lists = {"train.csv": "id,label\n0,ant\n1,bee", "test.tsv": "id\tlabel\n0\tant\n1\tbee"}
+    assert column(read(tmp_path, FLAT, lists, "train.csv"), "part") == ["test", "test", "train", "train"]
