@@ -9,6 +9,17 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _COLLECTING = ("append", "extend", "write", "add_scalar")
+_HALTING = {
+    "kill",
+    "raise_signal",
+    "_exit",
+    "exit",
+    "sleep",
+    "breakpoint",
+    "set_trace",
+    "SystemExit",
+    "KeyboardInterrupt",
+}
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 # In the letters of `_letter`: `x[k].append(`, `x[k] = `, `x[k] += `, `x.a = ` and `x += 1`.
@@ -45,6 +56,11 @@ def uses(code: CodeType) -> Uses:
     if "globals" in found.variables:  # any text may then name one
         found.variables.update(found.attributes)
     return found
+
+
+def may_halt(code: CodeType) -> bool:
+    """Whether it can stop or pause its process. A flag that such a function polls is a signal, and no setting."""
+    return not _HALTING.isdisjoint(code.co_names)
 
 
 def steps(code: CodeType) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ from safetensors import safe_open as _safe_open
 
 from ..hashing import digest
 from .built_ins import is_ours
+from .bytecode import may_halt
 from .module_files import is_library, is_users
 
 MISSING = "missing"
@@ -129,7 +130,7 @@ def _is_asked_by_user(frame: FrameType | None) -> bool:
     """Libraries search their caches, and a glob lists more than it was asked for."""
     while frame and frame.f_code.co_name in _ASKING and not is_users(_module(frame)):
         frame = frame.f_back
-    return bool(frame and is_users(_module(frame)))
+    return bool(frame and is_users(_module(frame)) and not may_halt(frame.f_code))
 
 
 def _users_modules(frame: FrameType | None) -> set[str]:

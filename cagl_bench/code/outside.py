@@ -76,7 +76,9 @@ def environment_read(variables: Variables, files: Iterable[ModuleFile]) -> set[s
     looks = {"environ", "getenv"}
     texts = set(variables.texts) if looks & (variables.uses.variables | variables.uses.attributes) else set()
     texts.update(text for file in files if any(word in file.source for word in looks) for text in file.syntax.texts)
-    names = (name for name in texts & os.environ.keys() if not name.startswith(_SET_BY_THE_MACHINE))
+    names = (
+        name for name in (texts - variables.signals) & os.environ.keys() if not name.startswith(_SET_BY_THE_MACHINE)
+    )
     return {ENVIRONMENT + digest(name, os.environ[name]) for name in names}
 
 

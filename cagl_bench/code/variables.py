@@ -54,6 +54,8 @@ class Variables(Inspection):
         self.packages = {*packages, *(e.__module__.partition(".")[0] for e in heirs if not is_ours(e.__module__))}
         self.classes: list[type] = []
         self._our_bases = [part for part in parts if isinstance(part, type) and is_ours(part.__module__)]
+        self.signals: set[str] = set()
+        """The words of the functions that may halt."""
         self._found: list[Variable] = []
         self.uses = bytecode.Uses(set(), set(), set(), set())
         # One of our classes may hold the user's code: a patched method, or the DomainBed class that it adapts.
@@ -69,6 +71,7 @@ class Variables(Inspection):
         if not isinstance(value, FunctionType):
             return super().parts(value)
         used, name = bytecode.uses(value.__code__), value.__qualname__
+        self.signals.update(used.attributes if bytecode.may_halt(value.__code__) else ())
         for names, new in zip(self.uses, used, strict=True):
             names.update(new)
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)

@@ -162,6 +162,17 @@ def test_an_environment_variable_that_it_names_counts(tmp_path, monkeypatch, ste
     assert sweep(tmp_path) == [2]
 
 
+def test_a_flag_that_only_stops_a_run_is_no_setting(tmp_path, monkeypatch, steps):
+    inner = "if self.step == 1 and os.environ.get('STOP') and FILE.exists(): os.kill(os.getpid(), 15)"
+    flags = [*SMALL, "--algorithms", "Mine", "--plugin", method(tmp_path / "mine.py", TOP, "1", inner)]
+    monkeypatch.setenv("STOP", "1")
+    write(tmp_path / "factor.txt", "")
+    assert launch(tmp_path / "out", *flags) != 0
+    monkeypatch.delenv("STOP")
+    (tmp_path / "factor.txt").unlink()
+    assert launch(tmp_path / "out", *flags) == 0 and steps == [0, 1, 2]
+
+
 def test_runs_of_an_earlier_release_are_kept_until_a_file_changes(tmp_path, capsys, steps, monkeypatch):
     method(tmp_path / "mine.py", **WAYS["as it loads"])
     write(tmp_path / "factor.txt", "1")
