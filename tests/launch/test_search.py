@@ -74,6 +74,7 @@ def test_a_rung_is_the_first_checkpoint_that_reaches_it():
     assert up_to(records, 0.4, 30) is None
 
 
+@pytest.mark.slow
 def test_halving_keeps_the_best_so_far_and_changes_no_number(full, steps, tmp_path):
     assert launch(tmp_path, *SEARCH, "--halving") == 0
     whole = {run.draw: state.records for run, state in runs(full).items()}
@@ -93,6 +94,7 @@ def test_halving_keeps_the_best_so_far_and_changes_no_number(full, steps, tmp_pa
     assert len(steps) == sum(state.summary.steps for state in runs(tmp_path).values())
 
 
+@pytest.mark.slow
 def test_a_stopped_draw_is_neither_failed_nor_missing(halved, tmp_path, capsys):
     n_stopped = Counter(state.name for state in runs(halved).values())["stopped"]
     assert f"{n_stopped} stopped" in status_report(halved) and "failed" not in status_report(halved)
@@ -119,6 +121,7 @@ def test_launching_again_trains_nothing_and_dropping_the_flag_finishes_the_searc
 
 
 @pytest.mark.parametrize("after", [10, 37, 60])
+@pytest.mark.slow
 def test_an_interrupted_search_resumes_to_the_same_end(halved, tmp_path, monkeypatch, after):
     taken, train_step = [], Trainer.train_step
 

@@ -40,6 +40,7 @@ def test_a_step_reads_nothing_back_from_the_device(name):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_no_tensor_is_made_on_the_default_device(name):
     """With `meta` as the default, a tensor made without naming its device cannot meet the run's CPU tensors."""
     datasets = (testing.TinyData({"kind": kind}) for kind in reversed(testing.KINDS))

@@ -112,6 +112,7 @@ def test_a_run_resumes_beside_a_users_checkpoint(tmp_path, runs, steps):
     "error", [MemoryError(), OSError(errno.ESTALE, "Stale file handle"), RuntimeError("CUDA out of memory")]
 )
 @pytest.mark.parametrize("place", [(tensor_files, "load"), (Trainer, "load_state_dict")])
+@pytest.mark.slow
 def test_a_passing_error_keeps_the_checkpoint(tmp_path, runs, steps, place, error, capsys):
     def fail(*args):
         raise error

@@ -13,6 +13,7 @@ refresh = runpy.run_path(ROOT / "results" / "refresh.py")
 
 
 @pytest.mark.parametrize("page", refresh["PAGES"], ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.slow
 def test_every_generated_table_equals_its_records(page):
     text = page.read_text("utf-8")
     assert text.count("<!-- end -->") == len(re.findall(f"<!-- ({refresh['KINDS']})", text))

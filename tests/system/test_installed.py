@@ -27,6 +27,7 @@ def examples(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_documented_plugins_keep_the_contract(examples, monkeypatch):
     assert len(check_algorithm("Smoothed", [examples / "smoothed.py"])) == 4
     monkeypatch.chdir(examples)

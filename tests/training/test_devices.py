@@ -77,6 +77,7 @@ def assert_trained_and_evaluated(trainer, before):
 
 
 @pytest.mark.parametrize(("name", "recipe"), CPU_CASES)
+@pytest.mark.slow
 def test_training_and_evaluation_make_no_tensor_on_another_device(trainers, name, recipe):
     for trainer in trainers(name, recipe, "cpu"):
         before = trainer.weights()
