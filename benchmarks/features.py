@@ -26,12 +26,13 @@ MODEL, SIZE = "vit_small_patch14_dinov2.lvd142m", 224
 
 
 def write_tree(root: Path, count: int) -> None:
-    """Distinct JPEG files of Waterbirds' usual size."""
+    """JPEG files of Waterbirds' usual size. Noise of one grain would look so alike that it got float32."""
     random = np.random.default_rng(0)
     for number in range(count):
         folder = root / ("train", "test")[number % 2] / f"class{number // 2 % 2}"
         folder.mkdir(parents=True, exist_ok=True)
-        picture = Image.fromarray(random.integers(256, size=(48, 64, 3), dtype=np.uint8))
+        grain = (*(2 ** random.integers(1, 8, size=2)), 3)
+        picture = Image.fromarray(random.integers(256, size=grain, dtype=np.uint8))
         picture.resize((500, 375), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg")
 
 

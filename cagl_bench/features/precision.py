@@ -102,11 +102,10 @@ class _Int8Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         """With x = low + step·q, the product is step·(q·wᵀ) + low·Σw + bias."""
-        tokens = x.reshape(-1, self.in_features)
-        low = tokens.amin(1, keepdim=True)
-        step = (tokens.amax(1, keepdim=True) - low).div_(255).clamp_min_(1e-12)
-        q = torch.addcmul(0.5 - low / step, tokens, 1 / step).to(torch.int16).to(torch.uint8)
+        # One pass gives each row's q, followed by its step and its low as two float32s.
+        rows = torch.ops.quantized.embedding_bag_byte_prepack(x.reshape(-1, self.in_features))
+        step, low = rows[:, -8:].flatten().clone().view(torch.float32).view(-1, 2).split(1, 1)
         y = torch.ops.onednn.qlinear_pointwise(
-            q, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            rows[:, :-8], 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return y.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], 1), self.offsets).view(*x.shape[:-1], -1)
