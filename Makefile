@@ -1,8 +1,8 @@
 IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 VERSION := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
-# The Python that .venv has stays, unless PYTHON names another.
+# The Python that .venv has stays, unless `make PYTHON=...` names another. The environment's variable does not count.
 CANDIDATES := .venv/bin/python python3 python3.13 python3.12 python3.11 python3.14 python
-PYTHON ?= $(shell for python in $(CANDIDATES); do $$python $(IS_RECENT) && break; done; echo $$python)
+PYTHON = $(shell for python in $(CANDIDATES); do $$python $(IS_RECENT) && break; done; echo $$python)
 BIN := .venv/bin
 # By file, since a file's tests may share one cluster or one sweep.
 PARALLEL ?= -n 2 --dist loadfile

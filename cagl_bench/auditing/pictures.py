@@ -80,6 +80,7 @@ def load_pictures(
     backbone: Backbone,
     bits: int | None = None,
     keeps_leaks: bool = False,
+    exact: bool = False,
 ) -> AuditPictures:
     closed = {e.file: "a broken link, or not open to you" for e in examples if not os.access(e.file.location, os.R_OK)}
     examples = [example for example in examples if example.file not in closed]
@@ -89,7 +90,9 @@ def load_pictures(
     # The whole picture is seen, since a shortcut may lie in a corner.
     framing = Framing("squash", 1.0, grey_bits=bits)
     say(f"Describing {len(files):,} pictures with {backbone}.")
-    features = extract(backbone, FileInputs(files, backbone.traits, framing), patch_mean=True)
+    features = extract(backbone, FileInputs(files, backbone.traits, framing), patch_mean=True, exact=exact)
+    if features.precision != "float32":
+        notes = [*notes, f"The features were computed in {features.precision}."]
     unreadable = [*closed.items(), *((files[row], cause) for row, cause in features.corrupt.items())]
     rows = np.setdiff1d(np.arange(len(files)), list(features.corrupt))
     examples = [examples[row] for row in rows]

@@ -74,7 +74,7 @@ def audit_pictures(
         own_classes, own_notes = read_predictions(Path(predictions).expanduser(), examples)
         notes += own_notes
     with features_on(device), explaining_options(os.fspath(pictures)):
-        loaded = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks)
+        loaded = load_pictures(source, examples, notes, backbone, bits or given.bits, given.keeps_leaks, given.exact)
     own = None
     if own_classes is not None:
         own = numbered([own_classes.get(example.file, "") for example in loaded.examples], ["", *loaded.classes]) - 1

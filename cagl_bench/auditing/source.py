@@ -29,6 +29,8 @@ class AuditSource:
     collection: Collection
     bits: int | None = None
     keeps_leaks: bool = False
+    exact: bool = False
+    """Whether it asks for features in float32."""
 
 
 @contextlib.contextmanager
@@ -52,8 +54,10 @@ def read_source(text: str, layout: Layout, data_dir: Path | None) -> AuditSource
     if layout != "auto":
         raise UserError(f"--layout is for a path; for a data set, write it as an option, as in {text},layout={layout}")
     dataset = expand_dataset(text, data_dir)[0].without_features()
+    exact = parse_dataset(text)[1].get("precision") == "float32"
     if not isinstance(dataset, CollectionDataset):
-        return AuditSource(Path(f"{dataset.name} {dataset.setting}".strip()), Collection(_examples_of(dataset), []))
+        name = Path(f"{dataset.name} {dataset.setting}".strip())
+        return AuditSource(name, Collection(_examples_of(dataset), []), exact=exact)
     found = dataset.collection
     if "test_env" in parse_dataset(text)[1]:
         held_out = getattr(dataset, "held_out", ())
@@ -61,7 +65,8 @@ def read_source(text: str, layout: Layout, data_dir: Path | None) -> AuditSource
             example._replace(part="test" if example.context in held_out else "train") for example in found.examples
         ]
         found = Collection(examples, found.notes)
-    return AuditSource(dataset.source()[0].absolute(), found, dataset.options.bits, "leaks" in dataset.choices.keep)
+    keeps_leaks = "leaks" in dataset.choices.keep
+    return AuditSource(dataset.source()[0].absolute(), found, dataset.options.bits, keeps_leaks, exact)
 
 
 def _examples_of(dataset: Dataset) -> list[Example]:

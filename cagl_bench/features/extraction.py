@@ -25,7 +25,7 @@ from ..sources.files import SourceFile
 from ..sources.folders import cache_dir
 from ..sources.workers import MAX_THREADS, progress_bar
 from ..vision.frozen import Backbone
-from .backbone_inputs import GENERATOR, BackboneInputs, FileInputs
+from .backbone_inputs import BackboneInputs, FileInputs
 from .keyed_cache import KeyedCache, key_of
 from .precision import Precision, Prepared, fastest_faithful
 
@@ -49,7 +49,7 @@ class Features(NamedTuple):
     fingerprint: str
     """Of the pictures, the weights and the preprocessing, so that it is the same on every device."""
     precision: str = "float32"
-    """The arithmetic that they were computed in, or several joined by +."""
+    """The arithmetic that they were computed in."""
 
 
 def picture_features(
@@ -75,7 +75,6 @@ def extract(
     device: torch.device | None = None,
 ) -> Features:
     job = _Extraction(backbone, inputs, patch_mean, exact)
-    job.read(list(job.rows_of))
     if job.missing:
         job.compute_missing(device or feature_device())
     width = backbone.traits.width
@@ -85,19 +84,16 @@ def extract(
         content=job.content,
         corrupt=dict(sorted(job.corrupt.items())),
         fingerprint=digest(job.key, key_of(b"".join(inputs.keys)).hex()),
-        precision="+".join(sorted(job.precisions)),
+        precision=job.precision,
     )
 
 
 class _Extraction:
     def __init__(self, backbone: Backbone, inputs: BackboneInputs, patch_mean: bool, exact: bool) -> None:
-        self.backbone, self.inputs, traits = backbone, inputs, backbone.traits
+        self.backbone, self.inputs, self.exact, traits = backbone, inputs, exact, backbone.traits
         # The backbone's own crop counts only where the preparation holds it.
         self.key = digest({**traits.identity(), "centre": None}, inputs.preparation, *backbone.code)
         value_bytes = PIXEL_HASH_BYTES + 4 * (traits.width + traits.patch_width)
-        # Whatever another machine has left will do, so that a cluster's nodes compute nothing again. The fast
-        # ones come first, so that a sweep keeps its features once a prediction has added those in float32.
-        self.exact, self.precisions = exact, set[Precision]()
         self.caches: dict[Precision, KeyedCache] = {
             name: KeyedCache(cache_dir() / "features" / f"{self.key}-{name}".removesuffix("-float32"), value_bytes)
             for name in reversed(get_args(Precision))
@@ -106,21 +102,24 @@ class _Extraction:
         self.rows_of: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(inputs.keys):
             self.rows_of[key].append(row)
-        self.missing = set(self.rows_of)
         self.vectors = np.zeros((len(inputs.keys), traits.width + patch_mean * traits.patch_width), np.float32)
         self.content = np.zeros(len(inputs.keys), np.uint64)
         self.corrupt: dict[int, str] = {}
-        self._network: Prepared | None = None
-        self._building = threading.Lock()
         self._stop = threading.Event()
+        # Whatever another machine has left will do, so that a cluster's nodes compute nothing again. The fast
+        # ones come first, so that a sweep keeps its features once a prediction has added those in float32.
+        self._start_from(max(self.caches, key=lambda name: self.caches[name].count(self.rows_of)))
 
-    def read(self, keys: list[bytes]) -> None:
-        for precision, entries in self.caches.items():
-            for key, value in entries.read([key for key in keys if key in self.missing]):
-                self._take(key, value, precision)
+    def _start_from(self, precision: Precision) -> None:
+        """All pictures get one arithmetic, or a classifier could tell them apart by their rounding."""
+        self.precision, self.missing = precision, set(self.rows_of)
+        self._read(list(self.rows_of))
 
-    def _take(self, key: bytes, value: bytes, precision: Precision) -> None:
-        self.precisions.add(precision)
+    def _read(self, keys: list[bytes]) -> None:
+        for key, value in self.caches[self.precision].read(keys):
+            self._take(key, value)
+
+    def _take(self, key: bytes, value: bytes) -> None:
         vector = np.frombuffer(value, "<f4", self.vectors.shape[1], PIXEL_HASH_BYTES)
         for row in self.rows_of[key]:
             self.vectors[row], self.content[row] = vector, int.from_bytes(value[:PIXEL_HASH_BYTES])
@@ -130,12 +129,16 @@ class _Extraction:
         """Whole blocks on separate threads beat one pass on all cores, and decoding overlaps with the network."""
         from joblib import cpu_count
 
-        self.device = device
+        if not any(self._images([key]) for key in self.rows_of if key in self.missing):
+            return  # the rest are corrupt
+        self._network = self._prepared(device)
+        if self._network.precision != self.precision:
+            self._start_from(self._network.precision)
         # Cut from all the keys, not the missing ones, so that a process that starts later claims the same blocks.
         keys = list(self.rows_of)
         blocks = [keys[start : start + BLOCK] for start in range(0, len(keys), BLOCK)]
         blocks = [block for block in blocks if not self.missing.isdisjoint(block)]
-        workers = min(cpu_count(), MAX_THREADS, len(blocks))
+        workers = min(cpu_count(), MAX_THREADS, len(blocks)) or 1
         with (
             _torch_threads(cpu_count() // workers),
             progress_bar(len(self.missing), "features") as self._bar,
@@ -148,11 +151,11 @@ class _Extraction:
                 list(pool.map(lambda block: self._fill(block, wait=True), claimed))
             finally:
                 self._stop.set()
-        self._network = None
+        del self._network
         torch.cuda.empty_cache()
 
     def _fill(self, block: list[bytes], wait: bool = False) -> bool:
-        entries = self.caches["float32"]
+        entries = self.caches[self.precision]
         path = entries.folder / "locks" / f"{block[0][:1].hex()}.lock"
         lock = file_lock(path)
         while not self._stop.is_set():
@@ -172,9 +175,9 @@ class _Extraction:
         return False
 
     def _fill_claimed(self, keys: list[bytes]) -> None:
-        self.read(keys)
+        self._read(keys)
         pending = [key for key in keys if key in self.missing]
-        size, values = BATCH.get(self.device.type, BATCH["cpu"]), {}
+        size, values = BATCH.get(self._network.device.type, BATCH["cpu"]), {}
         self._bar.update(len(keys) - len(pending))
         try:
             for start in range(0, len(pending), size):
@@ -183,10 +186,9 @@ class _Extraction:
                 values.update(self._computed(pending[start : start + size]))
                 self._bar.update(len(pending[start : start + size]))
         finally:
-            precision = self._network.precision if self._network else "float32"
-            self.caches[precision].write(values)
+            self.caches[self.precision].write(values)
         for key, value in values.items():
-            self._take(key, value, precision)
+            self._take(key, value)
 
     def _images(self, keys: list[bytes]) -> dict[bytes, Tensor]:
         images = {}
@@ -197,25 +199,19 @@ class _Extraction:
                 self.corrupt.update(dict.fromkeys(self.rows_of[key], str(error)))
         return images
 
-    def _prepared(self, fallback: Tensor) -> Prepared:
-        with self._building:
-            if self._network is None:
-                with GENERATOR:  # building draws from it too, and would change another thread's random crop
-                    network = self.backbone.build()
-                if self.exact:
-                    self._network = Prepared(network, self.device)
-                else:
-                    sample = self._images(list(self.rows_of)[:: math.ceil(len(self.rows_of) / SAMPLE)]).values()
-                    self._network = fastest_faithful(network, self.device, torch.stack([*sample] or [fallback]))
-            return self._network
+    def _prepared(self, device: torch.device) -> Prepared:
+        network = self.backbone.build()
+        if self.exact or (self.precision == "float32" and 2 * len(self.missing) < len(self.rows_of)):
+            return Prepared(network, device)
+        sample = self._images(list(self.rows_of)[:: math.ceil(len(self.rows_of) / SAMPLE)]).values()
+        return fastest_faithful(network, device, torch.stack([*sample])) if sample else Prepared(network, device)
 
     @torch.no_grad()
     def _computed(self, keys: list[bytes]) -> dict[bytes, bytes]:
         if not (images := self._images(keys)):
             return {}
         x = torch.stack(list(images.values()))
-        network = self._prepared(x[0])
-        vectors = torch.cat(in_batches(lambda part: network(x[part]), len(x), len(x)))
+        vectors = torch.cat(in_batches(lambda part: self._network(x[part]), len(x), len(x)))
         values = {}
         for (key, image), vector in zip(images.items(), vectors.numpy(), strict=True):
             if not np.isfinite(vector).all():

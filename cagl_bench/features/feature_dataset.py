@@ -165,7 +165,7 @@ class FeatureDataset(Dataset):
 
     def _extract(self, inputs: BackboneInputs, patch_mean: bool = False) -> Features:
         found = extract(self.backbone, inputs, patch_mean=patch_mean, exact=self.chosen.precision == "float32")
-        self._precisions.update(filter(None, found.precision.split("+")))
+        self._precisions.add(found.precision)
         return found
 
     def _files_of(self, images: np.ndarray) -> Sequence[SourceFile] | None:

@@ -46,6 +46,11 @@ class KeyedCache:
             values = self._sound_entries(name)
             yield from ((key, values[key]) for key in members if key in values)
 
+    def count(self, keys: Iterable[bytes]) -> int:
+        with self._mutex:
+            self._scan()
+            return sum(key in self._file_of for key in keys)
+
     def write(self, values: Mapping[bytes, bytes]) -> None:
         if not values:
             return

@@ -110,6 +110,7 @@ class Runner:
             files.hashes |= environment["files"]
             if dataset.data.precision:
                 environment["features"] = dataset.data.precision
+                _note_earlier(environment, environment.pop("earlier", ()))
                 folder.write_description(spec, environment)
             opened = stack.enter_context(files.watching())
 
@@ -188,8 +189,7 @@ class Runner:
                 checkpoint.unlink()
             else:
                 environment["files"] = description.get("files", {})
-                if others := [attempt for attempt in provenance(description) if attempt != provenance(environment)[0]]:
-                    environment["earlier"] = others
+                _note_earlier(environment, provenance(description))
         folder.write_description(spec, environment)
 
     def _resumed(self, spec: RunSpec, folder: RunFolder, dataset: Dataset, kernels: dict[str, Any]) -> Trainer:
@@ -282,6 +282,11 @@ class _Saver:
 
 def _is_due_to_pause(spec: RunSpec, records: Sequence[Record], length: int) -> bool:
     return spec.pause_at is not None and up_to(records[-1:], spec.pause_at, length) is not None
+
+
+def _note_earlier(environment: dict[str, Any], attempts: Sequence[dict[str, Any]]) -> None:
+    if others := [attempt for attempt in attempts if attempt != provenance(environment)[0]]:
+        environment["earlier"] = others
 
 
 def _intact(path: Path) -> dict[str, Any] | None:

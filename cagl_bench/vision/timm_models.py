@@ -107,6 +107,7 @@ def _rebuilt(name: str, model: Any, keep_weights: bool, **changes: Any) -> Any:
         "num_classes": 0,
         "input_size": (changes["in_chans"] if "img_size" in changes else 3, *model.pretrained_cfg["input_size"][1:]),
     }
+    name = _pinned(name)["model_name"]
     return timm.create_model(name, pretrained=keep_weights, pretrained_cfg_overlay=weights, num_classes=0, **changes)
 
 

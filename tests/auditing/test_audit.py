@@ -18,6 +18,8 @@ from cagl_bench.auditing.duplicates import find_copies
 from cagl_bench.auditing.own_predictions import read_predictions
 from cagl_bench.examples.collection import read_collection
 from cagl_bench.examples.listing import Choices
+from cagl_bench.features import extraction
+from cagl_bench.features.precision import Prepared
 
 ODD_NAMES = ("=1+1", "<img src=x onerror=alert(1)>", "Größe & " + "w" * 90)
 
@@ -397,6 +399,14 @@ def test_the_layout_and_the_bits_can_be_chosen(tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             run(tmp_path / "pictures", **options)
+
+
+def test_the_arithmetic_is_named_and_float32_can_be_asked_for(tmp_path, own_cache, monkeypatch):
+    monkeypatch.setattr(extraction, "fastest_faithful", lambda network, device, _: Prepared(network, device, "int8"))
+    write_set(tmp_path / "pictures")
+    text = f"ImageFolder:root={tmp_path / 'pictures'},features=dinov2"
+    assert "computed in int8" in words(run(text, tmp_path / "fast"))
+    assert "computed in" not in words(run(f"{text},precision=float32", tmp_path / "exact"))
 
 
 def test_a_data_set_is_audited_as_a_sweep_would_read_it_and_scored_without_its_leaks(tmp_path):

@@ -37,7 +37,7 @@ def test_the_help_lists_every_command_in_a_line(capsys, monkeypatch):
 @pytest.mark.parametrize("name", cagl.COMMANDS)
 def test_every_command_has_its_door_and_a_help_that_starts_with_the_usual(name):
     module = import_module(f"cagl_bench.commands.{name}")
-    assert import_module("cagl_bench.__main__" if name == "list" else f"cagl_bench.{name}").main is module.main
+    assert name == "list" or import_module(f"cagl_bench.{name}").main is module.main
     parser = module.make_parser()
     for command in (parser, *parser.subcommands.values()):
         example, _, rest = command.format_help().partition("\n")
@@ -77,7 +77,8 @@ def test_the_listing_shows_plugins_and_their_settings(tmp_path, capsys):
     assert __main__.main([]) == __main__.main(["lff"]) == cagl.main(["list", "ColoredMNIST"]) == 0
     listing = capsys.readouterr().out
     assert all(word in listing for word in ("IRMCon-IPW", "quick", "loss_decay", "test_ratio"))
-    assert sweep.main(["status", "--output_dir", str(tmp_path)]) == 2
+    assert __main__.main(["sweep", "status", "--output_dir", str(tmp_path)]) == 2
+    assert "cagl list" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

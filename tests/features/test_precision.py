@@ -11,10 +11,13 @@ from helpers import launch
 from own_pictures import write_tree
 from timm.models.vision_transformer import VisionTransformer
 
-from cagl_bench import load_model, predict_pictures
+from cagl_bench import load_model, picture_features, predict_pictures
 from cagl_bench.features import precision
 from cagl_bench.features.precision import Prepared, fastest_faithful, fastest_precision
 from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.store.run_folder import RunFolder
+from cagl_bench.training.run import Runner
+from cagl_bench.training.settings import WorkerSettings
 
 CPU = torch.device("cpu")
 FASTEST = fastest_precision(CPU)
@@ -62,17 +65,49 @@ def test_a_fast_path_is_close_and_a_picture_does_not_depend_on_its_batch(network
 def test_pictures_that_differ_less_than_the_rounding_get_float32(network, any_size):
     varied = torch.randn(4, 3, 16, 16)
     assert fastest_faithful(copy.deepcopy(network), CPU, varied).precision == FASTEST
-    assert fastest_faithful(network, CPU, varied[:1] + 0.002 * varied).precision == "float32"
+    alike = varied[:1] + 0.002 * varied
+    for sample in (alike, torch.cat([alike[:3], varied[3:]])):
+        assert fastest_faithful(copy.deepcopy(network), CPU, sample).precision == "float32"
+
+
+def test_a_users_network_may_flatten_with_a_view():
+    class Own(torch.nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).view(len(x), -1)
+
+    network, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), Own(4, 4, 3)), torch.randn(2, 3, 8, 8)
+    expected = network(x)
+    torch.testing.assert_close(Prepared(network, CPU)(x), expected)
 
 
 def test_a_small_network_gets_float32(network):
     assert fastest_faithful(network, CPU, torch.randn(4, 3, 16, 16)).precision == "float32"
 
 
-def test_the_path_is_recorded_shared_between_machines_and_kept_out_of_predictions(tmp_path, own_cache, monkeypatch):
-    def rounded(network, device, sample):
-        return Prepared(network, device, "bfloat16" if FASTEST == "bfloat16" else "int8")
+def rounded(network, device, sample):
+    return Prepared(network, device, "bfloat16")
 
+
+@pytest.mark.parametrize(("share", "stays_exact"), [(0.25, False), (0.75, True)])
+def test_pictures_never_mix_two_arithmetics(tmp_path, own_cache, monkeypatch, share, stays_exact):
+    monkeypatch.setattr("cagl_bench.features.extraction.fastest_faithful", rounded)
+    files = sorted(path for path in write_tree(tmp_path / "set", ("train",)).rglob("*") if path.is_file())
+    picture_features(files[: int(share * len(files))], "tiny_backbone", exact=True)
+    found, exact = (picture_features(files, "tiny_backbone", exact=exact) for exact in (False, True))
+    assert found.precision == ("float32" if stays_exact else "bfloat16")
+    assert set((found.pooled == exact.pooled).all(1)) == {stays_exact}
+
+
+def test_resuming_on_the_same_machine_adds_no_earlier_attempt(tmp_path):
+    text = f"ImageFolder:root={write_tree(tmp_path / 'set', ('train', 'test'))},features=tiny_backbone"
+    launch(tmp_path / "out", "--datasets", text, "--algorithms", "ERM", "--n_trials", 1, "--steps", 20)
+    spec = RunFolder(next(tmp_path.glob("out/*/ERM/*"))).spec()
+    for _ in range(3):
+        Runner(WorkerSettings(), iter([False, True]).__next__)(spec, tmp_path / "resumed")
+    assert "earlier" not in RunFolder(tmp_path / "resumed").description()
+
+
+def test_the_path_is_recorded_shared_between_machines_and_kept_out_of_predictions(tmp_path, own_cache, monkeypatch):
     def features(options=""):
         return expand_dataset(text + options)[0]
 

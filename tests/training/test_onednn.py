@@ -57,6 +57,18 @@ def test_outputs_and_two_orders_of_gradients_equal_torchs(layout, bias):
     torch.testing.assert_close(derivatives(converted), derivatives(plain), rtol=1e-4, atol=1e-4)
 
 
+def test_a_penalty_on_each_examples_gradient_equals_torchs():
+    def derivative(layer):
+        each = torch.autograd.grad(
+            layer(x).sin().sum(1), layer.weight, torch.eye(5), is_grads_batched=True, create_graph=True
+        )
+        return torch.autograd.grad(each[0].square().mean(), layer.weight)
+
+    plain, converted = plain_and_converted()
+    x = torch.randn(5, 300)
+    torch.testing.assert_close(derivative(converted), derivative(plain))
+
+
 def test_small_layers_subclasses_and_autocast_are_left_alone():
     class Own(nn.Linear):
         pass

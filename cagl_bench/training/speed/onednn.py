@@ -40,9 +40,11 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         x, w = ctx.saved_tensors
         for_x, for_w, for_bias = ctx.needs_input_grad
+        # Under `is_grads_batched`, torch would cut a custom function's result off from the graph.
+        product = nn.functional.linear if torch._C._functorch.is_legacy_batchedtensor(gradient) else _Product.apply
         return (
-            _Product.apply(gradient, w.T, None) if for_x else None,
-            _Product.apply(gradient.T, x.T, None) if for_w else None,
+            product(gradient, w.T, None) if for_x else None,
+            product(gradient.T, x.T, None) if for_w else None,
             gradient.sum(0) if for_bias else None,
         )
 
