@@ -56,7 +56,7 @@ def test_the_documented_commands_and_program(capsys):
     dataset = f"ImageFolder:root={tree},test_env=night,{FEATURES}"
     shutil.copytree(trained(Path("sweep").absolute(), dataset, steps=60), "runs/one")
     for line in blocks("predict.md", "sh")[0].splitlines():
-        assert predict.main(shlex.split(line)[3:]) == 0
+        assert predict.main(shlex.split(line)[2:]) == 0
     exec(blocks("predict.md", "python")[0], {})
     assert capsys.readouterr().out.splitlines()[-1].startswith("['ant', 'bee', 'cat']")
     assert_agrees("runs/one")
