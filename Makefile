@@ -12,7 +12,9 @@ PARALLEL ?= -n 2 --dist loadfile
 demo: .venv/installed
 	$(BIN)/python -m cagl_bench.sweep launch quick
 
+# Tests start hundreds of processes, and where Python may not write bytecode, each would compile the package again.
 test: lint
+	$(BIN)/python -m compileall -q cagl_bench algorithms datasets
 	$(BIN)/python -m pytest $(PARALLEL)
 
 test-fast: lint

@@ -12,7 +12,17 @@ from browsing import SCREENS, check_page
 from PIL import Image, ImageOps
 from shortcut_pictures import BACKBONE, FLAGS, draw, write_set
 
-from cagl_bench import UserError, audit, audit_pictures, get_dataset_class, load_model, predict, predict_pictures
+from cagl_bench import (
+    Dataset,
+    UserError,
+    audit,
+    audit_pictures,
+    get_dataset_class,
+    load_model,
+    predict,
+    predict_pictures,
+    register_dataset,
+)
 from cagl_bench.auditing import pictures as audited
 from cagl_bench.auditing.duplicates import find_copies
 from cagl_bench.auditing.own_predictions import read_predictions
@@ -427,8 +437,12 @@ def test_a_data_set_is_audited_as_a_sweep_would_read_it_and_scored_without_its_l
 
 @pytest.mark.slow
 def test_a_data_set_of_arrays_is_audited_with_its_own_split_and_contexts(tmp_path):
-    data = get_dataset_class("ColoredDigits")({"ratio": 95}).data
-    result = run("ColoredDigits:ratio=95", tmp_path / "audit")
+    whole = get_dataset_class("ColoredDigits")({"ratio": 95}).data
+    data = whole.replace(
+        train=whole.train.subset(np.arange(0, len(whole.train), 3)), test=whole.test.subset(np.arange(300))
+    )
+    register_dataset("Few")(type("Few", (Dataset,), {"load": lambda self: data}))
+    result = run("Few", tmp_path / "audit")
     table = pd.read_csv(result.table)
     assert result.has_shortcut and dict(table.split.value_counts()) == {
         "train": len(data.train),

@@ -18,7 +18,7 @@ from cagl_bench.store.plan import StoredPlan
 DIGITS = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", 1, "--steps", 6]
 
 
-@pytest.mark.parametrize("stratified", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stratified", [False, True])
 @pytest.mark.slow
 def test_scrambling_contexts_and_test_data_changes_no_weight_and_no_choice(tmp_path, stratified):
     digits = expand_dataset("ColoredDigits")[0].data

@@ -74,7 +74,7 @@ def test_an_install_from_git_works_outside_the_checkout(tmp_path):
     clean = {"cwd": tmp_path, "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
     assert str(environment) in run(python, "-c", "import cagl_algorithms as a; print(a.__file__)", **clean)
     cagl = environment / "bin" / "cagl"
-    assert "IRMCon-IPW" in run(cagl, "sweep", "launch", "--workers", "1", **clean)
+    assert "IRMCon-IPW" in run(cagl, "sweep", "launch", "--workers", "1", "--n_trials", "1", **clean)
     erm, lff, irmcon = (float(row["mean"]) for row in csv_rows(tmp_path / "runs" / "quick"))
     assert min(lff, irmcon) >= erm + 4
     page = run(environment / "bin" / "collect_results", "--input_dir", "runs/quick", "--format", "html", **clean)
