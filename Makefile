@@ -4,8 +4,8 @@ VERSION := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
 CANDIDATES := .venv/bin/python python3 python3.13 python3.12 python3.11 python3.14 python
 PYTHON = $(shell for python in $(CANDIDATES); do $$python $(IS_RECENT) && break; done; echo $$python)
 BIN := .venv/bin
-# By file, since a file's tests may share one cluster or one sweep.
-PARALLEL ?= -n 2 --dist loadfile
+# By file, since a file's tests may share one cluster or one sweep. Reordered, the slowest files would come last.
+PARALLEL ?= -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: always demo docs gpu-check test test-fast test-floors lint tables
 

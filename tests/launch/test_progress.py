@@ -75,6 +75,7 @@ def test_a_sweep_of_short_runs_goes_by_those_that_have_ended(tmp_path, clock, ca
 def test_a_terminal_gets_one_bar_and_no_lines(tmp_path, clock, monkeypatch):
     terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
     monkeypatch.setattr("sys.stderr", terminal)
+    monkeypatch.setenv("COLUMNS", "200")
     shown = of_runs(tmp_path, 2)
     for step in (10, 20):
         clock.now += 100
