@@ -54,12 +54,13 @@ def read_source(text: str, layout: Layout, data_dir: Path | None) -> AuditSource
     if layout != "auto":
         raise UserError(f"--layout is for a path; for a data set, write it as an option, as in {text},layout={layout}")
     dataset = expand_dataset(text, data_dir)[0].without_features()
-    exact = parse_dataset(text)[1].get("precision") == "float32"
+    _, options = parse_dataset(text)
+    exact = options.get("precision") == "float32"
     if not isinstance(dataset, CollectionDataset):
         name = Path(f"{dataset.name} {dataset.setting}".strip())
         return AuditSource(name, Collection(_examples_of(dataset), []), exact=exact)
     found = dataset.collection
-    if "test_env" in parse_dataset(text)[1]:
+    if "test_env" in options:
         held_out = getattr(dataset, "held_out", ())
         examples = [
             example._replace(part="test" if example.context in held_out else "train") for example in found.examples

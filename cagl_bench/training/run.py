@@ -227,8 +227,10 @@ class Runner:
 
     def _uses_onednn(self, folder: RunFolder, code: Variables) -> bool:
         """Unless the user says, a run that resumes goes on as it began."""
-        if self._device.type != "cpu" or self.settings.onednn is not None:
-            return self._device.type == "cpu" and bool(self.settings.onednn)
+        if self._device.type != "cpu":
+            return False
+        if self.settings.onednn is not None:
+            return self.settings.onednn
         if folder.checkpoint.exists() and (folder.path / "run.json").exists():
             return folder.description().get("hardware", {}).get("onednn", False)
         return onednn.is_faster() and onednn.is_safe(code)
