@@ -76,6 +76,26 @@ class Photographs:
                 parts[row["split"]].append(Picture(path, label, place, row["y"] != row["place"]))
         return PictureSet(parts["0"], parts["1" if self.is_dev else "2"])
 
+    def pets(self, against: int) -> PictureSet:
+        """Of 600 dark cats and 600 bright dogs, `against` of each have the other coat (Kim et al., CVPR 2019)."""
+        folder, train, test = self.root / "dogs_and_cats", [], []
+        for (coat, shade), (own, label) in itertools.product(enumerate(("dark", "bright")), enumerate(("cat", "dog"))):
+            names = [name for name in (folder / f"list_{shade}.txt").read_text().split() if name.startswith(label)]
+            names = [name for name in names if zlib.crc32(name.encode()) % 2 != self.is_dev]
+            pictures = [Picture(folder / "train" / name, label, coat, coat != own) for name in names]
+            test += pictures[:100]
+            train += pictures[100:][: 600 - against if coat == own else against]
+        return PictureSet(train, test)
+
+    def unlabelled(self) -> dict[str, PictureSet]:
+        """Sets with a known shortcut and no list of the pictures that go against it."""
+        bar = sorted((self.root / "bar" / "train").iterdir())
+        scans = sorted((self.root / "xrays").glob("*/*"))
+        return {
+            "BAR": PictureSet([Picture(file, file.name.rpartition("_")[0]) for file in bar], []),
+            "Chest X-rays": PictureSet([Picture(file, file.parent.name) for file in scans], []),
+        }
+
     def biased(self) -> dict[str, PictureSet]:
         paintings = {label: self.pacs(label, "photo", "art_painting") for label in PACS_CLASSES}
         if self.is_dev:
