@@ -2,26 +2,24 @@
 
     python benchmarks/audit.py shortcuts PHOTOGRAPHS WORK_DIR
 
-PHOTOGRAPHS holds waterbirds/, pacs/STYLE/CLASS/ and cifar10/{train,test}/CLASS/. The audit gets plain class folders and
-its defaults, and sees neither a context label nor a test picture.
+PHOTOGRAPHS holds waterbirds/, pacs/STYLE/CLASS/, cifar10/{train,test}/CLASS/, bar/train/, xrays/CLASS/ (Ozturk et al.,
+2020) and dogs_and_cats/, with Kaggle's train/ and Kim et al.'s list_bright.txt and list_dark.txt. The audit gets plain
+class folders and its defaults, and sees neither a context label nor a test picture.
 """
 
 import argparse
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from audit_sets import Photographs
+from audit_sets import Photographs, PictureSet
 from PIL import Image, ImageEnhance, ImageOps
 from tabulate import tabulate
 
-from cagl_bench import audit_pictures, load_results, picture_features, predict_pictures, run_sweep
-from cagl_bench.auditing.heads import train_head
-from cagl_bench.auditing.pictures import list_examples, load_pictures
-from cagl_bench.auditing.run import FEATURES, IMAGE_SIZE
-from cagl_bench.vision.frozen import Backbone
+from cagl_bench import audit_pictures, predict_pictures
 
 AccuracyRow = dict[str, object]
 EDITS = {
@@ -37,61 +35,37 @@ def folder_of(work: Path, name: str) -> Path:
     return work / re.sub(r"\W+", "-", name)
 
 
-def plain_predictions(train: Path, files: list[Path]) -> list[str]:
-    """Of the plain model that the audit's page shows beside the corrected one."""
-    pictures = load_pictures(train, *list_examples(train), Backbone(FEATURES, IMAGE_SIZE))
-    head = train_head(pictures.pooled, pictures.labels, pictures.folds)
-    features = picture_features(files, FEATURES, image_size=IMAGE_SIZE, framing=pictures.framing).pooled
-    return [pictures.classes[best] for best in (features @ head.weight.T + head.bias).argmax(1)]
+def audited(name: str, pictures: PictureSet, work: Path) -> AccuracyRow:
+    written = pictures.write(folder := folder_of(work, name))
+    audit = audit_pictures(folder / "train", folder / "audit")
+    summary, table = json.loads(audit.findings.read_bytes()), pd.read_csv(audit.table)
+    row: AccuracyRow = {"set": name, "pictures": len(table), "verdict": audit.verdict, "model": summary["model"]}
+    row["findings"] = " | ".join(f"{found['strength']:.2f} {found['name']}" for found in summary["findings"][:3])
+    if conflicting := {str(picture.file) for picture in written["train"] if picture.conflicts and written["test"]}:
+        top = table.path[: min(100, len(conflicting))]
+        row["top flagged"] = f"{top.isin(conflicting).sum()} of {len(top)}"
+    # A set with no test pictures of its own is scored on those that the audit held out.
+    test = pd.DataFrame(written["test"]) if written["test"] else table[table.split == "test"].assign(context=0)
+    files = list(test.file if written["test"] else test.path)
+    plain = audit_pictures(folder / "train", folder / "plain", ignore=["measured", "named", "inferred"])
+    for model, result in {"plain": plain, "handed over": audit}.items():
+        row |= by_group(model, test, list(predict_pictures(result.model, files).predicted))
+    return row
 
 
 def shortcuts(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
-    for name, pictures in {"Waterbirds": photographs.waterbirds(), **photographs.biased()}.items():
-        written = pictures.write(folder := folder_of(work, name))
-        audit = audit_pictures(folder / "train", folder / "audit")
-        conflicting = {str(picture.file) for picture in written["train"] if picture.conflicts}
-        top = pd.read_csv(audit.table).nlargest(min(100, len(conflicting)), "conflict").path
-        row: AccuracyRow = {
-            "set": name,
-            "train": len(written["train"]),
-            "test": len(written["test"]),
-            "found": audit.has_shortcut,
-            "top flagged": f"{top.isin(conflicting).sum()} of {len(top)}",
-        }
-        test = pd.DataFrame(written["test"])
-        row |= by_group("plain", test, plain_predictions(folder / "train", list(test.file)))
-        yield row | by_group("audit", test, list(predict_pictures(audit.model, list(test.file)).predicted))
+    real = {"Dogs and cats": photographs.pets(30), "Waterbirds": photographs.waterbirds(), **photographs.unlabelled()}
+    return (audited(name, pictures, work) for name, pictures in (real | photographs.biased()).items())
+
+
+def false_alarms(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
+    even = "Dogs and cats, coats even", PictureSet(photographs.pets(300).train, [])
+    return (audited(name, pictures, work) for name, pictures in [*photographs.unbiased(), even])
 
 
 def by_group(model: str, test: pd.DataFrame, predicted: list[str]) -> AccuracyRow:
     groups = 100 * (test.label == predicted).groupby([test.label, test.context]).mean()
     return {f"{model}, worst": round(groups.min(), 1), f"{model}, balanced": round(groups.mean(), 1)}
-
-
-def rival(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
-    """The audit's own model against Counterpoise, on the same features of the planted sets."""
-    for name, pictures in photographs.biased().items():
-        test = pd.DataFrame(pictures.write(folder := folder_of(work, name))["test"])
-        audit = audit_pictures(folder / "train", folder.with_suffix(".audit"))
-        dataset = f"ImageFolder:root={folder},features={FEATURES},image_size={IMAGE_SIZE}"
-        runs = folder.with_suffix(".runs")
-        run_sweep(datasets=[dataset], algorithms=["Counterpoise"], n_trials=1, selection="blind", output_dir=runs)
-        own = predict_pictures(audit.model, list(test.file))
-        theirs = predict_pictures(
-            runs / load_results(runs, selection="blind").run[0], list(test.file), selection="blind"
-        )
-        yield (
-            {"set": name}
-            | by_group("audit", test, list(own.predicted))
-            | by_group("rival", test, list(theirs.predicted))
-        )
-
-
-def false_alarms(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
-    for name, pictures in photographs.unbiased():
-        pictures.write(folder := folder_of(work, name))
-        audit = audit_pictures(folder / "train", folder / "audit")
-        yield {"set": name, "pictures": len(pictures.train), "page": audit.headline}
 
 
 def copies(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
@@ -114,7 +88,7 @@ def copies(photographs: Photographs, work: Path) -> Iterator[AccuracyRow]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shortcuts, rival, false_alarms, copies)}
+    parts = {part.__name__: part for part in (shortcuts, false_alarms, copies)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("photographs", type=Path)

@@ -55,8 +55,6 @@ class PictureSet:
 
 
 class Photographs:
-    """`root` holds waterbirds/, pacs/STYLE/CLASS/ and cifar10/{train,test}/CLASS/."""
-
     def __init__(self, root: Path, half: str) -> None:
         self.root, self.is_dev = root, half == "dev"
 

@@ -19,6 +19,7 @@ from tabulate import tabulate
 from cagl_bench.auditing.duplicates import find_copies
 from cagl_bench.auditing.pictures import list_examples, load_pictures
 from cagl_bench.auditing.run import FEATURES, IMAGE_SIZE
+from cagl_bench.examples.collection import read_collection
 from cagl_bench.examples.finding import manifest_path
 from cagl_bench.vision.frozen import Backbone
 
@@ -31,7 +32,7 @@ def measure(source: Path, image_size: int, work: Path) -> dict[str, float]:
         start = time.perf_counter()
         subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
         row[name] = time.perf_counter() - start
-    pictures = load_pictures(source, *list_examples(source), Backbone(FEATURES, image_size))
+    pictures = load_pictures(source, *list_examples(source, read_collection(source)), Backbone(FEATURES, image_size))
     start = time.perf_counter()
     find_copies(pictures.copies.exact, pictures.pooled, pictures.thumbnails)
     row["duplicate search, s"] = time.perf_counter() - start
@@ -48,7 +49,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as work:
             source = args.pictures.absolute()
             if count:
-                sample = random.Random(0).sample(list_examples(source)[0], count)
+                sample = random.Random(0).sample(read_collection(source).examples, count)
                 table = pd.DataFrame([{"path": manifest_path(e.file), "label": e.label} for e in sample])
                 table.to_csv(source := Path(work, "sample.csv"), index=False)
             rows.append(measure(source, args.image_size, Path(work)))

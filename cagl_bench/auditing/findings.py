@@ -1,98 +1,91 @@
-"""From the pictures to what an audit finds: a verdict, the groups, and the model to hand over."""
+"""What is known of an attribute once it has been set against the classes."""
 
+import functools
 from dataclasses import dataclass
-from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from ..discovery.evidence import FEWEST_PICTURES, ShortcutSearch, search
-from ..discovery.placement import AGAINST, Placement
-from ..discovery.views import views
-from ..messages import say
-from .given_contexts import GivenContexts, given_contexts
-from .groups import ContextGroups, class_groups, completed, crossed, given_groups, inferred_groups
-from .heads import LinearHead, train_head
+from ..discovery.association import Association, association
+from .attributes import UNKNOWN, Attribute
 from .pictures import AuditPictures
 
-FEWEST_TO_SEARCH = 100
-"""Training pictures. With fewer, those that go against a pattern are too few to tell from chance."""
-LEAST_OWN_CLASS_RANK = 0.75
+LEAST_STRENGTH = 0.3
+"""Cohen's medium effect. Two classes reach it if they are split 65 to 35 in opposite ways."""
+ONE_SIDED_95, BEYOND_CHANCE = 1.645, 4.0
+"""In standard errors. The second allows for trying many attributes, each in several ways."""
+LEAD = 0.2
+"""How much larger a value's share must be in one class than in others, for it to go with that class."""
 
 
-class Verdict(Enum):
-    SHORTCUT = auto()
-    MISLABELLED = auto()
-    """Pictures gather among another class's, but nothing in them shows their own class."""
-    INSEPARABLE = auto()
-    """Colour or a mark tells the classes apart, and no picture goes against it."""
-    TOO_FEW = auto()
-    NONE = auto()
+class Leaning(NamedTuple):
+    label: int
+    value: int
+    share: float
+    elsewhere: float
+    """The value's mean share in the other classes."""
 
 
-@dataclass(frozen=True)
-class Findings:
-    verdict: Verdict
-    search: ShortcutSearch
-    given: GivenContexts | None
-    inferred: ContextGroups | None
-    """If a shortcut was inferred, whether or not the labels also show it."""
-    groups: ContextGroups
-    """Those that the corrected model is trained on."""
-    uses_inferred: bool
-    plain: LinearHead
-    corrected: LinearHead | None
+@dataclass(frozen=True, eq=False)
+class Finding:
+    attribute: Attribute
+    association: Association
+    labels: np.ndarray
 
     @property
-    def model(self) -> LinearHead:
-        return self.corrected or self.plain
+    def strength(self) -> float:
+        return self.association.strength
+
+    @property
+    def is_reported(self) -> bool:
+        return self.strength >= LEAST_STRENGTH and self.association.bound(-BEYOND_CHANCE) > 0 and bool(self.leanings)
+
+    @property
+    def is_certain(self) -> bool:
+        return self.is_reported and self.association.bound(-ONE_SIDED_95) >= LEAST_STRENGTH
+
+    @functools.cached_property
+    def leanings(self) -> list[Leaning]:
+        """For each class that has one, the named value that goes with it most."""
+        shares, values = self.association.shares, self.attribute.values
+        taking_part = np.flatnonzero(~np.isnan(shares[:, 0]))
+        elsewhere = (np.nansum(shares, 0) - shares) / max(len(taking_part) - 1, 1)
+        leads = np.where([bool(value) for value in values], shares - elsewhere, -1)
+        best = {int(label): int(leads[label].argmax()) for label in taking_part if len(taking_part) > 1}
+        return [Leaning(*at, shares[at], elsewhere[at]) for at in best.items() if leads[at] >= LEAD]
+
+    @property
+    def name(self) -> str:
+        values = list(dict.fromkeys(self.attribute.values[leaning.value] for leaning in self.leanings))
+        if self.attribute.name in values or not values:
+            return self.attribute.name
+        return f"{self.attribute.name}: {(' against ' if len(values) == 2 else '; ').join(values)}"
+
+    @functools.cached_property
+    def _is_exception(self) -> np.ndarray:
+        """classes×values, with one more column, for `UNKNOWN`."""
+        shares = self.association.shares
+        is_exception = (shares < 0.5) & (np.nan_to_num(shares).max(0) - shares >= LEAD)
+        return np.pad(is_exception, ((0, 0), (0, 1)))
+
+    @functools.cached_property
+    def against(self) -> np.ndarray:
+        """Whether a picture's value is one that goes with another class, and not with its own."""
+        return self._is_exception[self.labels, self.attribute.of]
+
+    @functools.cached_property
+    def conflict(self) -> np.ndarray:
+        """How likely that is."""
+        doubt = self.attribute.doubt
+        return (1 - doubt) * self.against + doubt * self._is_exception[self.labels, self.attribute.runner_up]
+
+    def answers_to(self, name: str) -> bool:
+        attribute = self.attribute
+        names = (self.name, attribute.name, attribute.kind, *filter(None, attribute.values))
+        return name.casefold() in map(str.casefold, names)
 
 
-def examine(pictures: AuditPictures) -> Findings:
-    labels, folds, train = pictures.labels, pictures.folds, pictures.train
-    say("Looking for a shortcut in the scenes, the colours and any marks.")
-    found = search(views(pictures.scene, pictures.thumbnails, labels, folds), labels, folds, pictures.distinct)
-    placement, given = found.best.placement, given_contexts(pictures)
-    say("Training a plain model.")
-    plain = train_head(pictures.pooled, labels, folds)
-    is_mislabelled = found.is_found and own_class_rank(plain, placement, labels, train) < LEAST_OWN_CLASS_RANK
-    inferred = inferred_groups(pictures, placement) if found.is_found and not is_mislabelled else None
-    labelled = given_groups(given) if given and given.is_shortcut else None
-    is_explained = False
-    if inferred and labelled:
-        flagged = train[(inferred.against & labelled.has_context)[train]]
-        is_explained = 2 * labelled.against[flagged].sum() >= len(flagged)
-        groups = completed(labelled, inferred) if is_explained else crossed(labelled, inferred)
-    else:
-        groups = inferred or labelled or class_groups(placement.conflict)
-    corrected = None
-    if groups.against[train].any():
-        say("Training the corrected model.")
-        corrected = train_head(pictures.pooled, labels, folds, groups.contexts)
-    if inferred or labelled:
-        verdict = Verdict.SHORTCUT
-    elif is_mislabelled:
-        verdict = Verdict.MISLABELLED
-    elif (
-        len(pictures.distinct) < FEWEST_TO_SEARCH or np.median(np.bincount(labels[pictures.distinct])) < FEWEST_PICTURES
-    ):
-        verdict = Verdict.TOO_FEW
-    else:
-        verdict = Verdict.INSEPARABLE if found.separating_views else Verdict.NONE
-    uses_inferred = inferred is not None and not is_explained
-    return Findings(verdict, found, given, inferred, groups, uses_inferred, plain, corrected)
-
-
-def own_class_rank(plain: LinearHead, placement: Placement, labels: np.ndarray, train: np.ndarray) -> float:
-    """How often a flagged picture looks more like its own class than a typical picture of its rival context does.
-
-    A wrong label gives 0.5, since the picture then is one of those.
-    """
-    is_flagged = placement.conflict[train] > AGAINST
-    flagged, typical, ranks = train[is_flagged], train[~is_flagged], list[float]()
-    for label, rival in np.unique(np.column_stack([labels[flagged], placement.rival[flagged]]), axis=0):
-        scores = plain.log_probabilities[:, label]
-        others = np.sort(scores[typical[placement.usual[labels[typical]] == rival]])
-        if len(others):
-            own = scores[flagged[(labels[flagged] == label) & (placement.rival[flagged] == rival)]]
-            ranks.extend(np.searchsorted(others, own) / len(others))
-    return float(np.mean(ranks)) if ranks else 1.0
+def weigh(attribute: Attribute, pictures: AuditPictures) -> Finding:
+    is_known, shape = attribute.of != UNKNOWN, (len(pictures.classes), len(attribute.values))
+    found = association(pictures.labels, attribute.of.clip(0), pictures.weights * is_known, pictures.folds, shape)
+    return Finding(attribute, found, pictures.labels)

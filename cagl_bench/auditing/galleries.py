@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .groups import ContextGroups
+from .findings import Finding, Leaning
 from .pictures import AuditPictures
 
-MAX_CLASSES, TYPICAL, UNUSUAL, MISTAKES, MAX_PAIRS = 24, 6, 12, 24, 12
+MAX_FINDINGS, MAX_CLASSES, SUPPORTING, OPPOSING, MISTAKES, MAX_PAIRS = 6, 8, 4, 8, 24, 12
 
 
 class ClassGallery(NamedTuple):
-    name: str
-    n_train: int
+    label: int
+    leaning: Leaning | None
     n_against: int
-    typical: list[int]
-    unusual: list[int]
+    supporting: list[int]
+    opposing: list[int]
 
 
 class CopyList(NamedTuple):
@@ -24,42 +24,35 @@ class CopyList(NamedTuple):
     pairs: list[tuple[int, int]]
 
 
-def class_galleries(pictures: AuditPictures, groups: ContextGroups) -> list[ClassGallery]:
-    """From the training pictures. With many classes, those are kept that have most pictures against the pattern."""
-    galleries, train = [], pictures.train
-    for label, name in enumerate(pictures.classes):
-        rows = train[pictures.labels[train] == label]
-        rows = rows[np.argsort(-groups.conflict[rows], kind="stable")]
-        n_against = int(groups.against[rows].sum())
-        n_unusual = min(n_against, UNUSUAL) if groups.against.any() else min(len(rows) // 2, TYPICAL)
-        rest = rows[max(n_against, n_unusual) :]
-        typical = rest[np.lexsort([np.abs(groups.conflict[rest]), ~groups.has_context[rest]])[:TYPICAL]]
-        galleries.append(ClassGallery(name, len(rows), n_against, typical.tolist(), rows[:n_unusual].tolist()))
-    kept = np.argsort([-gallery.n_against for gallery in galleries], kind="stable")[:MAX_CLASSES]
-    return [galleries[at] for at in sorted(kept)]
+def class_galleries(pictures: AuditPictures, finding: Finding) -> list[ClassGallery]:
+    """From the training pictures. With many classes, those are kept that lean most."""
+    leanings = {leaning.label: leaning for leaning in finding.leanings}
+    leads = {label: leaning.share - leaning.elsewhere for label, leaning in leanings.items()}
+    galleries, train, attribute = [], pictures.train, finding.attribute
+    for label in sorted(sorted(range(len(pictures.classes)), key=lambda at: -leads.get(at, 0))[:MAX_CLASSES]):
+        rows, leaning = train[pictures.labels[train] == label], leanings.get(label)
+        opposing = most_conflicting(rows[finding.against[rows]], finding.conflict)
+        supporting = rows[attribute.of[rows] == leaning.value] if leaning else rows[~finding.against[rows]]
+        # Spread over the range, since the surest alone would flatter the finding.
+        supporting = supporting[np.argsort(attribute.doubt[supporting], kind="stable")]
+        supporting = supporting[:: max(len(supporting) // SUPPORTING, 1)][:SUPPORTING]
+        if leaning or opposing:
+            galleries.append(ClassGallery(label, leaning, len(opposing), supporting.tolist(), opposing[:OPPOSING]))
+    return galleries
 
 
-def mistakes(pictures: AuditPictures, groups: ContextGroups, predicted: np.ndarray) -> list[int]:
-    """Those with the highest conflict."""
-    wrong = np.flatnonzero((predicted >= 0) & (predicted != pictures.labels))
-    return wrong[np.argsort(-groups.conflict[wrong], kind="stable")[:MISTAKES]].tolist()
+def most_conflicting(rows: np.ndarray, conflict: np.ndarray) -> list[int]:
+    return rows[np.argsort(-conflict[rows], kind="stable")].tolist()
 
 
-def copy_lists(pictures: AuditPictures) -> dict[str, CopyList]:
-    """`exact` and `near` copies across splits, copies in different `classes`, and the `rest`."""
-    exact, near = pictures.copies
-    # Training pictures come first, so that a held-out picture counts as the copy.
-    order = np.argsort(pictures.folds < 0, kind="stable")
-    same, alike = (order[np.unique(numbers[order], return_index=True)[1]][numbers] for numbers in (exact, near))
-    is_exact, is_across = pictures.splits[same] != pictures.splits, pictures.splits[alike] != pictures.splits
-    is_torn, is_copy = pictures.labels[alike] != pictures.labels, alike != np.arange(len(near))
-    kinds = {
-        "exact": (is_exact, same),
-        "near": (is_across & ~is_exact, alike),
-        "classes": (is_torn, alike),
-        "rest": (is_copy & ~is_exact & ~is_across & ~is_torn, alike),
-    }
-    return {
-        kind: CopyList(int(chosen.sum()), [(int(first[row]), int(row)) for row in np.flatnonzero(chosen)[:MAX_PAIRS]])
-        for kind, (chosen, first) in kinds.items()
-    }
+def copy_lists(pictures: AuditPictures) -> dict[tuple[str, str], CopyList]:
+    """By whether they are `exact` or `near`, and lie across `splits`, in different `classes`, or neither."""
+    original, exact = pictures.originals, pictures.copies.exact
+    is_copy, is_exact = original != np.arange(len(original)), exact[original] == exact
+    is_across, is_torn = pictures.splits[original] != pictures.splits, pictures.labels[original] != pictures.labels
+    lists = {}
+    for place, lies_there in {"splits": is_across, "classes": is_torn, "rest": ~is_across & ~is_torn}.items():
+        for kind, is_of_kind in {"exact": is_exact, "near": ~is_exact}.items():
+            rows = np.flatnonzero(is_copy & lies_there & is_of_kind)
+            lists[kind, place] = CopyList(len(rows), [(int(original[row]), int(row)) for row in rows[:MAX_PAIRS]])
+    return lists

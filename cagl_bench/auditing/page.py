@@ -1,29 +1,24 @@
 """report.html."""
 
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ..discovery.placement import AGAINST
 from ..protocol.sizes import FEWEST_TO_MEASURE
 from ..report.page.shell import render_page
-from .findings import Findings, Verdict
-from .galleries import class_galleries, copy_lists, mistakes
-from .groups import given_groups
+from .attributes import UNKNOWN
+from .findings import LEAST_STRENGTH, ONE_SIDED_95
+from .galleries import MAX_FINDINGS, MISTAKES, class_galleries, copy_lists, most_conflicting
+from .measured import CONTEXT
 from .pictures import AuditPictures
-from .scores import score
+from .scores import GroupScores, score
+from .summary import sentence
 from .thumbnails import data_uris
+from .verdict import HEADLINES, Conclusions
 
-HEADLINES = {
-    Verdict.SHORTCUT: "A shortcut was found.",
-    Verdict.MISLABELLED: "No shortcut was found, but some pictures seem to have the wrong class.",
-    Verdict.INSEPARABLE: "The classes can be told apart without looking at the objects.",
-    Verdict.TOO_FEW: "No shortcut was found, but there are too few pictures to tell.",
-    Verdict.NONE: "No shortcut was found.",
-}
-STRONG = 1e-4
-MAX_UNREADABLE, MAX_LABELS_SHOWN = 1000, 30
+MAX_UNREADABLE = 1000
 
 
 class ShownPicture(NamedTuple):
@@ -31,60 +26,63 @@ class ShownPicture(NamedTuple):
     name: str
     label: str
     split: str
-    conflict: float
     own_prediction: str
 
 
-def render_audit(source: Path, pictures: AuditPictures, findings: Findings, own: np.ndarray | None) -> str:
+def render_audit(source: Path, pictures: AuditPictures, conclusions: Conclusions, own: np.ndarray | None) -> str:
     """`own` holds the classes that the user's model predicts, or -1."""
-    groups, given, train = findings.groups, findings.given, pictures.train
-    galleries, copies = class_galleries(pictures, groups), copy_lists(pictures)
-    wrong = [] if own is None else mistakes(pictures, groups, own)
-    rows = {*wrong, *(row for gallery in galleries for row in (*gallery.typical, *gallery.unusual))}
-    rows.update(row for listed in copies.values() for pair in listed.pairs for row in pair)
-    models = {"Plain model": findings.plain.predicted} if own is None else {"Your model": own}
-    if findings.corrected:
-        models["Corrected model"] = findings.corrected.predicted
-    elif own is not None:
-        models["Plain model"] = findings.plain.predicted
-    held_out = "test" if "test" in pictures.splits else "val"
-    is_held_out = (pictures.splits == held_out) & ~pictures.leaked
-    labelled_scores = None
-    if given:
-        by_label = given_groups(given)
-        scored = by_label.has_context & (is_held_out if by_label.has_context[is_held_out].any() else pictures.folds < 0)
-        scored &= ~pictures.leaked
-        if scored.any() and (groups.contexts is not given.contexts or not is_held_out[scored].any()):
-            labelled_scores = score(pictures, by_label, models, scored)
+    survey, grouping, copies = conclusions.survey, conclusions.grouping, copy_lists(pictures)
+    galleries = {finding: class_galleries(pictures, finding) for finding in survey.findings[:MAX_FINDINGS]}
+    wrong = np.zeros(0, int) if own is None else np.flatnonzero((own >= 0) & (own != pictures.labels))
+    mistakes = most_conflicting(wrong, conclusions.conflict)[:MISTAKES]
+    mislabelled = survey.mislabelled[:MISTAKES].tolist()
+    rows = {*mistakes, *mislabelled, *(row for listed in copies.values() for pair in listed.pairs for row in pair)}
+    rows.update(row for shown in galleries.values() for one in shown for row in (*one.supporting, *one.opposing))
+    models = ({} if own is None else {"Your model": own}) | {"Plain model": conclusions.plain.predicted}
+    if conclusions.correction:
+        models["Corrected model"] = conclusions.correction.head.predicted
     return render_page(
         "audit.html",
         __package__,
+        path=source,
         title=source.name or str(source),
-        headline=HEADLINES[findings.verdict],
-        verdict=findings.verdict.name.lower(),
+        headline=HEADLINES[conclusions.verdict],
         pictures=pictures,
-        findings=findings,
-        is_strong=findings.search.chance < STRONG,
-        n_flagged=int((findings.search.best.placement.conflict[train] > AGAINST).sum()),
-        n_against=int(groups.against[train].sum()),
+        conclusions=conclusions,
+        survey=survey,
+        sentences={finding: sentence(finding, pictures.classes) for finding in survey.findings},
+        quoted=shlex.quote,
         has_own=own is not None,
-        held_out=held_out,
-        scores=score(pictures, groups, models, is_held_out),
-        folded_scores=score(pictures, groups, models, pictures.folds >= 0),
-        labelled_scores=labelled_scores,
+        scores=score(pictures, grouping, models, (pictures.splits == pictures.held_out) & ~pictures.leaked),
+        folded_scores=score(pictures, grouping, models, pictures.folds >= 0),
+        labelled_scores=_by_context_labels(pictures, conclusions, models),
         galleries=galleries,
         copies=copies,
-        mistakes=wrong,
-        shown=_shown(pictures, findings, own, sorted(rows)),
-        fewest=FEWEST_TO_MEASURE,
-        max_unreadable=MAX_UNREADABLE,
-        max_labels=MAX_LABELS_SHOWN,
+        mistakes=mistakes,
+        mislabelled=mislabelled,
+        shown=_shown(pictures, own, sorted(rows)),
+        limits={
+            "fewest": FEWEST_TO_MEASURE,
+            "unreadable": MAX_UNREADABLE,
+            "reported": LEAST_STRENGTH,
+            "deviations": ONE_SIDED_95,
+        },
     )
 
 
-def _shown(
-    pictures: AuditPictures, findings: Findings, own: np.ndarray | None, rows: list[int]
-) -> dict[int, ShownPicture]:
+def _by_context_labels(
+    pictures: AuditPictures, conclusions: Conclusions, models: dict[str, np.ndarray]
+) -> GroupScores | None:
+    """Unless the main table already goes by them."""
+    given = next((finding for finding in conclusions.survey.tested if finding.attribute.name == CONTEXT), None)
+    if given is None or given is conclusions.grouping:
+        return None
+    scored = (given.attribute.of != UNKNOWN) & (pictures.folds < 0) & ~pictures.leaked
+    tested = scored & (pictures.splits == pictures.held_out)
+    return score(pictures, given, models, tested if tested.any() else scored) if scored.any() else None
+
+
+def _shown(pictures: AuditPictures, own: np.ndarray | None, rows: list[int]) -> dict[int, ShownPicture]:
     images = data_uris([pictures.examples[row].file for row in rows], pictures.framing.grey_bits)
     return {
         row: ShownPicture(
@@ -92,7 +90,6 @@ def _shown(
             pictures.examples[row].file.name,
             pictures.examples[row].label,
             pictures.splits[row],
-            findings.groups.conflict[row],
             "" if own is None or own[row] < 0 else pictures.classes[own[row]],
         )
         for row, image in zip(rows, images, strict=True)

@@ -1,5 +1,6 @@
 """The pictures of an audit: read, described by a frozen backbone, and divided into those to learn from and the rest."""
 
+import functools
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -43,7 +44,12 @@ class AuditPictures:
     folds: np.ndarray
     """For cross-validation among the training pictures, and -1 for the others."""
     distinct: np.ndarray
-    """The rows of the training pictures, with the copies of a picture counted once in each class."""
+    """The rows of one training picture for each unit in each class. The copies of a picture are one unit."""
+    weights: np.ndarray
+    """As evidence: they add up to 1 over the training pictures of a unit in a class, and are 0 for the others."""
+    units: np.ndarray
+    has_trained_copy: np.ndarray
+    """Whether it is held out, and has a copy among the training pictures."""
     pooled: np.ndarray
     scene: np.ndarray
     thumbnails: np.ndarray
@@ -57,6 +63,19 @@ class AuditPictures:
     @property
     def train(self) -> np.ndarray:
         return np.flatnonzero(self.folds >= 0)
+
+    @functools.cached_property
+    def originals(self) -> np.ndarray:
+        """The row that each picture is a copy of, or its own. Training pictures come first, and then exact copies."""
+        is_held_out = self.folds < 0
+        order = np.argsort(is_held_out, kind="stable")
+        same, alike = (order[np.unique(numbers[order], return_index=True)[1]][numbers] for numbers in self.copies)
+        return np.where((same == np.arange(len(same))) | (is_held_out[same] & ~is_held_out[alike]), alike, same)
+
+    @property
+    def held_out(self) -> str:
+        """The split that is scored."""
+        return "test" if "test" in self.splits else "val"
 
 
 def list_examples(source: Path, found: Collection) -> tuple[list[Example], list[str]]:
@@ -113,7 +132,10 @@ def load_pictures(
         split_note += f" Not kept together are {is_crowded.sum():,} pictures that look alike, as they are too many."
     train = np.flatnonzero(splits == "train")
     folds, fold_notes = _folds(source, classes, labels, units, train)
-    distinct = train[np.unique(np.column_stack([families, labels])[train], axis=0, return_index=True)[1]]
+    _, first, cells, sizes = np.unique((units * len(classes) + labels)[train], True, True, True)
+    weights = np.zeros(len(labels))
+    weights[train] = 1 / sizes[cells]
+    families = joined(families.tolist(), resaved.tolist())
     return AuditPictures(
         examples=examples,
         classes=classes,
@@ -121,7 +143,10 @@ def load_pictures(
         splits=splits,
         leaked=is_leaked & (not keeps_leaks),
         folds=folds,
-        distinct=distinct,
+        distinct=train[first],
+        weights=weights,
+        units=units,
+        has_trained_copy=(folds < 0) & np.isin(families, families[train]),
         pooled=features.pooled[rows],
         scene=(features.pooled if features.patch_mean is None else features.patch_mean)[rows],
         thumbnails=small,

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..protocol.sizes import FEWEST_TO_MEASURE
-from .groups import ContextGroups
+from .attributes import UNKNOWN
+from .findings import Finding
 from .pictures import AuditPictures
 
 MAX_GROUPS = 200
@@ -39,10 +40,12 @@ class GroupScores(NamedTuple):
 
 
 def score(
-    pictures: AuditPictures, groups: ContextGroups, models: Mapping[str, np.ndarray], scored: np.ndarray
+    pictures: AuditPictures, grouping: Finding | None, models: Mapping[str, np.ndarray], scored: np.ndarray
 ) -> GroupScores:
     """`models` holds each one's predicted classes, or -1, and `scored` marks the pictures that count."""
     labels, is_train = pictures.labels, pictures.folds >= 0
+    values = grouping.attribute.of if grouping else np.full(len(labels), UNKNOWN)
+    against = grouping.against if grouping else np.zeros(len(labels), bool)
 
     def row(name: str, members: np.ndarray, context: str = "", is_against: bool = False) -> AccuracyRow:
         accuracies = []
@@ -53,14 +56,18 @@ def score(
         return AccuracyRow(name, context, is_against, next(counts), next(counts), accuracies)
 
     totals = [row("All pictures", np.ones(len(labels), bool))]
-    if groups.against.any():
-        follows = groups.has_context & ~groups.against
-        totals += [row("Following the pattern", follows), row("Against the pattern", groups.against)]
-    keys = labels * len(groups.names) + groups.contexts
+    if against.any():
+        totals += [row("Following the pattern", (values != UNKNOWN) & ~against), row("Against the pattern", against)]
+    keys = values * len(pictures.classes) + labels
     present, first, sizes = np.unique(keys, return_index=True, return_counts=True)
     shown = sorted(np.argsort(-sizes, kind="stable")[:MAX_GROUPS], key=lambda at: (labels[first[at]], -sizes[at]))
     rows = [
-        row(pictures.classes[labels[at]], keys == keys[at], groups.names[groups.contexts[at]], bool(groups.against[at]))
+        row(
+            pictures.classes[labels[at]],
+            keys == keys[at],
+            grouping.attribute.wording(values[at]) if grouping else "",
+            bool(against[at]),
+        )
         for at in first[shown]
     ]
     return GroupScores(list(models), totals, rows, len(present) - len(shown))

@@ -1,7 +1,8 @@
-"""Look for a shortcut in pictures that are sorted by class, and train a model that does not take it."""
+"""Name the shortcuts in pictures that are sorted by class, and train a model that leans on them less."""
 
 import argparse
 import functools
+import json
 
 from ..auditing.run import FEATURES, IMAGE_SIZE, audit_pictures
 from . import flags
@@ -13,7 +14,9 @@ def make_parser() -> CommandParser:
     parser = CommandParser("cagl audit", __doc__, "pictures --output_dir audit", argument_default=argparse.SUPPRESS)
     add = parser.add_argument
     add("pictures", metavar="PICTURES", help="a folder, an archive, a CSV file, or a data set such as Manifest:file=F")
-    add("--output_dir", type=user_path, required=True, metavar="DIR", help="for report.html, pictures.csv and model")
+    add("--output_dir", type=user_path, required=True, metavar="DIR", help="for the report, the tables and the model")
+    add("--contexts", nargs="+", action="extend", metavar="PHRASE", help='your suspicions, such as "on a leash"')
+    add("--ignore", nargs="+", action="extend", metavar="NAME", help="attributes that belong to the classes")
     add("--predictions", type=user_path, metavar="FILE.csv", help="your own model's classes, indices or probabilities")
     add = parser.group("reading the pictures")
     add("--features", metavar="NAME", help=f"the frozen backbone (default: {FEATURES})")
@@ -29,7 +32,10 @@ def make_parser() -> CommandParser:
 def _audit(args: argparse.Namespace) -> None:
     given = vars(args)
     audit = audit_pictures(plugins=given.pop("plugin"), **given)
-    print(f"{audit.headline}\nReport:   {audit.report}\nPictures: {audit.table}\nModel:    {audit.model}")
+    print(audit.headline)
+    for finding in json.loads(audit.findings.read_bytes())["findings"][:3]:
+        print(f"  {finding['strength']:.2f}  {finding['sentence']}")
+    print(f"Report:   {audit.report}\nFindings: {audit.findings}\nPictures: {audit.table}\nModel:    {audit.model}")
 
 
 main = functools.partial(run_command, make_parser, _audit)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from .association import FEWEST_UNITS
 from .placement import AGAINST, Placement, groupings, place
 from .views import PictureView
 
@@ -23,23 +24,19 @@ MOST_CONFLICTING, MOST_CONFLICTING_IN_A_CONTEXT = 0.25, 0.35
 WIDEST_SCATTER = 0.3
 """Beyond it two contexts overlap, so that a gap between them can only be an accident of the fit."""
 LEVEL = 0.05
-FEWEST_PICTURES = 10
-"""Of a class, for its scatter to be known."""
 SEPARATING_ACCURACY = 0.98
 
 
 class ShortcutCandidate(NamedTuple):
     view: str
     placement: Placement
-    arrived: int
-    expected: float
-    """How many would have arrived without a shortcut."""
     log_chance: float
-    """The natural log of the chance of so many arriving without a shortcut, in this candidate alone."""
+    """The natural log of the chance of so many pictures arriving without a shortcut, in this candidate alone."""
     scatter: float
     """The usual deviation of a picture's conflict score."""
     conflicting: float
     """The share of the training pictures, each context counting alike."""
+    is_testable: bool
 
 
 class ShortcutSearch(NamedTuple):
@@ -47,8 +44,8 @@ class ShortcutSearch(NamedTuple):
     """If none is a shortcut, the plain ranking by scene."""
     chance: float
     """Of evidence as strong as the best's in any of the candidates, if there were no shortcut."""
-    separating_views: list[str]
-    """Those that tell every class from the others although they show no object."""
+    separating: list[ShortcutCandidate]
+    """For each view that shows no object, the finest grouping of the classes that it nearly always gets right."""
 
     @property
     def is_found(self) -> bool:
@@ -62,8 +59,8 @@ def search(views: Iterable[PictureView], labels: np.ndarray, folds: np.ndarray, 
         first = len(candidates)
         for usual in groupings(view, labels, train):
             candidates.append(_weighed(view.name, place(view, labels, usual, folds), labels, train))
-        if not view.shows_object and candidates[first].conflicting <= 1 - SEPARATING_ACCURACY:
-            separating.append(view.name)
+        if not view.shows_object:
+            separating += [c for c in candidates[first:] if c.conflicting <= 1 - SEPARATING_ACCURACY][:1]
     least = min(candidate.log_chance for candidate in candidates)
     chance = min(1.0, len(candidates) * float(np.exp(least)))
     # A tint or a mark shows in several views. The one that shows it most sharply names it, and ranks the pictures best.
@@ -81,8 +78,7 @@ def _weighed(view: str, placement: Placement, labels: np.ndarray, train: np.ndar
     against, sizes = conflict > AGAINST, np.bincount(contexts)
     shares = np.bincount(contexts, against) / sizes
     is_usual = against.mean() <= MOST_CONFLICTING and np.median(shares) <= MOST_CONFLICTING_IN_A_CONTEXT
-    is_usual &= shares[sizes >= FEWEST_PICTURES].max(initial=0) < 0.5
+    is_usual &= shares[sizes >= FEWEST_UNITS].max(initial=0) < 0.5
     is_testable = is_usual and scatter <= WIDEST_SCATTER
     log_chance = float(stats.binom.logsf(arrived - 1, on_the_way + arrived, arriving)) if is_testable else 0.0
-    expected = on_the_way * arriving / (1 - arriving)
-    return ShortcutCandidate(view, placement, arrived, expected, log_chance, scatter, float(shares.mean()))
+    return ShortcutCandidate(view, placement, log_chance, scatter, float(shares.mean()), bool(is_testable))

@@ -41,7 +41,10 @@ def read_collection(source: Path, choices: Choices | None = None) -> Collection:
         contexts, more = read_contexts(contexts, choices.columns.get("context", "context"))
         notes += more
     units, more = ([""] * len(rows), []) if choices.columns.get("unit") == "none" else name_units(rows)
-    examples = (Example(r.file, r.split, r.label, c, unit) for r, c, unit in zip(rows, contexts, units, strict=True))
+    examples = (
+        Example(row.file, row.split, row.label, context, unit, row.details)
+        for row, context, unit in zip(rows, contexts, units, strict=True)
+    )
     return Collection(sorted(examples), notes + more, domains)
 
 

@@ -31,6 +31,7 @@ _OTHER_LABELS = (
     "ground_truth",
     "ground_truth_label",
 )
+_OF_THE_CLASS = re.compile(r"^(label|class|category|target|y|pred(icted|iction)?)(_(id|idx|index|name))?$")
 _OF_AN_AUDIT = {"conflict", "inferred_context", "copy_of"}
 _SPLIT_HEADERS = ("split", "partition")
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # as in Waterbirds and CelebA
@@ -64,6 +65,9 @@ def table_rows(file: SourceFile, choices: Choices) -> list[Row]:
     rest = [at for at in free.values() if at not in split_columns and at not in units.values()]
     labels = None if "label" in table.positions else _one_hot(table, rest, choices, is_roboflows)
     splits, is_audits = _splits(table, split_columns), free.keys() >= _OF_AN_AUDIT
+    # Other names for the class or the picture, and an audit's own results, say nothing new about it.
+    details = {name: at for name, at in free.items() if at in rest and not _OF_THE_CLASS.search(name)}
+    details = {} if labels or is_audits else {name: at for name, at in details.items() if name not in PATHS}
     return [
         Row(
             SourceFile(record["path"], ""),
@@ -73,6 +77,7 @@ def table_rows(file: SourceFile, choices: Choices) -> list[Row]:
             tuple((name, table.rows[position][1][at]) for name, at in units.items()),
             f"{file}, line {line}",
             is_class=is_audits,
+            details=tuple((table.header[at], table.rows[position][1][at]) for at in details.values()),
         )
         for position, (line, record) in enumerate(table.records())
     ]

@@ -62,6 +62,8 @@ class Row(NamedTuple):
     """The list and the line, for a message."""
     is_class: bool = False
     """Whether its label is known to be a class, even if that is called NA."""
+    details: tuple[tuple[str, str], ...] = ()
+    """The cells of a manifest that have no role, each with its header."""
 
 
 class Example(NamedTuple):
@@ -72,6 +74,7 @@ class Example(NamedTuple):
     context: str = ""
     unit: str = ""
     """Such as a patient or a video, whose pictures must stay on one side of a split."""
+    details: tuple[tuple[str, str], ...] = ()
 
 
 class Listing(NamedTuple):

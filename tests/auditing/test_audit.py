@@ -1,5 +1,4 @@
 import csv
-import html
 import os
 import re
 import shutil
@@ -8,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from audits import run, summary, words, write_manifest
 from browsing import SCREENS, check_page
 from PIL import Image, ImageOps
-from shortcut_pictures import BACKBONE, FLAGS, draw, write_set
+from shortcut_pictures import FLAGS, draw, write_set
 
 from cagl_bench import (
     Dataset,
     UserError,
     audit,
-    audit_pictures,
     get_dataset_class,
     load_model,
     predict,
@@ -34,20 +33,6 @@ from cagl_bench.features.precision import Prepared
 ODD_NAMES = ("=1+1", "<img src=x onerror=alert(1)>", "Größe & " + "w" * 90)
 
 
-def run(source, output_dir=None, **options):
-    return audit_pictures(source, output_dir or source.parent / "audit", **BACKBONE, **options)
-
-
-def words(result):
-    body = result.report.read_text().partition("<body>")[2]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
-
-
-def write_manifest(file, rows):
-    pd.DataFrame(rows).to_csv(file, index=False)
-    return file
-
-
 def contents(root):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in root.rglob("*") if path.is_file()}
 
@@ -62,22 +47,27 @@ def tinted(tmp_path_factory):
     return root, truth, result
 
 
-@pytest.mark.parametrize("kind, cause", [("tint", "overall colour|whole picture"), ("mark", "a mark at a fixed place")])
+@pytest.mark.parametrize("kind, cause", [("tint", "overall colour|scene"), ("mark", "fixed mark")])
 def test_a_planted_shortcut_is_found_and_its_exceptions_come_first(tmp_path, kind, cause):
     truth = write_set(tmp_path / "pictures", kind=kind)
     result = run(tmp_path / "pictures")
     table = pd.read_csv(result.table)
     conflicting = {path for path, (label, context) in truth.items() if label != context}
-    assert result.has_shortcut and re.search(cause, words(result))
+    assert result.has_shortcut and re.match(
+        cause, next(f for f in summary(result)["findings"] if f["kind"] == "inferred")["name"]
+    )
     assert set(table.path[: len(conflicting)]) == conflicting == set(table.path[table.conflict > 0.5])
-    assert list(table.inferred_context) == [f"typical of {('ant', 'bee', 'cat')[truth[p][1]]}" for p in table.path]
-    assert "are inferred" in words(result) and "may instead be mislabelled" in words(result)
+    assert list(table.inferred_context.str[-3:]) == [("ant", "bee", "cat")[truth[p][1]] for p in table.path]
+    assert "an estimated" in words(result) and "may instead be mislabelled" in words(result)
+    assert table.conflict.between(0, 1).all()
 
 
 def test_the_corrected_model_beats_the_plain_one_against_the_pattern(tmp_path):
     write_set(tmp_path / "pictures" / "train")
     write_set(tmp_path / "pictures" / "test", every=1, seed=1)
-    scores = re.search(r"All pictures 300 300 ([\d.]+)% ([\d.]+)%", words(run(tmp_path / "pictures")))
+    page = words(run(tmp_path / "pictures"))
+    scores = re.search(r"All pictures 300 in training, 300 held out ([\d.]+)% ([\d.]+)%", page)
+    assert "The corrected model is the one in this folder" in page and "relies on something that changes" in page
     plain, corrected = map(float, scores.groups())
     assert corrected > plain + 15
 
@@ -89,7 +79,7 @@ def test_the_page_the_table_and_the_model_agree(tinted):
     assert list(predict_pictures(result.report.parent, list(test.path)).predicted) == list(test.predicted)
     assert load_model(result.model).classes == ["ant", "bee", "cat"]
     accuracy = 100 * (test.predicted == test.label).mean()
-    assert re.search(rf"All pictures 240 60 [\d.]+% {accuracy:.1f}%", words(result))
+    assert re.search(rf"All pictures 240 in training, 60 held out [\d.]+% {accuracy:.1f}%", words(result))
     assert not re.search(r"[a-z]\.[A-Z]", words(result)), "two sentences run together"
     assert "seed 0" in words(result) and "* Too small to measure" in words(result)
     assert train.weight.mean() == pytest.approx(1, abs=1e-3) and not test.weight.any()
@@ -117,7 +107,7 @@ def test_held_out_pictures_shape_nothing(tmp_path):
 def test_pictures_without_a_shortcut_raise_no_alarm(tmp_path, seed, every):
     write_set(tmp_path / "pictures", classes=("ant", "bee"), every=2 if every else None, seed=seed)
     result = run(tmp_path / "pictures")
-    assert not result.has_shortcut and words(result).count("No shortcut was found.") == 1
+    assert result.verdict in ("none", "undecided") and not summary(result)["findings"]
     assert "Corrected model" not in words(result) and set(pd.read_csv(result.table).group) == {"ant", "bee"}
 
 
@@ -127,14 +117,15 @@ def test_wrong_labels_are_not_taken_for_a_shortcut_or_given_weight(tmp_path):
     rows = [{"path": path, "label": "ab"[label ^ (path in wrong)]} for path, (label, _) in truth.items()]
     result = run(write_manifest(tmp_path / "list.csv", rows))
     table = pd.read_csv(result.table)
-    assert "seem to have the wrong class" in result.headline and not result.has_shortcut
+    assert result.verdict == "mislabelled" and not result.has_shortcut
     assert set(table.path[: len(wrong)]) == wrong and table.weight.max() < 1.1
 
 
-def test_a_pattern_with_no_exception_is_reported_as_undecided(tmp_path):
+def test_a_pattern_with_no_exception_is_a_shortcut(tmp_path):
     write_set(tmp_path / "pictures", every=1000)
     result = run(tmp_path / "pictures")
-    assert "without looking at the objects" in result.headline and "overall colour" in words(result)
+    assert result.has_shortcut and summary(result)["findings"][0]["strength"] > 0.99
+    assert summary(result)["model"] == "plain"
 
 
 @pytest.mark.parametrize("sizes", [(3, 3), (3, 1, 30), (12, 12)])
@@ -142,7 +133,8 @@ def test_a_handful_of_pictures_gets_a_page_that_says_so(tmp_path, sizes):
     for label, size in enumerate(sizes):
         write_set(tmp_path / "pictures", classes=(f"c{label}",), count=size, every=None, seed=label)
     result = run(tmp_path / "pictures")
-    assert "too few pictures" in result.headline and "nan" not in words(result).lower().split()
+    assert result.verdict == "undecided" and "too few pictures" in words(result)
+    assert "nan" not in words(result).lower().split()
     assert np.isfinite(pd.read_csv(result.table)[["conflict", "weight"]]).all(axis=None)
 
 
@@ -159,8 +151,9 @@ def test_context_labels_are_used(tinted, tmp_path):
     ]
     result = run(write_manifest(tmp_path / "list.csv", rows))
     table = pd.read_csv(result.table)
-    assert "Your context labels go with the classes" in words(result) and "mostly the same pictures" in words(result)
-    assert list(table.group) == list(table.label + ", context " + table.context)
+    assert "Pictures of a are mostly in the context r; those of b" in words(result)
+    assert "inferred" not in {finding["kind"] for finding in summary(result)["findings"]}
+    assert list(table.group) == list(table.label + ", in the context " + table.context)
     assert list(table.conflict > 0.5) == [truth[path][0] != truth[path][1] for path in table.path]
 
 
@@ -168,8 +161,8 @@ def test_labels_of_something_else_do_not_hide_the_shortcut(tinted, tmp_path):
     _, truth, _ = tinted
     rows = [{"path": p, "label": "abc"[truth[p][0]], "context": ("x", "y", "")[n % 3]} for n, p in enumerate(truth)]
     result = run(write_manifest(tmp_path / "list.csv", rows))
-    assert result.has_shortcut and "say too little about the classes" in words(result)
-    assert "context x" in words(result) and "context typical of a" in words(result)
+    assert result.has_shortcut and "context" not in {finding["attribute"] for finding in summary(result)["findings"]}
+    assert "in the context x" in words(result) and "typical of a" in words(result)
 
 
 def test_labels_that_no_picture_goes_against_leave_the_model_plain(tmp_path):
@@ -192,7 +185,8 @@ def test_the_users_own_predictions_are_audited(tinted, tmp_path):
     result = run(root, tmp_path / "audit", predictions=write_manifest(tmp_path / "mine.csv", rows))
     table = pd.read_csv(result.table, keep_default_na=False).set_index("path")
     assert list(table.predicted[list(truth)]) == ["", *(names[context] for _, context in list(truth.values())[1:])]
-    assert re.search(r"Following the pattern \d+ \d+ 100.0%.* Against the pattern \d+ \d+ 0.0%", words(result))
+    assert re.search(r"Following the pattern [^%]* 100.0%.* Against the pattern [^%]* 0.0%", words(result))
+    assert summary(result)["failures"][0]["accuracy"] == 0 and summary(result)["failures"][0]["elsewhere"] > 89
     assert "Your model" in words(result) and "has no prediction: 1 (ant/0.png)" in words(result)
 
 
@@ -228,10 +222,11 @@ def untidy(tmp_path_factory):
 
 def test_copies_and_unreadable_files_are_listed(untidy):
     text, table = words(untidy[1]), pd.read_csv(untidy[1].table)
-    for heading in ("Exact duplicates across splits", "Near duplicates across splits", "in different classes"):
+    for heading in ("Exact copies across splits", "Look-alikes across splits", "in different classes"):
         assert f"{heading}: 1 " in text
     assert "1 unreadable file" in text and "<script>.png" in text
     assert len(table) == 333 and table.copy_of.count() == 3
+    assert sorted(table.copy_kind.dropna()) == ["exact", "exact", "look-alike"]
 
 
 def test_names_stay_text_in_the_table_and_come_back_whole(untidy):
@@ -245,10 +240,15 @@ def test_names_stay_text_in_the_table_and_come_back_whole(untidy):
 @pytest.mark.parametrize("width, scheme", SCREENS)
 def test_the_page_in_a_browser(untidy, open_page, width, scheme):
     page = open_page(untidy[1].report, width, scheme)
-    page.locator("summary").press("Enter")
+    page.locator("#models summary").press("Enter")
     check_page(page)
+    assert page.evaluate(
+        "[...document.querySelectorAll('#models td')].every(c => c.getBoundingClientRect().right <= innerWidth)"
+    )
+    assert page.evaluate("getComputedStyle(document.querySelector('figcaption b')).userSelect") == "none"
+    assert page.locator("a[href='pictures.csv']").count() and str(untidy[0]) in page.inner_text("header")
     assert page.inner_text("h1") == "Audit of <b>pictures" and page.locator("details table").is_visible()
-    assert sorted(page.locator("#pictures h3").all_inner_texts()) == sorted(ODD_NAMES)
+    assert all(name in page.inner_text("#finding-1") for name in ODD_NAMES)
     assert page.evaluate("document.images.length > 40 && [...document.images].every(i => i.naturalWidth == 128)")
 
 
@@ -297,6 +297,8 @@ def test_the_command_and_its_refusals(tinted, tmp_path, capsys, monkeypatch):
         ([str(tmp_path / "one.csv"), *out], "at least two classes"),
         ([root, *out], "at most 299"),
         ([root, *out, "--features", "dinov"], "dinov2"),
+        ([root, *out, "--contexts", " "], "1 to 200 characters"),
+        ([root, *out, *FLAGS, "--contexts", "on a leash"], "leave out one of the two"),
         ([root, *out, "--image_size", "0"], "image_size"),
         ([root, *out, "--image_size", "100000"], "image_size"),
     ]:
@@ -319,13 +321,13 @@ def test_pictures_without_a_context_label_take_the_inferred_context(tmp_path):
     table = pd.read_csv(result.table).set_index("path").loc[truth.index]
     assert ((table.conflict > 0.5) == truth.conflicts).mean() > 0.98
     assert table.weight[truth.conflicts & (truth.split == "train")].min() > 2
-    assert re.search(r"Against the pattern 30 1[45]\d ", words(result))
+    assert re.search(r"Against the pattern 30 in training, 1[45]\d ", words(result))
 
 
 @pytest.mark.slow
 def test_context_labels_on_the_validation_set_alone_score_the_models(tmp_path):
     file, _ = labelled_manifest(tmp_path, lambda split, number: split == "val")
-    assert re.search(r" a context r 0 50 [\d.]+%", words(run(file)))
+    assert re.search(r" a, in the context r 0 in training, 50 held out [\d.]+%", words(run(file)))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -338,7 +340,7 @@ def test_frames_of_a_few_videos_are_not_taken_for_a_mark(tmp_path, seed):
             pixels = (scene + generator.normal(0, 40, scene.shape)).clip(0, 255).astype(np.uint8)
             Image.fromarray(pixels).save(file := tmp_path / f"{video}-{frame}.png")
             rows.append({"path": file, "label": "ab"[video % 2], "unit": video})
-    assert run(write_manifest(tmp_path / "list.csv", rows)).headline.startswith("No shortcut was found")
+    assert run(write_manifest(tmp_path / "list.csv", rows)).verdict == "undecided"
 
 
 def test_copies_of_one_exception_are_one_piece_of_evidence(tmp_path):
@@ -346,7 +348,7 @@ def test_copies_of_one_exception_are_one_piece_of_evidence(tmp_path):
     write_set(tmp_path / "pictures" / "test", classes=("ant", "bee"), count=10, every=1000, seed=1)
     for number in range(15):
         draw(np.random.default_rng(2), 0, 1).save(tmp_path / "pictures" / "train" / "ant" / f"copy {number}.png")
-    assert "without looking at the objects" in run(tmp_path / "pictures").headline
+    assert summary(run(tmp_path / "pictures"))["findings"][0]["strength"] > 0.98
 
 
 def test_a_class_that_is_one_unit_does_not_hide_the_shortcut(tinted, tmp_path):
@@ -432,7 +434,7 @@ def test_a_data_set_is_audited_as_a_sweep_would_read_it_and_scored_without_its_l
     ]
     file = write_manifest(tmp_path / "scans.csv", rows)
     page = words(run(f"Manifest:file={file},path=Scan,label=Finding,unit=Who", tmp_path / "audit"))
-    assert "15 of the 30 pictures of test share a unit" in page and "All pictures 270 15 " in page
+    assert "15 of the 30 pictures of test share a unit" in page and "All pictures 270 in training, 15 held out" in page
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ def test_an_old_driver_means_the_cpu_and_one_line(machine, tmp_path, capsys, own
     main, *words = {
         "train": [train.main, "--dataset", dataset, "--steps", "2"],
         "data": [data.main, "prepare", dataset],
-        "audit": [audit.main, str(pictures), "--features", "tiny_backbone", "--image_size", "16"],
+        "audit": [audit.main, str(pictures), "--features", "tiny_backbone", "--image_size", "16", "--ignore", "named"],
     }[command]
     machine((8, 0), driver=False)
     assert main([*words, "--output_dir", str(tmp_path / "out")]) == 0

@@ -7,8 +7,8 @@ from torch import nn
 from cagl_bench import register_network
 
 SIDE = 32
-BACKBONE = {"features": "coarse_pixels", "image_size": SIDE}
-FLAGS = ["--features", "coarse_pixels", "--image_size", str(SIDE)]
+BACKBONE = {"features": "coarse_pixels", "image_size": SIDE, "ignore": ["named"]}
+FLAGS = ["--features", "coarse_pixels", "--image_size", str(SIDE), "--ignore", "named"]
 TINTS = np.array([[40, -20, -20], [-20, 40, -20], [-20, -20, 40]])
 
 

@@ -75,7 +75,7 @@ def test_an_audit_can_be_run_again_into_its_folder(stored):
         return {Path(row["path"]).parts[-2:]: row["split"] for row in rows("audit/pictures.csv")}
 
     before = splits()
-    assert audit.main(stored["audit"]["flags"]) == 0
+    assert audit.main([*stored["audit"]["flags"], "--ignore", "named"]) == 0
     assert splits() == before
 
 

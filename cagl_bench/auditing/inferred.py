@@ -1,0 +1,90 @@
+"""Attributes that the search infers with no words, and their names, which they take from the others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from ..discovery.association import joint
+from ..discovery.evidence import ShortcutCandidate
+from ..discovery.placement import AGAINST, Placement
+from ..examples.listing import some
+from .attributes import UNKNOWN, Attribute
+from .findings import Finding, weigh
+from .heads import LinearHead
+from .measured import CONTEXT
+from .pictures import AuditPictures
+
+VIEWS = {
+    "scene": ("scene", "in the background or style that is typical of {}"),
+    "colour": ("overall colour", "of the overall colour that is typical of {}"),
+    "mark": ("fixed mark", "stamped with the mark, logo or border that is typical of {}"),
+}
+LEAST_AGREEMENT = 0.3
+"""The correlation of two findings' conflict scores, for them to be one thing."""
+LEAST_OWN_CLASS_RANK = 0.75
+SLOPE = 4
+"""Squashed between 0 and 1 with this, a conflict score keeps its own slope at a half."""
+
+
+def inferred_attribute(candidate: ShortcutCandidate, pictures: AuditPictures) -> Attribute:
+    (usual, rival, conflict), (name, wording) = candidate.placement, VIEWS[candidate.view]
+    classes = ([pictures.classes[at] for at in np.flatnonzero(usual == context)] for context in range(usual.max() + 1))
+    values, own, has_moved = (
+        [wording.format(some(names)) for names in classes],
+        usual[pictures.labels],
+        conflict > AGAINST,
+    )
+    doubt = special.expit(-SLOPE * np.abs(conflict - AGAINST))
+    return Attribute(name, "inferred", values, np.where(has_moved, rival, own), np.where(has_moved, own, rival), doubt)
+
+
+def twin_of(inferred: Finding, others: Sequence[Finding], train: np.ndarray) -> Finding | None:
+    """The one with the same exceptions. That cannot be the class's doing, as they are compared within it."""
+    labels = inferred.labels[train]
+
+    def within_classes(finding: Finding) -> np.ndarray:
+        conflict = finding.conflict[train]
+        conflict = conflict - (np.bincount(labels, conflict) / np.bincount(labels).clip(1))[labels]
+        return conflict / (np.linalg.norm(conflict) + 1e-9)
+
+    own = within_classes(inferred)
+    agreement = {other: float(own @ within_classes(other)) for other in others if other.is_reported}
+    alike = [other for other in agreement if agreement[other] >= LEAST_AGREEMENT]
+    return max(alike, key=lambda other: (other.attribute.name == CONTEXT, agreement[other]), default=None)
+
+
+def merged(inferred: Finding, twin: Finding, pictures: AuditPictures) -> Finding | None:
+    """The twin's words on the inferred contexts, unless it is exact; None if it has no separate word for each."""
+    ours, theirs = inferred.attribute, twin.attribute
+    is_known = theirs.of != UNKNOWN
+    counts = joint(ours.of, theirs.of.clip(0), pictures.weights * is_known, (len(ours.values), len(theirs.values)))
+    shares = counts / counts.sum(1, keepdims=True).clip(1e-9)
+    value_of = (shares - shares.mean(0)).argmax(1)
+    if theirs.name == CONTEXT or (theirs.kind == "measured" and twin.strength >= inferred.strength):
+        completed = {
+            "of": np.where(is_known, theirs.of, value_of[ours.of]),
+            "runner_up": np.where(is_known, theirs.runner_up, value_of[ours.runner_up]),
+            "doubt": np.where(is_known, theirs.doubt, ours.doubt),
+        }
+        return weigh(theirs._replace(**completed), pictures)
+    if len(set(value_of)) < len(value_of):
+        return None
+    return weigh(ours._replace(name=theirs.name, values=[theirs.values[at] for at in value_of]), pictures)
+
+
+def are_mislabelled(plain: LinearHead, placement: Placement, pictures: AuditPictures) -> bool:
+    """By how often a flagged picture looks more like its own class than a typical picture of its rival context does.
+
+    A wrong label does so half the time, since the picture then is one of those.
+    """
+    labels, train = pictures.labels, pictures.train
+    is_flagged = placement.conflict[train] > AGAINST
+    flagged, typical, ranks = train[is_flagged], train[~is_flagged], list[float]()
+    for label, rival in np.unique(np.column_stack([labels[flagged], placement.rival[flagged]]), axis=0):
+        scores = plain.log_probabilities[:, label]
+        others = np.sort(scores[typical[placement.usual[labels[typical]] == rival]])
+        if len(others):
+            own = scores[flagged[(labels[flagged] == label) & (placement.rival[flagged] == rival)]]
+            ranks.extend(np.searchsorted(others, own) / len(others))
+    return bool(ranks) and float(np.mean(ranks)) < LEAST_OWN_CLASS_RANK
