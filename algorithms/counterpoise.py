@@ -3,18 +3,20 @@
 1. Counterweight's biased model marks the examples whose label it rules out. If they are a minority, and most of its
    errors are that clear, it has found a shortcut, and its answers ĉ stand for the contexts.
 2. Otherwise the object may be easier to see than its context, as on pretrained features. A mixture model then looks
-   for contexts in the biased model's features (`context_posteriors`). It counts if the few examples that it starts
-   from do not dwindle, stay a minority, and go both ways between classes.
+   for contexts in the biased model's features (`context_posteriors`). It counts if the examples that it moves are a
+   minority, nearly all clear, and go both ways between classes.
 3. A second biased model learns from batches in which the first shortcut says nothing. If it errs rarely, and nearly
    always clearly, it has found another shortcut.
-4. The final model is Counterweight's. Half of each batch conflicts with some shortcut, and each half is balanced over
+4. Of the examples that go against a shortcut, those that look in every respect like the class that owns their context
+   are taken for wrong labels (`true_exceptions`), and get no more weight than any other.
+5. The final model is Counterweight's. Half of each batch conflicts with some shortcut, and each half is balanced over
    the K classes. Each shortcut adds τ·log(K + 1)·max(1, √κ)·onehot(ĉ) to the logits, since even in such batches a
    context favours its class by about K to 1. That fades as the conflicts' share rises from s₀ to the largest minority.
-5. Blind selection can hardly see a handful of conflicts being memorised, so the average's memory grows as κ²/2.
+6. Blind selection can hardly see a handful of conflicts being memorised, so the average's memory grows as κ²/2.
 
 A convolutional network gets no dropout or noise on its input, which would change the textures that it sees. Where no
-shortcut is found, the method is ERM with averaged weights. The thresholds are fits to development runs, not
-derivations. The records hold `shortcuts`, `conflicting_share` and `strength`.
+shortcut is found, the method is ERM on balanced classes, with averaged weights. The thresholds are fits to development
+runs, not derivations. The records hold `shortcuts`, `conflicting_share` and `strength`.
 """
 
 import dataclasses
@@ -25,15 +27,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cagl_bench import Batch, Schedule, Sharing, Stage, context_posteriors, hparam, register_algorithm, uniform
+from cagl_bench import (
+    Batch,
+    Schedule,
+    Sharing,
+    Stage,
+    context_posteriors,
+    hparam,
+    register_algorithm,
+    true_exceptions,
+    uniform,
+)
 
 from ._balance import weighted_draws
 from .counterweight import Counterweight, class_balanced_gce
 
 FEWEST_CONFLICTS = 10
-SEED_SHARE = 0.03
-FIRST_CLEAR_SHARE, FIRST_MINORITY = 0.5, 0.2
-SECOND_CLEAR_SHARE, SECOND_MINORITY = 0.9, 0.1
+MINORITY = 0.2
+MOST, NEARLY_ALL = 0.5, 0.8
+"""The shares of a model's errors that must be clear. Hard examples thin out, where a shortcut's exceptions gather."""
 LEAST_RECIPROCITY = 0.6
 SMALL_GROUP = 5
 """Added to each group's size, so that a lone example is not drawn as often as a whole group."""
@@ -57,6 +69,7 @@ class Counterpoise(Counterweight):
     class HParams(Counterweight.HParams):
         correction: float = hparam(0.92, search=uniform(0.5, 1.3), within=(0, None), help="τ")
 
+    version = 2
     sharing = Sharing(
         modules=["biased", "second_biased", "found"],
         last_stage_hparams=("harmless_share", "correction", "decay", "drop_odds", "noise", "smoothing", "average_over"),
@@ -68,7 +81,7 @@ class Counterpoise(Counterweight):
     def setup(self) -> None:
         super().setup()
         self.second_biased, self.found = self.make_network(), Shortcuts(self.train_set.labels)
-        self.plain_optimizer, self.plain_sampler = self.make_optimizer(self.learner), self.train_set.sampler()
+        self.plain_optimizer = self.make_optimizer(self.learner)
         self.is_convolutional = any(isinstance(module, nn.Conv2d) for module in self.network.modules())
         self.register_buffer("odds", torch.ones(len(self.train_set)))
         self.register_buffer("cumulative_odds", self.odds.cumsum(0), persistent=False)
@@ -85,12 +98,11 @@ class Counterpoise(Counterweight):
     # Finding the shortcuts
 
     def find_first(self) -> None:
-        p, n = self.train_set.outputs(self.biased).softmax(1), len(self.train_set)
-        if not self.accept(0, p, FIRST_CLEAR_SHARE * self.n_errors(p), FIRST_MINORITY * n):
+        if not self.accept(0, self.train_set.outputs(self.biased).softmax(1), MOST):
             features = self.train_set.outputs(self.biased.features)
-            p = context_posteriors(features, self.train_set.labels, self.n_classes, SEED_SHARE)
+            p = context_posteriors(features, self.train_set.labels, self.n_classes)
             if reciprocity(self.ruling_out(p), self.train_set.labels, self.n_classes) >= LEAST_RECIPROCITY:
-                self.accept(0, p, SEED_SHARE * n, FIRST_MINORITY * n)
+                self.accept(0, p, NEARLY_ALL)
         self.draw_conflicts(1 - 1 / self.n_classes)
 
     def second_loss(self, batch: Batch) -> Tensor:
@@ -99,39 +111,48 @@ class Counterpoise(Counterweight):
 
     def find_second(self) -> None:
         if not self.found.contexts[0].equal(self.train_set.labels):
-            p = self.train_set.outputs(self.second_biased).softmax(1)
-            self.accept(1, p, SECOND_CLEAR_SHARE * self.n_errors(p), SECOND_MINORITY * len(p))
+            self.accept(1, self.train_set.outputs(self.second_biased).softmax(1), NEARLY_ALL)
         self.draw_conflicts(1 / 2)
         self.set_strengths()
 
-    def n_errors(self, p: Tensor) -> int:
-        return int((p.argmax(1) != self.train_set.labels).sum())
-
-    def accept(self, shortcut: int, p: Tensor, fewest: float, most: float) -> bool:
-        """Take p's answers as a shortcut's contexts, if the number of labels that they rule out is within bounds."""
-        contexts = self.ruling_out(p)
-        if is_shortcut := max(FEWEST_CONFLICTS, fewest) <= int((contexts != self.train_set.labels).sum()) <= most:
-            self.found.contexts[shortcut] = contexts
+    def accept(self, shortcut: int, p: Tensor, clear_share: float) -> bool:
+        """Take p's answers as a shortcut's contexts, if its errors are clear, a minority, and not wrong labels."""
+        contexts, labels = self.ruling_out(p), self.train_set.labels
+        if not clear_share * (p.argmax(1) != labels).sum() <= (contexts != labels).sum() <= MINORITY * len(p):
+            return False
+        arrays = (values.cpu().numpy() for values in (self.likeness(contexts == labels), labels, contexts))
+        is_true = torch.from_numpy(true_exceptions(*arrays)).to(labels.device)
+        if is_shortcut := int(is_true.sum()) >= FEWEST_CONFLICTS:
+            self.found.contexts[shortcut] = torch.where(is_true, contexts, labels)
         return is_shortcut
+
+    def likeness(self, is_typical: Tensor) -> Tensor:
+        """Each input's product with each class's mean typical input. Unlike a network, that memorises no label."""
+        members = F.one_hot(self.train_set.labels, self.n_classes).float() * is_typical[:, None]
+        parts = torch.arange(len(members), device=members.device).split(self.train_set.batch_length)
+        members /= members.sum(0).clamp(min=1)
+
+        def inputs(part: Tensor) -> Tensor:
+            return self.train_set.images(part, augment=False).flatten(1).float()
+
+        means = sum(inputs(part).T @ members[part] for part in parts)
+        return torch.cat([inputs(part) @ means for part in parts])
 
     # Correcting for them
 
     def draw_conflicts(self, share: float) -> None:
-        """From now on, this share of each batch conflicts with some shortcut."""
+        """From now on, this share of each batch conflicts with some shortcut, and the classes are balanced."""
         labels, (first, second) = self.train_set.labels, self.found.contexts
         self.inferred.copy_(torch.where(first != labels, first, second))
         conflicts = self.inferred != labels
         self.n_conflicting = int(conflicts.sum())
-        if self.n_conflicting:
-            groups = 2 * labels + conflicts
-            odds = 1 / (groups.bincount()[groups] + SMALL_GROUP)
-            scale = torch.where(conflicts, share / odds[conflicts].sum(), (1 - share) / odds[~conflicts].sum())
-            self.odds.copy_(odds * scale)
-            self.cumulative_odds.copy_(self.odds.double().cumsum(0))
+        groups = 2 * labels + conflicts
+        odds = 1 / (groups.bincount()[groups] + SMALL_GROUP)
+        scale = torch.where(conflicts, share / odds[conflicts].sum(), (1 - share) / odds[~conflicts].sum())
+        self.odds.copy_(odds * scale)
+        self.cumulative_odds.copy_(self.odds.double().cumsum(0))
 
     def sample(self, step: int) -> Tensor:
-        if not self.n_conflicting:
-            return self.plain_sampler(step)
         return weighted_draws(self.cumulative_odds, self.train_set.batch_length)
 
     def set_strengths(self) -> None:
@@ -139,7 +160,7 @@ class Counterpoise(Counterweight):
         shares = [count / n for count in (self.found.contexts != self.train_set.labels).sum(1).tolist() if count]
         for shortcut, share in enumerate(shares):
             strength = max(0.0, math.log(hp.harmless_share / share))
-            fading = 1.0 if strength else (FIRST_MINORITY - share) / max(FIRST_MINORITY - hp.harmless_share, 1e-6)
+            fading = 1.0 if strength else (MINORITY - share) / max(MINORITY - hp.harmless_share, 1e-6)
             self.corrections[shortcut] = fading * hp.correction * math.log(self.n_classes + 1) * max(1, strength**0.5)
             self.strength = max(self.strength, strength)
         self.optimizer.param_groups[0]["weight_decay"] = self.recipe.weight_decay + hp.decay * self.strength

@@ -13,6 +13,7 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .auditing.run import audit_pictures as audit_pictures
     from .discovery.mixture import context_posteriors as context_posteriors
+    from .discovery.wrong_labels import true_exceptions as true_exceptions
     from .errors import UserError as UserError
     from .features.extraction import picture_features as picture_features
     from .hashing import derive_seed as derive_seed

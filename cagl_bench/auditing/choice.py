@@ -1,8 +1,8 @@
 """Whether to hand over the corrected model or the plain one.
 
-Each training picture is scored by models that did not see it, and in each class those that go against the pattern count
-as much as those that follow it. Wrong labels cannot fool that. Mislabelled pictures are typical ones of another class, so
-a model that gets a share of the former right gets that share of the latter wrong, and those never weigh less.
+Each training picture is scored by models that did not see it, and in each class those that go against the pattern
+count as much as those that follow it. Wrong labels cannot fool that. Mislabelled pictures are typical ones of another
+class, so a model that gets a share of the former right gets that share of the latter wrong, and those never weigh less.
 """
 
 from typing import NamedTuple

@@ -8,6 +8,7 @@ from scipy import special
 from ..discovery.association import joint
 from ..discovery.evidence import ShortcutCandidate
 from ..discovery.placement import AGAINST, Placement
+from ..discovery.wrong_labels import own_class_ranks
 from ..examples.listing import some
 from .attributes import UNKNOWN, Attribute
 from .findings import Finding, weigh
@@ -74,17 +75,8 @@ def merged(inferred: Finding, twin: Finding, pictures: AuditPictures) -> Finding
 
 
 def are_mislabelled(plain: LinearHead, placement: Placement, pictures: AuditPictures) -> bool:
-    """By how often a flagged picture looks more like its own class than a typical picture of its rival context does.
-
-    A wrong label does so half the time, since the picture then is one of those.
-    """
-    labels, train = pictures.labels, pictures.train
-    is_flagged = placement.conflict[train] > AGAINST
-    flagged, typical, ranks = train[is_flagged], train[~is_flagged], list[float]()
-    for label, rival in np.unique(np.column_stack([labels[flagged], placement.rival[flagged]]), axis=0):
-        scores = plain.log_probabilities[:, label]
-        others = np.sort(scores[typical[placement.usual[labels[typical]] == rival]])
-        if len(others):
-            own = scores[flagged[(labels[flagged] == label) & (placement.rival[flagged] == rival)]]
-            ranks.extend(np.searchsorted(others, own) / len(others))
-    return bool(ranks) and float(np.mean(ranks)) < LEAST_OWN_CLASS_RANK
+    """Whether at least half of the flagged pictures seem to be."""
+    train, (usual, rival, conflict) = pictures.train, placement
+    contexts = np.where(conflict > AGAINST, rival, usual[pictures.labels])
+    ranks = own_class_ranks(plain.log_probabilities[train], pictures.labels[train], contexts[train], usual)
+    return bool(np.nanmean(ranks) < LEAST_OWN_CLASS_RANK)

@@ -126,7 +126,7 @@ def _doubts(pictures: AuditPictures, surveyed: Survey, accuracies: Accuracies) -
         f"The classes may differ in their {' or '.join(surveyed.unconfirmed)}, but nothing bears that out.": (
             surveyed.unconfirmed
         ),
-        "The classes overlap too much for a shortcut that has no name to stand out.": (
+        "The pictures vary too much for a shortcut that has no name to stand out.": (
             not surveyed.search.best.is_testable
         ),
         "Something that the audit did not find differs between the splits.": accuracies.has_gap,

@@ -49,7 +49,7 @@ def make_parser() -> CommandParser:
     add("--charts", type=user_path, metavar="DIR", help="also write the charts there, a file each")
     add("--chart_format", nargs="+", choices=FILE_FORMATS, default=(), help="default: svg")
     add("--chart_kinds", nargs="+", choices=KINDS, default=(), help="default: all")
-    add("--export", type=user_path, metavar="DIR", help="also write the records there, in two files")
+    add("--export", type=user_path, metavar="DIR", help="also write the records there, and what trains them again")
     add("--best_hparams", action="store_true", help="print the winning draws as a sweep file")
     return parser
 

@@ -46,7 +46,7 @@ def add_run_flags(parser: CommandParser) -> AddFlag:
 
 def _add_launch_flags(parser: CommandParser) -> None:
     add = parser.add_argument
-    add("sweep", nargs="?", help="a built-in sweep or a TOML file (default: quick, unless --datasets is given)")
+    add("sweep", nargs="?", help="a built-in sweep, a TOML file or an export (default: quick, without --datasets)")
     add("--datasets", nargs="+", action="extend", metavar=flags.DATASET, help="the data sets to train on")
     add("--algorithms", nargs="+", action="extend", metavar="NAME", help="default: the sweep's, or all that fit")
     add_fields(add, SweepRequest, "n_trials", "n_hparams", "steps")

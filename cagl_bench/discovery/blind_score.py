@@ -41,17 +41,22 @@ def _described(x: Tensor) -> Tensor:
     return x
 
 
-def example_weights(
-    train: np.ndarray, train_labels: np.ndarray, held_out: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    """For the held-out examples, such that in each class those that the probe gets right, and wrong, weigh the same."""
+def example_cells(train: np.ndarray, train_labels: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each held-out example, twice its class, plus 1 if the probe gets it wrong."""
     fitted = np.ones(len(train), bool)
     for _ in range(REFITS):  # without the examples that it got wrong, it leans on the shortcut alone
         is_right = _classified(train[fitted], train_labels[fitted], train) == train_labels
         fitted = is_right if is_right.any() else fitted
-    cells = 2 * labels + (_classified(train[fitted], train_labels[fitted], held_out) != labels)
-    weights = 1 / np.maximum(np.bincount(cells)[cells], np.sqrt(np.bincount(labels)[labels]).clip(max=SMALL_CELL))
-    return weights / weights.sum()
+    return 2 * labels + (_classified(train[fitted], train_labels[fitted], held_out) != labels)
+
+
+def blind_score(cells: np.ndarray, is_right: np.ndarray) -> tuple[float, float]:
+    """The accuracy with all cells weighing the same, and its standard error."""
+    sizes, labels = np.bincount(cells)[cells], cells // 2
+    weights = 1 / np.maximum(sizes, np.sqrt(np.bincount(labels)[labels]).clip(max=SMALL_CELL))
+    weights /= weights.sum()
+    rates = (np.bincount(cells, is_right)[cells] + 1) / (sizes + 2)  # a few examples that all agree prove little
+    return float(weights @ is_right), float(np.sqrt(weights**2 @ (rates * (1 - rates))))
 
 
 def _classified(x: np.ndarray, labels: np.ndarray, others: np.ndarray) -> np.ndarray:

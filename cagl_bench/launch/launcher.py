@@ -18,11 +18,11 @@ from ..store.exports import is_export
 from ..store.plan import sweep_lock
 from ..store.run_folder import RunFolder
 from ..store.spec import RunSpec
+from .cells import Plan
 from .executors.inline import train_here
 from .executors.local import WorkerPool, worker_devices
 from .executors.slurm import arrays, environment
 from .order import LaunchOrder, make_order
-from .plan import Plan
 from .preparing import prepare, record_plan
 from .request import listed
 from .run_sources import Sources

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,12 @@ from ..loading.plugin_files import load_plugin_files
 from ..plugin import fields
 from ..plugin.algorithm import get_algorithm_class
 from ..plugin.dataset import parse_dataset
+from ..plugin.registry import ALGORITHMS, DATASETS
 from ..sources.dataset_text import format_dataset, split_dataset
+from ..store.exports import is_export
+from ..store.plan import StoredPlan
 from ..store.spec import file_name
+from ..store.sweep_files import plugins_of
 from ..training import tensorboard
 from ..training.settings import WORKER_FLAGS, WorkerSettings, check_device
 from ..training.speed import onednn
@@ -53,12 +58,26 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> LaunchOrder:
     if not isinstance(hparams, Mapping):
         raise UserError(f'hparams must be a dictionary, such as {{"lr": 0.01}}, not {hparams!r}')
     request = _with_flags(request, flags)
+    if sweep:
+        _require_exported_plugins(Path(sweep).expanduser(), request)
     slurm_flags = {name: flags[flag] for flag, name in _SLURM_FLAGS.items() if flag in flags}
     slurm = SlurmOptions.from_values(request.slurm, slurm_flags)
     if slurm_flags and options.get("command_launcher") not in ("slurm", "dummy"):
         raise UserError(f"--{next(iter(slurm_flags))} is for Slurm; add --command_launcher slurm, or leave it out")
     root = flags.get("output_dir") or Path("runs", *map(_folder_name, filter(None, request.name.split("/"))))
     return LaunchOrder(request, hparams, Path(root).expanduser().absolute(), settings, slurm, **options)
+
+
+def _require_exported_plugins(path: Path, request: SweepRequest) -> None:
+    folder = path if path.is_dir() else path.parent
+    if not (path.exists() and is_export(folder)):
+        return
+    absent = [variant.algorithm for variant in request.variants if not ALGORITHMS.find(variant.algorithm)]
+    names = (split_dataset(text)[0] for variant in request.variants for text in variant.datasets)
+    absent += [name for name in names if not DATASETS.find(name)]
+    if absent and (plugins := plugins_of(StoredPlan.read(folder).cells)):
+        flags = shlex.join(word for plugin in plugins for word in ("--plugin", str(folder / plugin)))
+        raise UserError(f"{absent[0]} needs a plugin. The export's code runs only if you ask; read it, and add {flags}")
 
 
 def _checked(schema: type, names: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,7 +144,7 @@ def _with_flags(request: SweepRequest, flags: Mapping[str, Any]) -> SweepRequest
         for name in algorithms:
             variants = [variant for variant in request.variants if variant.name.lower() == name.lower()]
             algorithm = None if variants else get_algorithm_class(name)
-            variants = variants or [v for v in request.variants if get_algorithm_class(v.algorithm) is algorithm]
+            variants = variants or [v for v in request.variants if ALGORITHMS.find(v.algorithm) is algorithm]
             values["variants"] += variants
             values["algorithms"] += [name] if algorithm in plain or not variants else []
     if datasets:

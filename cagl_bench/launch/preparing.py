@@ -8,6 +8,7 @@ from ..code.outside import REASSIGNED
 from ..code.reader import LIVE
 from ..errors import UserError, describe
 from ..loading.carrying import Carried
+from ..loading.plugin_files import PluginFile
 from ..loading.run_plugins import PluginReader, edited_since_import
 from ..messages import say
 from ..protocol.metric_catalogue import find_metric, registered_metrics
@@ -15,9 +16,11 @@ from ..protocol.selection import RULES, check_rule, find_rule
 from ..results.recorded_metrics import stored_metrics
 from ..store.plan import FILE_NAME, Cell, StoredPlan, sweep_lock
 from ..store.run_folder import RunFolder
+from ..store.sweep_files import keep_plugin
 from ..training.scoring import Scoring
+from .cells import Plan
 from .order import LaunchOrder
-from .plan import Plan, make_plan
+from .plan import make_plan
 from .request import SweepRequest
 from .run_sources import Sources
 
@@ -104,6 +107,11 @@ def record_plan(order: LaunchOrder, plan: Plan, sources: Sources) -> None:
         if order.single_trial is not None:
             _check_single_folder(order.root, existing, plan)
             existing.cells = []  # it is the same run, whatever its table is called now
+        kept = [
+            keep_plugin(order.root, file.sources) for file in order.settings.plugins if isinstance(file, PluginFile)
+        ]
+        for asked in (asked for cell in plan.manifest.cells for asked in cell.asked):
+            asked["plugins"] = kept
         merged, superseded = existing.merged(plan.manifest)
         for cell in superseded:
             say(f"the settings, data or code of {cell} changed: its earlier runs are superseded, and stay on disk")

@@ -13,6 +13,8 @@ from ..plugin import fields, hparams
 from ..plugin.hparams import Distribution, hparam
 from ..protocol.metric_catalogue import BUILT_IN, check_biases
 from ..protocol.selection import RULES
+from ..store.exports import is_export
+from ..store.sweep_files import SWEEP_FILE
 
 RULE_NAMES = f"{', '.join(RULES)}, or a plugin's"
 METRIC_NAMES = f"{', '.join(BUILT_IN)}, or a plugin's (default: the sweep's, the data set's, or acc)"
@@ -89,8 +91,10 @@ def builtin_sweeps() -> dict[str, Traversable]:
 
 
 def read_sweep(name_or_path: str) -> SweepRequest:
-    """A built-in sweep by name, or a TOML file. The paths of plugins and of a checkout in a file are relative to it."""
+    """A built-in sweep's name, an export, or a TOML file, whose plugins and checkout are relative to it."""
     path, builtin = Path(name_or_path).expanduser(), builtin_sweeps()
+    if is_export(path):
+        return _of_export(path)
     source = path if path.is_file() else builtin.get(name_or_path.lower().replace("_", "-"))
     if source is None:
         if path.suffix or len(path.parts) > 1:
@@ -106,9 +110,23 @@ def read_sweep(name_or_path: str) -> SweepRequest:
         raise UserError(f"sweep file {source} is not valid TOML: {error}. Mend that place.{hint}") from None
     except UserError as error:
         raise UserError(f"sweep file {source}: {error}") from None
+    if source is path and is_export(path.parent):  # it may come from anyone, and these keys would run its code
+        return replace(request, plugins=(), domainbed=None, slurm={})
     plugins = [str(path.parent / Path(name).expanduser()) for name in request.plugins]
     checkout = request.domainbed and str(path.parent / Path(request.domainbed).expanduser())
     return with_values(request, {"plugins": plugins, "domainbed": checkout})
+
+
+def _of_export(folder: Path) -> SweepRequest:
+    files = sorted(folder.glob(SWEEP_FILE.replace(".", "*.")))
+    if not files:
+        raise UserError(
+            f"the export {folder} has no {SWEEP_FILE}, as its runs do not record how they were launched. Launch their "
+            "sweep again, which trains nothing twice, and export it anew; or see `collect_results --best_hparams`"
+        )
+    if len(files) > 1:
+        raise UserError(f"{folder} holds runs of several protocols; launch each of {', '.join(map(str, files))}")
+    return read_sweep(str(files[0]))
 
 
 def with_values(request: SweepRequest, values: Mapping[str, Any]) -> SweepRequest:

@@ -17,7 +17,7 @@ from ..results.scores import TableView, finished_draws, read_states, score_cell
 from ..store.plan import Cell, PlannedRun, StoredPlan
 from ..store.run_folder import RunFolder, RunState
 from ..store.spec import RunSpec
-from .plan import Plan
+from .cells import Plan
 from .request import SweepRequest
 
 Wanted = dict[str, float]

@@ -50,6 +50,13 @@ class PluginFile:
     def path(self) -> str:
         return self.file.path
 
+    @property
+    def sources(self) -> dict[str, str]:
+        """Its own text first, and then its helpers', each by the path at which it can be imported beside it."""
+        helpers = {h.name.replace(".", "/") + ("/__init__.py" if h.is_package else ".py"): h for h in self.helpers}
+        others = {name: helper.source for name, helper in helpers.items() if helper.path != self.path}
+        return {Path(self.path).name: self.file.source, **others}
+
     def load(self) -> None:
         load_installed_plugins()
         self._import()

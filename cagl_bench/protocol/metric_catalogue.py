@@ -60,8 +60,8 @@ BY_CLASS_WITHOUT_CONTEXTS = {"group_mean_acc": "balanced_acc", "worst_group_acc"
 FUNCTIONS = Registry("metric", in_identity=False)
 _DECLARED: dict[str, Metric] = {}
 _OTHER_KEYS = (
-    "group_acc domain_acc biased_head_acc blind_acc usual dataset options setting algorithm trial draw step split run "
-    "fresh_seed n_runs n_runs_expected warnings commit code"
+    "group_acc domain_acc biased_head_acc blind_acc blind_error usual dataset options setting algorithm trial draw "
+    "step split run fresh_seed n_runs n_runs_expected warnings commit code"
 )
 _RESERVED = (*BUILT_IN, *_OTHER_KEYS.split())
 """A metric's name is a key of the records, and a column of `load_results`."""

@@ -13,7 +13,9 @@ from .metric_catalogue import BUILT_IN, F, add_function, check_plugin_name
 METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicting_acc")
 """Those that every release records. `metric_catalogue` has them all."""
 SELECTION_SPLITS = ("train", "train_val", "val")
-BLIND_SCORE = "blind_acc"
+BLIND_SCORE, BLIND_ERROR = "blind_acc", "blind_error"
+BLIND_MARGIN = 1.0
+"""The length of each error bar, in standard errors."""
 FUNCTIONS = Registry("selection rule", in_identity=False)
 
 
@@ -49,10 +51,23 @@ def _last(draw: Draw, metric: str, sign: int) -> Candidates:
         yield 0.0, draw.records[-1]
 
 
-def _blind(draw: Draw, metric: str, sign: int) -> Candidates:
-    """A small holdout gives many ties, and the later checkpoint is then the safer one."""
+def _blind_bounds(draw: Draw, metric: str, sign: int) -> Candidates:
+    """Each score less its noise. A small holdout gives many ties, and the later checkpoint is then the safer one."""
     for position, (score, record) in enumerate(_validated_on("train_val")(draw, BLIND_SCORE, 1)):
-        yield None if score is None else score + 1e-9 * position / len(draw.records), record
+        yield None if score is None else score - _noise(record) + 1e-9 * position / len(draw.records), record
+
+
+def _blind(draw: Draw, metric: str, sign: int) -> Candidates:
+    """The last checkpoint, and then draw 0, give way only to a score whose error bar lies wholly above their own."""
+    bounds = [(bound, record) for bound, record in _blind_bounds(draw, metric, sign) if bound is not None]
+    if bounds:
+        bound, record = max(bounds, key=lambda one: one[0] + 2 * _noise(one[1]) * (one is bounds[-1]))
+        yield bound + 2 * _noise(record) * (draw.number == 0), record
+
+
+def _noise(record: Record) -> float:
+    """Runs that did not record it keep the choices that they were stored with."""
+    return BLIND_MARGIN * record["metrics"]["train_val"].get(BLIND_ERROR, 0.0)
 
 
 def _leave_one_out(draw: Draw, metric: str, sign: int) -> Candidates:
@@ -107,6 +122,9 @@ class Rule(NamedTuple):
     """What it reads of its split in place of a metric. Such a score uses no context or domain labels."""
     holdout: float = 0.0
     """The share of the training data that a launch under this rule holds out, where none would be."""
+
+    contenders: Callable[[Draw, str, int], Candidates] | None = None
+    """If its choice can go back to an earlier checkpoint as a run goes on: scores whose best is the one to keep."""
 
     def selects_by(self, metric: str) -> bool:
         return self.metrics == METRICS or metric in self.metrics
@@ -167,6 +185,7 @@ RULES = {
         splits=("train_val",),
         own_score=BLIND_SCORE,
         holdout=0.1,
+        contenders=_blind_bounds,
     ),
 }
 _BUILT_IN_RULES = tuple(RULES)

@@ -9,10 +9,11 @@ from ..errors import UserError
 from ..plugin.fields import added_fields, former_values
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..protocol.selection import RULES
-from ..results.runs import Results
+from ..results.runs import Results, Run
 from ..results.scores import TableView
 from ..results.tables import build_tables
-from ..sources.dataset_text import format_dataset
+from ..sources.dataset_text import format_dataset, split_dataset
+from ..store.plan import Cell
 from ..store.spec import RunSpec
 
 PROTOCOL = ("steps", "checkpoint_freq", "seed")
@@ -28,13 +29,8 @@ def best_hparams(results: Results, view: TableView) -> str:
                 if len(score.chosen) < score.n_expected or score.problems:
                     blocks.append(_comment(f"Runs are missing for {cell}, so it may lack a trial or its best draw."))
                 for run, choice in score.winners.values():
-                    if run.stored:
-                        raise UserError(
-                            f"--best_hparams needs the run folders that `launch` wrote, and {run.root} holds "
-                            "DomainBed's runs or an export; give the original --output_dir"
-                        )
-                    spec = run.folder.spec()
-                    plugins += run.folder.description()["plugins"]
+                    spec = _exported_spec(cell, run) if run.stored else run.folder.spec()
+                    plugins += [] if run.stored else run.folder.description()["plugins"]
                     protocols.append({name: getattr(spec, name) for name in PROTOCOL if getattr(spec, name)})
                     if "holdout_fraction" in cell.overrides:
                         protocols[-1]["holdout_fraction"] = spec.holdout_fraction
@@ -59,6 +55,17 @@ def best_hparams(results: Results, view: TableView) -> str:
     by = f" by {' and '.join(names['select_by'])}" if RULES[view.selection].metrics else ""
     title = _comment(f"The settings that {view.selection} chose{by} in each trial.")
     return "\n".join([title + tomli_w.dumps(head), *blocks])
+
+
+def _exported_spec(cell: Cell, run: Run) -> RunSpec:
+    """Its plugins are not named, since launching the file would then run an export's code."""
+    if not cell.recipe:
+        raise UserError(f"--best_hparams needs runs that `launch` wrote, and {run.root} holds DomainBed's")
+    options = cell.options | (split_dataset(cell.asked[0]["dataset"])[1] if cell.asked else {})
+    protocol = {name: value for name, value in cell.overrides.items() if name in (*PROTOCOL, "holdout_fraction")}
+    if protocol.get("steps") == run.hparams().get("steps"):  # the recipe's own has the same name
+        protocol.pop("steps", None)
+    return RunSpec(cell.dataset, options, cell.setting, "", cell.algorithm, run.hparams(), run.plan.trial, **protocol)
 
 
 def _variant(spec: RunSpec, label: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import UserError
 from ..store.exports import PACKED_RECORDS, ExportWriter, PackedRun, is_export, lacks_its_plan, read_export
 from ..store.plan import FILE_NAME, ForeignPlanError, PlannedRun, StoredPlan
+from ..store.sweep_files import plugin_sources
 from . import domainbed
 from .pooling import pooled
 from .runs import Results, Run
@@ -80,11 +81,12 @@ def _read_export(root: Path) -> Results:
 
 
 def export(results: Results, folder: Path) -> None:
-    """A compact copy for version control, two files in all, from which the same tables can be made."""
-    writer = ExportWriter(folder)
+    """A compact copy for version control, from which the same tables can be made and the same runs trained."""
+    writer, plugins = ExportWriter(folder), dict[str, bytes]()
     for cell, runs in results.cells:
         writer.add(cell, map(_packed, runs))
-    writer.write(results.name, results.skipped)
+        plugins |= plugin_sources(cell, {run.root for run in runs})
+    writer.write(results.name, results.skipped, plugins)
 
 
 def _packed(run: Run) -> tuple[PlannedRun, PackedRun]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..plugin.fields import as_assignments
 from ..store.exports import same_numbers
-from ..store.plan import Cell
+from ..store.plan import Cell, joined_requests
 from ..store.run_folder import RunState
 from . import domainbed
 from .datasets import with_data_names
@@ -166,6 +166,7 @@ def _joined(label: str, members: list[_Member]) -> tuple[Cell, list[Run]]:
     joined = dataclasses.replace(
         searching,
         row=label,
+        asked=joined_requests([searching, *cells]),
         runs=[run.plan for run in runs],
         data_notes=list(dict.fromkeys(note for cell in cells for note in cell.data_notes)),
         tuned={name: value for cell in cells for name, value in cell.tuned.items()},

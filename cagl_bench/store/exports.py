@@ -1,11 +1,14 @@
-"""An export: a sweep's plan, and `records.jsonl` with one line a run. The plan names each line by its `path`."""
+"""An export: a sweep's plan, `records.jsonl` with one line a run, and what `sweep_files` adds to train them again.
+
+The plan names each line by its `path`.
+"""
 
 import contextlib
 import dataclasses
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +18,7 @@ from ..hashing import digest
 from .outputs import OutputKind, adopt, write_owned
 from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
 from .run_folder import Record, RunState, Summary
+from .sweep_files import sweep_files
 
 PACKED_RECORDS = "records.jsonl"
 EXPORT = OutputKind("--export", "export to a new folder")
@@ -63,7 +67,9 @@ def _comparable(record: Record, other: Record) -> Record:
 
 def compact(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: compact(item) for key, item in value.items() if key != "group_acc"}
+        return {key: compact(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(compact, value))
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
@@ -102,7 +108,7 @@ def _read_lines(folder: Path) -> dict[str, PackedRun]:
             if not all("step" in record and "test" in record["metrics"] for record in line["records"]):
                 raise ValueError
             state = RunState(line["state"], line["cause"], tuple(line["records"]), provenances[line.get("made_by")])
-            state = state._replace(summary=Summary(line.get("steps"), line.get("cpu_seconds")))
+            state = state._replace(summary=Summary(line.get("steps"), line.get("cpu_seconds"), line.get("group_sizes")))
             run = PackedRun(state, line["hparams"], tuple(line.get("disagreeing", ())))
             if packed.setdefault(line["path"], run) != run:
                 raise _damaged(file, f"line {number} gives {line['path']!r} a second time, with other content")
@@ -125,6 +131,8 @@ def _lines(packed: dict[str, PackedRun]) -> Iterable[str]:
                 spelt_out.add(line["made_by"])
         if state.summary.steps is not None:
             line.update(steps=state.summary.steps, cpu_seconds=state.summary.cpu_seconds)
+        if state.summary.group_sizes:
+            line["group_sizes"] = state.summary.group_sizes
         if disagreeing:
             line["disagreeing"] = disagreeing
         yield json.dumps({**line, "hparams": hparams, "records": state.records}, separators=(",", ":")) + "\n"
@@ -169,13 +177,14 @@ class ExportWriter:
         plans = []
         for plan, run in runs:
             records = tuple(map(compact, run.state.records))
-            summary = run.state.summary._replace(group_sizes=None, length=None)
+            summary = run.state.summary._replace(length=None)
             run = run._replace(state=run.state._replace(records=records, summary=summary))
             path = self._old_path(cell, plan)
             if path and (old := self._held[path]).state.name == "done":
                 if not _same_run(old, run):
                     raise self._refusal(path, "has other numbers here" if run.state.records else "is not finished here")
-                run = old if any(old.state.provenance) and old.disagreeing == run.disagreeing else run
+                is_whole = any(old.state.provenance) and (old.state.summary.group_sizes or not summary.group_sizes)
+                run = old if is_whole and old.disagreeing == run.disagreeing else run
             elif not path or len(self._places[path]) > 1 or self._packed.get(path, run) != run:
                 path = self._free_path(plan.path, run)
             self._packed[path] = run
@@ -194,7 +203,7 @@ class ExportWriter:
     def _refusal(self, path: str, why: str) -> UserError:
         return UserError(f"{self.folder} holds the finished run {path!r}, which {why}; export to a new folder")
 
-    def write(self, name: str, skipped: list[Skipped]) -> None:
+    def write(self, name: str, skipped: list[Skipped], plugins: Mapping[str, bytes]) -> None:
         for path, old in self._held.items():
             # A line that the old plan does not name was left by a killed export, and its run may have any path now.
             now = [self._packed.get(path)] if path in self._places else self._packed.values()
@@ -203,11 +212,21 @@ class ExportWriter:
             if path in self._places:
                 self._packed.setdefault(path, old)  # the old plan needs it until the new one is written
         names = [PACKED_RECORDS, FILE_NAME]
-        with write_owned(EXPORT, self.folder, names) as scratch:
+        further = {**plugins, **{file: text.encode() for file, text in sweep_files(name, self._cells).items()}}
+        # An export that was copied without its checksums still has these, and they need not be written again.
+        further = {file: content for file, content in further.items() if not _holds(self.folder / file, content)}
+        with write_owned(EXPORT, self.folder, [*further, *names]) as scratch:
+            for file, content in further.items():
+                (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / file).write_bytes(content)
             write_text(scratch / PACKED_RECORDS, "".join(_lines(self._packed)))
             StoredPlan(name, self._cells, skipped).write(scratch)
-            for file in names:
+            for file in [*further, *names]:
                 adopt(EXPORT, self.folder, file, scratch / file)
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    return file.is_file() and file.read_bytes() == content
 
 
 def _place(cell: Cell, run: PlannedRun) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -101,6 +102,8 @@ class Cell:
     """The plugins' metrics, as they were last launched."""
     sizes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By trial, what is too small or missing in its splits."""
+    asked: list[dict[str, Any]] = field(default_factory=list)
+    """How to launch it again. Each entry has `trials`, and their `dataset`, `variant`, `protocol` and `plugins`."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -148,7 +151,18 @@ class Cell:
             signature=searcher.signature,
             searched=searcher.searched,
             sizes=other.sizes | self.sizes,
+            asked=joined_requests([self, other]),
         )
+
+
+def joined_requests(cells: Sequence[Cell]) -> list[dict[str, Any]]:
+    """The first cell that has a trial speaks for it."""
+    joined: dict[str, dict[str, Any]] = {}
+    for asked in (asked for cell in cells for asked in cell.asked):
+        if trials := set(asked["trials"]).difference(*(entry["trials"] for entry in joined.values())):
+            entry = joined.setdefault(json.dumps(asked | {"trials": []}), asked | {"trials": []})
+            entry["trials"] = sorted(trials.union(entry["trials"]))
+    return list(joined.values())
 
 
 class Skipped(NamedTuple):

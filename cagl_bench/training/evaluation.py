@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..discovery.blind_score import descriptions, example_weights
+from ..discovery.blind_score import blind_score, descriptions, example_cells
 from ..plugin.algorithm import Algorithm
 from ..plugin.data import Data, Split
 from ..plugin.dataset import Dataset
@@ -17,7 +17,7 @@ from ..plugin.inference import in_batches, inference_batch_size
 from ..plugin.training_set import evaluating
 from ..protocol.metric_catalogue import Metric
 from ..protocol.metrics import DECIMALS, Scorer, metrics
-from ..protocol.selection import BLIND_SCORE
+from ..protocol.selection import BLIND_ERROR, BLIND_SCORE
 from .randomness import own_randomness
 
 TRAIN_SUBSAMPLE = 2000
@@ -43,7 +43,7 @@ class Evaluator:
         self.stores = {name: ImageStore(split, device) for name, split in splits.items() if name != "train"}
         self.training_logits: dict[str, Tensor] = {}
         """Of the last evaluation, for the splits whose scores a method may hear."""
-        self._blind_weights: np.ndarray | None = None
+        self._blind_cells: np.ndarray | None = None
 
     def batches(self, algorithm: Algorithm, name: str) -> Iterator[Tensor]:
         """The images of one split, as the network sees them."""
@@ -95,18 +95,19 @@ class Evaluator:
         scores = self._scorer(logits.detach().cpu().double().numpy(), split, with_groups=name == "test")
         if name == "train_val":
             # First, where a quick reading of the records still finds it.
-            scores = {BLIND_SCORE: self._blind_score(algorithm, logits), **scores}
+            scores = self._blind_scores(algorithm, logits) | scores
         if biased_outputs:
             guesses = torch.cat(biased_outputs)[as_stored].argmax(1).cpu().numpy()
             scores["biased_head_acc"] = float((guesses == split.labels).mean())
         return scores
 
-    def _blind_score(self, algorithm: Algorithm, logits: Tensor) -> float:
+    def _blind_scores(self, algorithm: Algorithm, logits: Tensor) -> dict[str, Any]:
         labels = self.splits["train_val"].labels
-        if self._blind_weights is None:
+        if self._blind_cells is None:
             train, held_out = (descriptions(self.batches(algorithm, name)) for name in ("train", "train_val"))
-            self._blind_weights = example_weights(train, self.splits["train"].labels, held_out, labels)
-        return round(float(self._blind_weights @ (logits.argmax(1).cpu().numpy() == labels)), DECIMALS)
+            self._blind_cells = example_cells(train, self.splits["train"].labels, held_out, labels)
+        score, error = blind_score(self._blind_cells, logits.argmax(1).cpu().numpy() == labels)
+        return {BLIND_SCORE: round(score, DECIMALS), BLIND_ERROR: round(error, DECIMALS)}
 
 
 def _shuffled_by_context(split: Split) -> list[np.ndarray]:

@@ -43,7 +43,8 @@ class BestWeights:
         self.select_by = scoring.select_by or usual_select_by
         self._sign = (scoring.metrics.get(self.select_by) or find_metric(self.select_by)).sign
         self._rules = {name: rule for name, rule in RULES.items() if rule.scores_checkpoints_alone}
-        self._rules |= {name: rule for name, rule in RULES.items() if rule.own_score and name == scoring.selection}
+        if (own := RULES.get(scoring.selection)) and own.contenders:
+            self._rules[scoring.selection] = own._replace(candidates=own.contenders)
         self._rules |= {name: plugin_rule(name, FUNCTIONS.get(name), sight) for name, sight in scoring.rules.items()}
         self._leaders: dict[str, list[Record]] = {}
         self.by_rule: dict[str, dict[str, Any]] = {}
