@@ -127,7 +127,12 @@ class Counterpoise(Counterweight):
         return is_shortcut
 
     def likeness(self, is_typical: Tensor) -> Tensor:
-        """Each input's product with each class's mean typical input. Unlike a network, that memorises no label."""
+        """Each input's product with each class's mean typical input, which a stray label hardly moves.
+
+        Where that says little, as for photographs, the biased network's own answers stand in.
+        """
+        if self.is_convolutional:
+            return self.train_set.outputs(self.biased)
         members = F.one_hot(self.train_set.labels, self.n_classes).float() * is_typical[:, None]
         parts = torch.arange(len(members), device=members.device).split(self.train_set.batch_length)
         members /= members.sum(0).clamp(min=1)

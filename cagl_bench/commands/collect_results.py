@@ -26,7 +26,7 @@ def make_parser() -> CommandParser:
     add = parser.add_argument
     flags.add_input_flag(add, "sweeps' folders, or exports")
     add("--selection", default="test_val", metavar="RULE", help=f"how checkpoint and draw are chosen: {RULE_NAMES}")
-    add("--metric", default=USUAL, help=f"what is reported: {METRIC_NAMES}")
+    add("--metric", nargs="+", action="extend", help=f"what is reported, one or more of: {METRIC_NAMES}")
     add("--format", choices=FORMATS, default="text", help="of the tables (default: text)")
     add("--compare", metavar="BASELINE", help="test every row against this one, and rank them")
     add = parser.group("choosing the runs")
@@ -43,7 +43,7 @@ def make_parser() -> CommandParser:
     add("--cost", action="store_true", help="add what each row was given, and its steps and time")
     add = parser.group("for a paper")
     add("--latex", dest="format", action="store_const", const="latex", help="--format latex")
-    add("--paper", action="store_true", help="print one table of all data sets, with ties marked")
+    add("--paper", action="store_true", help="print one table of all data sets, with an average and a mean rank")
     add("--rows", nargs="+", default=(), metavar="LABEL[=NAME]", help="--paper, with these rows in this order")
     add("--columns", nargs="+", default=(), metavar="DATASET[/SETTING][=NAME]", help="likewise, its columns")
     add("--charts", type=user_path, metavar="DIR", help="also write the charts there, a file each")
@@ -59,19 +59,21 @@ def _collect(args: argparse.Namespace) -> None:
         raise UserError("--chart_format and --chart_kinds need a folder to write to; add --charts DIR")
     load_plugin_files(args.plugin)
     results = narrowed_to(load_folders(args.input_dir, args.unfinished), args.datasets, args.algorithms, args.settings)
-    view = TableView(args.selection, args.metric, args.select_by, args.error)
+    metrics = dict.fromkeys(args.metric or [USUAL])
+    view, *more = (TableView(args.selection, metric, args.select_by, args.error) for metric in metrics)
     additions = Additions(args.published, args.compare, args.selection_effect, args.test_bias, args.cost)
     if args.best_hparams:
         sys.stdout.write(best_hparams(results, view))
     elif args.paper or args.rows or args.columns:
-        sys.stdout.write(paper_report(results, view, args.format, additions, args.rows, args.columns))
+        sys.stdout.write(paper_report(results, [view, *more], args.format, additions, args.rows, args.columns))
     else:
-        sys.stdout.write(report(results, view, args.format, additions))
+        sys.stdout.write(report(results, view, args.format, additions, more))
     if args.charts:
         from ..report.charts.api import Charts
 
         formats, kinds = args.chart_format or "svg", args.chart_kinds or KINDS
-        files = Charts(results, view).save(args.charts, formats, kinds, args.rows, args.columns)
+        charts = (Charts(results, one) for one in (view, *more))
+        files = [file for own in charts for file in own.save(args.charts, formats, kinds, args.rows, args.columns)]
         say(f"wrote {len(files)} chart {'file' if len(files) == 1 else 'files'} to {args.charts}")
     if args.export:
         export(results, args.export)

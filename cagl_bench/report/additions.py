@@ -14,7 +14,7 @@ from ..results.tables import Views
 from . import comparison, cost_sheet, leads, published
 from .sheets import Sheet, SheetEntry, grid, score_sheet
 
-SELECTING_RULES = tuple(name for name, rule in RULES.items() if rule.scores_checkpoints_alone)
+SELECTING_RULES = tuple(name for name, rule in RULES.items() if rule.scores_checkpoints_alone or rule.own_score)
 
 
 @dataclass(frozen=True)
@@ -49,26 +49,27 @@ class TableSection(NamedTuple):
     table: ScoreTable
     sheets: dict[str, Sheet]
     """Its `scores`, and then those that were added."""
+    baseline: str | None = None
 
 
 def sections(views: Views, view: TableView, additions: Additions) -> list[TableSection]:
-    found = []
+    found, baseline = [], comparison.find_baseline(additions.compare, views[view])
     for position, table in enumerate(views[view]):
         sheets = {"scores": score_sheet(table)}
         if additions.published:
             published.add_published(table, sheets["scores"])
         if additions.ties:
-            leads.mark_ties(table, sheets["scores"])
+            leads.mark_ties(table, sheets["scores"], baseline)
         _add_held_out_domains(table, sheets["scores"])
-        if additions.compare is not None:
-            sheets["compare"] = comparison.comparison_sheet(table, additions.compare, views[view])
+        if baseline is not None:
+            sheets["compare"] = comparison.comparison_sheet(table, baseline)
         if additions.selection_effect:
             sheets["selection"] = _selection_sheet(*(views[other][position] for other in additions.views(view)[1:]))
         if additions.test_bias:
             sheets["bias"] = _bias_sheet(table, additions.test_bias)
         if additions.cost:
             sheets["cost"] = cost_sheet.cost_sheet(table)
-        found.append(TableSection(table, sheets))
+        found.append(TableSection(table, sheets, baseline))
     return found
 
 

@@ -10,11 +10,13 @@ from ..plugin.fields import added_fields, former_values
 from ..plugin.registry import ALGORITHMS, DATASETS
 from ..protocol.selection import RULES
 from ..results.runs import Results, Run
+from ..results.score_table import ScoreTable
 from ..results.scores import TableView
 from ..results.tables import build_tables
 from ..sources.dataset_text import format_dataset, split_dataset
 from ..store.plan import Cell
 from ..store.spec import RunSpec
+from .sheets import Sheet, SheetEntry
 
 PROTOCOL = ("steps", "checkpoint_freq", "seed")
 
@@ -55,6 +57,24 @@ def best_hparams(results: Results, view: TableView) -> str:
     by = f" by {' and '.join(names['select_by'])}" if RULES[view.selection].metrics else ""
     title = _comment(f"The settings that {view.selection} chose{by} in each trial.")
     return "\n".join([title + tomli_w.dumps(head), *blocks])
+
+
+def winners_sheet(table: ScoreTable) -> Sheet | None:
+    """What each trial's winning draw has of the values that were searched."""
+    rows = [
+        [label, setting, str(trial), str(choice.draw), _searched_values(run, cell)]
+        for (label, setting), cell, score in (table.scored_cells if table.searches else ())
+        for trial, (run, choice) in score.winners.items()
+        if cell.searched
+    ]
+    caption = "The values of each trial's winning draw, as --hparams takes them."
+    header, entries = ["Algorithm", "Setting", "Trial", "Draw", "Values"], [list(map(SheetEntry, row)) for row in rows]
+    return Sheet(f"{table.title}: best hyper-parameters", caption, header, entries) if rows else None
+
+
+def _searched_values(run: Run, cell: Cell) -> str:
+    values = run.hparams()
+    return json.dumps({name: values[name] for name in cell.searched if name in values}, ensure_ascii=False)
 
 
 def _exported_spec(cell: Cell, run: Run) -> RunSpec:

@@ -7,12 +7,15 @@ from ..errors import unknown_name
 from ..plugin.registry import normal_name
 from ..results.score_table import Place, ScoreRow, ScoreTable
 from .sheets import Sheet, SheetEntry, grid
-from .significance import LEVEL, MIN_TRIALS, Difference, correct_family, mean_ranks, paired_test
+from .significance import LEVEL, MIN_TRIALS, Difference, TableTests, mean_ranks
 
 COLUMNS = ("baseline", "n_pairs", "difference", "ci_low", "ci_high", "p", "p_holm", "verdict", "mean_rank")
 
 
-def _find_baseline(name: str, tables: Sequence[ScoreTable]) -> str:
+def find_baseline(name: str | None, tables: Sequence[ScoreTable]) -> str | None:
+    """The label of the row that is meant."""
+    if name is None:
+        return None
     rows = [row for table in tables for row in table.rows]
     labels = {row.label: row.label for row in rows} | {row.stored_label: row.label for row in rows}
     matches = [name] if name in labels else [label for label in labels if normal_name(label) == normal_name(name)]
@@ -21,17 +24,10 @@ def _find_baseline(name: str, tables: Sequence[ScoreTable]) -> str:
     return labels[matches[0]]
 
 
-def comparison_sheet(table: ScoreTable, name: str, tables: Sequence[ScoreTable]) -> Sheet:
-    """`name` must be that of a row in one of `tables`."""
-    label = _find_baseline(name, tables)
+def comparison_sheet(table: ScoreTable, label: str) -> Sheet:
     baseline = next((row for row in table.rows if row.label == label), None)
     theirs = baseline.scores if baseline else {}
-    differences = {
-        (row.label, column): paired_test(score.gaps_to(theirs[column]), table.metric.sign)
-        for row, column, score in table.shown_scores()
-        if row is not baseline and column in theirs
-    }
-    correct_family(differences.values())
+    differences = TableTests(table).against(baseline) if baseline else {}
     ranks, overall_ranks, ranked_settings = _ranks(table)
 
     def entry(row: ScoreRow, column: str) -> SheetEntry:

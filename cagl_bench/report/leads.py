@@ -1,11 +1,13 @@
 """Who leads each column, and which of its rivals are within the noise."""
 
+import itertools
+import statistics
 from dataclasses import dataclass
 
 from ..results.score_table import ScoreRow, ScoreTable
 from ..results.supervision import Supervision
 from .sheets import Sheet
-from .significance import LEVEL, MIN_TRIALS, paired_test
+from .significance import LEVEL, MIN_TRIALS, Difference, TableTests, paired_test
 
 TIE_MARK = "≈"
 COLUMNS = ("best", "tied")
@@ -20,6 +22,9 @@ class Lead:
     rows: list[ScoreRow]
     """The best first."""
     tied: list[ScoreRow]
+    """Those that the test cannot tell from the leader."""
+    level: list[ScoreRow]
+    """Those of them that are also close to it."""
     untested: list[ScoreRow]
     why_untested: str
 
@@ -29,33 +34,41 @@ class Lead:
 
     @property
     def is_clear(self) -> bool:
-        """It must beat every rival, so the tests need no correction for their number."""
         return len(self.rows) > 1 and not self.tied and not self.untested
 
 
-def find_leads(table: ScoreTable) -> list[Lead]:
+def find_leads(table: ScoreTable, baseline: str | None = None) -> list[Lead]:
     contests = [(column, given, rows) for column in table.columns for given, rows in table.contests(column).items()]
-    leads = []
+    leads, tests = [], TableTests(table, baseline)
     for column, given, rows in contests:
         best, tied, untested, reasons = table.best(column), [], [], []
-        for row in rows[1:]:
-            difference = paired_test(row.scores[column].gaps_to(rows[0].scores[column]), table.metric.sign)
+        gaps = {
+            row: paired_test(rows[0].scores[column].gaps_to(row.scores[column]), table.metric.sign) for row in rows[1:]
+        }
+        for row, gap in gaps.items():
             # With unequal trials, the lower mean may even be ahead on those that both rows have.
-            if row.label in best or difference.is_ahead or (difference.p or 0) > LEVEL:
-                tied.append(row)
-            elif difference.p is None:
+            if gap.p is None and row.label not in best:
                 untested.append(row)
-                reasons.append(difference.untested_because)
+                reasons.append(gap.untested_because)
+            elif row.label in best or not tests.is_sure(gap, rows[0], row, column):
+                tied.append(row)
         why = "; ".join(dict.fromkeys(reasons))
         if "too few" in why:
             why += f" (a test needs {MIN_TRIALS})"
-        leads.append(Lead(column, given, rows, tied, untested, why))
+        leads.append(Lead(column, given, rows, tied, _level(gaps, tied, untested), untested, why))
     return leads
 
 
-def mark_ties(table: ScoreTable, sheet: Sheet) -> None:
+def _level(gaps: dict[ScoreRow, Difference], tied: list[ScoreRow], untested: list[ScoreRow]) -> list[ScoreRow]:
+    """An erratic row is hard to tell from any other. So ties end at the first row that is beaten, or is far behind."""
+    margins = [gap.high - gap.mean for gap in gaps.values() if gap.high is not None and gap.mean is not None]
+    usual, rows = statistics.median_low(margins or [0]), (row for row in gaps if row not in untested)
+    return list(itertools.takewhile(lambda row: row in tied and abs(gaps[row].mean or 0) <= usual, rows))
+
+
+def mark_ties(table: ScoreTable, sheet: Sheet, baseline: str | None) -> None:
     """In CSV, `tied` stays empty where there was no test."""
-    leads, best = find_leads(table), {column: table.best(column) for column in table.columns}
+    leads, best = find_leads(table, baseline), {column: table.best(column) for column in table.columns}
     for label, column in sheet.entries:
         sheet.csv[label, column]["best"] = str(label in best[column]).lower()
     untested: dict[str, dict[str, None]] = {}
@@ -63,13 +76,17 @@ def mark_ties(table: ScoreTable, sheet: Sheet) -> None:
         for row in lead.rows:
             if row in lead.untested:
                 untested.setdefault(lead.why_untested, {})[row.label] = None
-            elif row in lead.tied and row.label not in best[lead.column]:
+            elif row in lead.level and row.label not in best[lead.column]:
                 sheet.entries[row.label, lead.column].text += f" {TIE_MARK}"
                 sheet.csv[row.label, lead.column]["tied"] = "true"
             else:
                 sheet.csv[row.label, lead.column]["tied"] = "false"
     notes = [f"The gap to the best is not tested for {'; '.join(labels)}: {why}." for why, labels in untested.items()]
     if any(len(lead.rows) - 1 > len(lead.untested) for lead in leads):
-        test = f"an uncorrected paired t-test over the trials gives p > {LEVEL}"
-        notes.insert(0, f"{TIE_MARK} marks a gap to the best that is within the noise: {test}. It does not mean equal.")
+        test = (
+            f"a paired t-test over the trials, with Holm's correction, gives p > {LEVEL}, and no closer row is beaten"
+        )
+        notes.insert(
+            0, f"{TIE_MARK} marks a small gap to the best that is within the noise: {test}. It does not mean equal."
+        )
     sheet.notes[:0] = notes

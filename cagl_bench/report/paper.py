@@ -1,16 +1,14 @@
-"""`--paper`: one table of chosen rows and columns, from any data sets, in a chosen order and under display names."""
+"""`--rows` and `--columns`: which of them a table or a chart for a paper holds, in what order and under what names."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..errors import UserError, unknown_name
 from ..plugin.registry import normal_name
 from ..results.score_table import ScoreRow, ScoreTable
-from ..results.supervision import MARK_MEANINGS
 from ..results.warnings import find_warnings
-from .sheets import Sheet, SheetEntry
 
 T = TypeVar("T")
 
@@ -25,9 +23,20 @@ class PaperColumn(NamedTuple):
 class PaperLayout:
     """Each of `rows` and `columns` is a name, or `NAME=DISPLAY NAME`. With none, all are shown."""
 
-    def __init__(self, tables: Sequence[ScoreTable], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        tables: Sequence[ScoreTable],
+        rows: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        is_brief: bool = False,
+    ) -> None:
+        """If it `is_brief`, and no columns are named, held-out domains beside other data sets show as their average."""
         self.columns = _chosen_columns(tables, columns)
-        self._has_all_rows = not rows
+        averaged = {t.title: t.average for t in tables if t.average and t.ranked(t.average)}
+        if is_brief and not columns and len(tables) > 1:
+            kept = (column for column in self.columns if averaged.get(column.title, column.setting) == column.setting)
+            self.columns = [column._replace(heading=column.title * (column.title in averaged)) for column in kept]
+        self.has_all_rows = not rows
         titles = {column.title for column in self.columns}
         labels = {row.label: [row.label] for table in tables if table.title in titles for row in table.rows}
         pairs = [_parse("row", text, labels) for text in rows] or [([label], "") for label in labels]
@@ -58,11 +67,16 @@ class PaperLayout:
         if not rows:
             raise UserError(f"none of these --rows has a result in {table.title}; leave it out with --columns")
         skipped = table.skipped
-        if not self._has_all_rows:
+        if not self.has_all_rows:
             skipped = [(self.names[label], why) for label, why in skipped if label in self.names]
         arranged = dataclasses.replace(table, columns=columns, rows=rows, skipped=skipped, average=average)
         arranged.warnings = find_warnings(arranged)
         return arranged
+
+    def name_of(self, title: str) -> str:
+        """What the caption and the notes call a data set: the headings of its columns, if the user gave them all."""
+        headings = [column.heading for column in self.columns if column.title == title]
+        return " and ".join(headings) if all(headings) else title
 
     def heading(self, column: PaperColumn) -> str:
         if column.heading:
@@ -70,37 +84,6 @@ class PaperLayout:
         if column.setting and all(other.title == column.title for other in self.columns):
             return column.setting
         return f"{column.title} {column.setting}".strip()
-
-    def joined(self, tables: Sequence[ScoreTable], sheets: Sequence[Sheet]) -> Sheet:
-        """From the arranged tables and their sheets of scores."""
-        entries, marks, columns = {}, dict.fromkeys(self.names.values(), ""), list(self.columns)
-        for table, sheet in zip(tables, sheets, strict=True):
-            domains = sheet.header[1 + len(table.columns) :]  # those that were held out together
-            columns += [PaperColumn(table.title, domain) for domain in domains]
-            for row, line in zip(table.rows, sheet.rows, strict=True):
-                marks[row.label] += row.marks
-                for setting, entry in zip([*table.columns, *domains], line[1:], strict=True):
-                    entries[row.label, table.title, setting] = entry
-        rows = [
-            [
-                SheetEntry(f"{name} {''.join(mark for mark in MARK_MEANINGS if mark in own)}".strip()),
-                *(entries.get((name, column.title, column.setting), SheetEntry("not run")) for column in columns),
-            ]
-            for name, own in marks.items()
-        ]
-        title, caption = "; ".join(sheet.title for sheet in sheets), _attributed(sheets, lambda sheet: [sheet.caption])
-        header, notes = ["Algorithm", *map(self.heading, columns)], _attributed(sheets, lambda sheet: sheet.notes)
-        spans = [one.title if self.heading(one) == f"{one.title} {one.setting}" else "" for one in columns]
-        return Sheet(title, " ".join(caption), header, rows, notes, ["", *spans])
-
-
-def _attributed(sheets: Sequence[Sheet], texts: Callable[[Sheet], list[str]]) -> list[str]:
-    """Each text once, after the data sets that it is true of, unless that is all of them."""
-    owners: dict[str, dict[str, None]] = {}
-    for sheet in sheets:
-        for text in texts(sheet):
-            owners.setdefault(text, {})[sheet.title] = None
-    return [text if len(titles) == len(sheets) else f"{'; '.join(titles)}: {text}" for text, titles in owners.items()]
 
 
 def _chosen_columns(tables: Sequence[ScoreTable], texts: Sequence[str]) -> list[PaperColumn]:
@@ -110,6 +93,13 @@ def _chosen_columns(tables: Sequence[ScoreTable], texts: Sequence[str]) -> list[
         names = [column.title, f"{column.title}/{column.setting}", column.setting] if column.setting else [column.title]
         for name in dict.fromkeys(names):
             known.setdefault(name, []).append(column)
+    for table in tables:  # a title's options may be left out, unless they tell two tables apart
+        if [other.cells[0].dataset for other in tables].count(dataset := table.cells[0].dataset) == 1:
+            known.setdefault(dataset, known[table.title])
+        for setting in filter(None, table.columns):
+            twins = [other for other in tables if other.cells[0].dataset == dataset and setting in other.columns]
+            if len(twins) == 1:
+                known.setdefault(f"{dataset}/{setting}", [PaperColumn(table.title, setting)])
     chosen = []
     for text in texts:
         columns, heading = _parse("column", text, known)

@@ -3,6 +3,7 @@
 import csv
 import functools
 import re
+import statistics
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -70,6 +71,14 @@ def _protocols() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))
 
 
+def _figures_of(row: ScoreRow, table: ScoreTable) -> dict[str, PublishedFigure]:
+    """By column: those of the table's metric, and all from the source that has most of them."""
+    found = {column: _find_figure(row, column, table.view.selection) for column in table.columns}
+    fitting = {at: f for at, f in found.items() if f and f.paper.get("metric", "acc") == table.view.metric}
+    source = statistics.mode([figure.source for figure in fitting.values()] or [""])
+    return {column: figure for column, figure in fitting.items() if figure.source == source}
+
+
 def _find_figure(row: ScoreRow, column: str, selection: str) -> PublishedFigure | None:
     """By the row's label, so that an ablation or a grid point does not get the figure of the whole method."""
     label = re.sub(r" \[.*\]$", "", row.stored_label)  # the folder's name, which tells pooled rows apart
@@ -88,7 +97,7 @@ def add_published(table: ScoreTable, sheet: Sheet) -> None:
     """Put the figures into the table's own sheet."""
     papers, everyone, owners = [], set(), defaultdict[str, dict[str, None]](dict)
     for row, column, _ in table.shown_scores():
-        if (figure := _find_figure(row, column, table.view.selection)) is None:
+        if (figure := _figures_of(row, table).get(column)) is None:
             continue
         paper, differences = figure.paper, list(dict.fromkeys(_differences(table, row, column, figure)))
         papers.append(paper)
@@ -107,8 +116,7 @@ def add_published(table: ScoreTable, sheet: Sheet) -> None:
         return
     sources = "; ".join(dict.fromkeys(paper["citation"] for paper in papers))
     remark = _protocols()["datasets"][table.cells[0].dataset].get("remark", "")
-    metrics = {paper.get("metric", "acc") for paper in papers}
-    measure = "accuracy" if metrics == {"acc"} else " or ".join(sorted(metrics))
+    measure = "accuracy" if table.view.metric == "acc" else table.view.metric
     sheet.notes[:0] = [
         f"[In brackets]: the published {measure}, from {sources}. {remark}".strip(),
         *(text + ("." if set(who) == everyone else f" ({', '.join(who)}).") for text, who in owners.items()),
@@ -125,8 +133,6 @@ def _differences(table: ScoreTable, row: ScoreRow, column: str, figure: Publishe
     theirs = paper["selection"] + (f" by {paper['select_by']}" if "select_by" in paper else "")
     if view.selection + by != theirs:
         yield f"selection is {view.selection}{by}, not {theirs}"
-    if view.metric != (metric := paper.get("metric", "acc")):
-        yield f"the metric is {view.metric}, not {metric}"
     if view.error != (error := paper.get("error", "std")) and figure.std is not None:
         yield f"the ± is {view.error}, not {error}"
 

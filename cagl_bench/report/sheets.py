@@ -1,5 +1,6 @@
 """Tables as plain cells of text and notes, which every format can print."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -38,6 +39,11 @@ class Sheet:
     """Those of `rows` that stand for a cell of a table."""
     csv: dict[Place, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
     """What the sheet adds to each cell's line of CSV."""
+    rules: list[int] = field(default_factory=list)
+    """The rows that a line parts from those above."""
+    key: list[str] | None = None
+    """If set, LaTeX prints these few notes, and keeps the others as comments."""
+    label: str = ""
 
     @property
     def notes_with_bold(self) -> list[str]:
@@ -46,6 +52,10 @@ class Sheet:
             return self.notes
         bold = "Bold: the best mean among complete cells with the same supervision, pretraining and number of draws."
         return [bold, *self.notes]
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f]+", " ", text)
 
 
 def grid(table: ScoreTable, title: str, caption: str, entry: Callable[[ScoreRow, str], SheetEntry]) -> Sheet:

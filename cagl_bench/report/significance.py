@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from ..results.score_table import Place, ScoreRow, ScoreTable
+
 LEVEL = 0.05
 MIN_TRIALS = 3  # two trials leave one degree of freedom, and no way to see an outlier
 ROUNDING = 1e-9
@@ -54,6 +56,37 @@ def correct_family(differences: Iterable[Difference]) -> None:
     scaled = (min(1, (len(tested) - rank) * (one.p or 0)) for rank, one in enumerate(tested))
     for difference, corrected in zip(tested, itertools.accumulate(scaled, max), strict=True):
         difference.p_holm = float(corrected)
+
+
+class TableTests:
+    """The one test of a table, so that its leads, its ties and its comparison with a baseline agree.
+
+    All the gaps to one row are a family, with Holm's correction. A pair is judged in the baseline's family if it has
+    the baseline, and otherwise in that of the row which is behind.
+    """
+
+    def __init__(self, table: ScoreTable, baseline: str | None = None) -> None:
+        self.table, self.baseline = table, baseline
+        self._families: dict[str, dict[Place, Difference]] = {}
+
+    def against(self, other: ScoreRow) -> dict[Place, Difference]:
+        if other.label not in self._families:
+            self._families[other.label] = {
+                (row.label, column): paired_test(score.gaps_to(other.scores[column]), self.table.metric.sign)
+                for row, column, score in self.table.shown_scores()
+                if row is not other and column in other.scores
+            }
+            correct_family(self._families[other.label].values())
+        return self._families[other.label]
+
+    def is_sure(self, lead: Difference, ahead: ScoreRow, behind: ScoreRow, column: str) -> bool:
+        """`lead` is the uncorrected difference, which mostly settles it without the rest of the family."""
+        if lead.p is None or lead.p > LEVEL or not lead.is_ahead:
+            return False
+        if lead.p * len(self.table.rows) * len(self.table.columns) <= LEVEL:
+            return True
+        row, other = (behind, ahead) if ahead.label == self.baseline else (ahead, behind)
+        return self.against(other)[row.label, column].verdict != "undecided"
 
 
 def mean_ranks(means: Mapping[str, Sequence[float]]) -> dict[str, float]:

@@ -133,7 +133,8 @@ def _budgets(table: ScoreTable) -> _Findings:
         fewest, most = min(counts, default=0), max(counts, default=0)
         trials.append((place, str(score.n_expected)))
         draws.append((place, str(most) if fewest == most else f"{fewest} to {most} by trial"))
-        if score.values and rungs(most):
+        # A last stage of one step, such as DFR's, is over before halving could stop it.
+        if score.values and rungs(most) and (score.stopped or (score.cost.last_stage_steps or 0) != score.n_runs):
             way = "halved" if score.stopped else "full"
             ways.append((place, f"{way} and reseeded" if score.fresh_seeds else way))
     by_trials, by_draws, by_way = grouped(trials), grouped(draws), grouped(ways)

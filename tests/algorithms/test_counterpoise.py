@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from helpers import make_trainer
 from test_counterweight import Answers
 
 from cagl_algorithms.counterpoise import reciprocity
-from cagl_bench import context_posteriors
+from cagl_bench import context_posteriors, true_exceptions
 
 
 def answering(algorithm, positions):
@@ -22,6 +23,7 @@ def test_a_shortcut_gets_half_of_the_draws_and_a_correction_by_its_context():
     algorithm = make_trainer("Counterpoise", correction=0.5, smoothing=0, harmless_share=0.19).algorithm
     algorithm.biased, answers = answering(algorithm, torch.arange(12))
     algorithm.second_biased, _ = answering(algorithm, [])
+    algorithm.likeness = lambda _: F.one_hot(algorithm.train_set.labels, 3).float()
     algorithm.find_first()
     assert algorithm.odds[:12].sum() == pytest.approx(2 / 3)
     algorithm.find_second()
@@ -32,14 +34,24 @@ def test_a_shortcut_gets_half_of_the_draws_and_a_correction_by_its_context():
 
 
 @pytest.mark.parametrize("errors", [0, 3, 30])
-def test_too_few_or_too_many_errors_are_no_shortcut_and_leave_plain_training(errors):
+def test_too_few_or_too_many_errors_are_no_shortcut_and_leave_balanced_training(errors):
     algorithm = make_trainer("Counterpoise").algorithm
     model, _ = answering(algorithm, torch.arange(errors))
-    assert not algorithm.accept(0, model.logits.softmax(1), 0, 0.2 * 66)
+    assert not algorithm.accept(0, model.logits.softmax(1), 0.5)
     algorithm.find_second()
     batch = algorithm.train_set.fetch(algorithm.sample(0))
     torch.testing.assert_close(algorithm.loss(batch), F.cross_entropy(algorithm.learner(batch.x), batch.y))
-    assert algorithm.sample(5).equal(make_trainer("ERM").algorithm.train_set.sampler()(5))
+    assert algorithm.train_set.labels.bincount(algorithm.odds).tolist() == pytest.approx([1 / 6] * 3, abs=0.01)
+
+
+@pytest.mark.parametrize("n_true, n_wrong", [(100, 0), (0, 300), (60, 300)])
+def test_wrong_labels_are_told_from_true_exceptions(n_true, n_wrong):
+    generator, contexts, rows = np.random.default_rng(0), np.arange(3000) % 3, np.arange(3000)
+    labels = (contexts + (rows < n_true + n_wrong)) % 3
+    shown = np.where(rows < n_true, labels, contexts)
+    scores = 4 * np.eye(3)[contexts] + 3 * np.eye(3)[shown] + generator.normal(size=(3000, 3))
+    is_kept = true_exceptions(scores, labels, contexts)
+    assert is_kept[:n_true].sum() >= 0.9 * n_true and is_kept[n_true:].sum() <= 0.4 * n_true + 2
 
 
 def test_the_mixture_finds_a_context_that_is_fainter_than_the_class():

@@ -19,7 +19,7 @@ from ...store.outputs import OutputKind, write_numbered
 from ..paper import PaperLayout, matching
 from . import FILE_FORMATS, KINDS
 from .drawings import DRAWINGS, N_COLOURS, THEMES
-from .figures import ABSENT, ChartData, ChartGatherer, file_stem, leaders, settings_of
+from .figures import ABSENT, ChartData, ChartGatherer, file_stem, leaders, ranks_figure, settings_of
 
 CHART_FILES = OutputKind("collect_results", "give another folder", ".cagl-charts.json")
 PNG_SCALE = 2
@@ -41,6 +41,13 @@ class Charts:
     def ranking(self, dataset: str | None = None, setting: Any = None, methods: Methods = None) -> Any:
         """Every method's mean and trials, the best first. For domains, the setting is by default their average."""
         return self._chart("ranking", dataset, setting, methods)
+
+    def ranks(self, methods: Methods = None) -> Any:
+        """Every method's rank on each data set, and their mean."""
+        tables = PaperLayout(self._tables, _listed(methods)).arranged(self._tables)
+        for figure in ranks_figure(tables):
+            return _chart_of(figure, list(figure.series), list(figure.series)).configure(**THEMES["light"])
+        raise UserError(f"these results have no such chart. {ABSENT['ranks']}")
 
     def settings(self, dataset: str | None = None, methods: Methods = None) -> Any:
         """The score against a numeric setting, such as the bias ratio."""
@@ -78,6 +85,8 @@ class Charts:
         formats, kinds = _known("format", formats, FILE_FORMATS), _known("kind of chart", kinds, KINDS)
         tables = PaperLayout(self._tables, _listed(methods), columns).arranged(self._tables)
         found = [(table, *item) for table in tables for item in self._drawn(table, kinds, bool(methods))]
+        for figure in ranks_figure(tables) if "ranks" in kinds else ():
+            found.append((tables[0], figure, _chart_of(figure, list(figure.series), list(figure.series))))
         if not found:
             raise UserError(f"there is no chart to write. {ABSENT[kinds[0]] if kinds else 'Name a kind.'}")
         written: list[Path] = []
@@ -113,11 +122,17 @@ class Charts:
                 labels = [row.label for row in table.rows]
                 picked = labels if all_rows else leaders(table, column)
                 # While there are colours enough, a method has the same one in every chart.
-                if rows := figure.rows(picked, labels if len(labels) <= N_COLOURS else picked):
-                    words = figure.words | {"subtitle": list(figure.words["subtitle"])}
-                    height = max(figure.height, figure.row_height * len({row["method"] for row in rows}))
-                    chart = DRAWINGS[figure.drawing]({"values": rows}, words)
-                    yield figure, chart.properties(width=figure.width, height=height)
+                if chart := _chart_of(figure, picked, labels if len(labels) <= N_COLOURS else picked):
+                    yield figure, chart
+
+
+def _chart_of(figure: ChartData, picked: list[str], order: list[str]) -> Any:
+    """None if it has nothing of the picked methods."""
+    if not (rows := figure.rows(picked, order)):
+        return None
+    words = figure.words | {"subtitle": list(figure.words["subtitle"])}
+    height = max(figure.height, figure.row_height * len({row["method"] for row in rows}))
+    return DRAWINGS[figure.drawing]({"values": rows}, words).properties(width=figure.width, height=height)
 
 
 def load_charts(

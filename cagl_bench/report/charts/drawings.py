@@ -80,7 +80,7 @@ def ranking(data: Any, words: Words) -> alt.LayerChart:
     x = alt.X("mean:Q", scale=_score_scale(), axis=_score_axis(words["x"], 5))
     trials = (
         base.transform_filter("isValid(datum.trial)")
-        .transform_calculate(tip=f"datum.method + ', trial ' + datum.trial + ': ' + {_number('mean')}")
+        .transform_calculate(tip=f"datum.method + ', ' + datum.unit + ' ' + datum.trial + ': ' + {_number('mean')}")
         .mark_circle(size=26, opacity=0.6)
         .encode(x=x, color=_COLOUR, tooltip=_TIP)
     )
@@ -109,7 +109,8 @@ def _lines(data: Any, words: Words, x: alt.X) -> alt.LayerChart:
         .mark_point(**_SELECTED)
         .encode(tooltip=_TIP)
     )
-    ends = _spaced_ends(base)
+    last_points = _last_points(base)
+    ends = _spaced(last_points.transform_filter("datum.x === datum.furthest"))
     link = functools.partial(ends.mark_rule, strokeDash=[1, 3], opacity=0.7)
     to_edge = link().encode(x2=alt.value("width"))
     to_label = link(x2Offset=14).encode(x=alt.value("width"), x2=alt.value("width"), y2="spaced:Q")
@@ -118,11 +119,27 @@ def _lines(data: Any, words: Words, x: alt.X) -> alt.LayerChart:
         .mark_text(align="left", dx=17, fontWeight="bold", style="label")
         .encode(x=alt.value("width"), y="spaced:Q", text="label:N")
     )
-    return _layers(data, words, band, to_edge, to_label, line, dots, selected, labels)
+    # At the edge, the label of a line that ends sooner would stand where that method never ran.
+    early_labels = (
+        last_points.transform_filter("datum.x < datum.furthest")
+        .transform_calculate(label="datum.method + (datum.unfinished ? ' (unfinished)' : '')")
+        .mark_text(align="left", dx=6, dy=-8, fontWeight="bold", style="label")
+        .encode(text="label:N")
+    )
+    return _layers(data, words, band, to_edge, to_label, line, dots, selected, labels, early_labels)
 
 
-def _spaced_ends(base: alt.Chart) -> alt.Chart:
-    """Each method's last point, with the nearest height at which its label meets no other, as `spaced`.
+def _last_points(base: alt.Chart) -> alt.Chart:
+    return (
+        base.transform_joinaggregate(bottom="min(low)", top="max(high)", furthest="max(x)")
+        .transform_filter("datum.part === 0")
+        .transform_window(from_end="row_number()", groupby=["slot"], sort=[alt.SortField("x", "descending")])
+        .transform_filter("datum.from_end === 1")
+    )
+
+
+def _spaced(ends: alt.Chart) -> alt.Chart:
+    """Each point, with the nearest height at which its label meets no other, as `spaced`.
 
     Less one gap for each label beneath it, the heights must not fall. The mean of their running maximum from below
     and their running minimum from above does not.
@@ -131,11 +148,7 @@ def _spaced_ends(base: alt.Chart) -> alt.Chart:
     span = "max(datum.top - datum.bottom, pow(10, -datum.digits))"
     room = "max(datum.bottom, datum.top - (datum.n - 1) * datum.gap)"
     return (
-        base.transform_joinaggregate(bottom="min(low)", top="max(high)")
-        .transform_filter("datum.part === 0")
-        .transform_window(from_end="row_number()", groupby=["slot"], sort=[alt.SortField("x", "descending")])
-        .transform_filter("datum.from_end === 1")
-        .transform_window(place_in_order="row_number()", sort=[alt.SortField("mean")])
+        ends.transform_window(place_in_order="row_number()", sort=[alt.SortField("mean")])
         .transform_joinaggregate(n="count()")
         .transform_calculate(gap=f"{span} * {LABEL_PIXELS} / (max(height, 260) - {2 * PADDING})")
         .transform_calculate(level="datum.mean - (datum.place_in_order - 1) * datum.gap")

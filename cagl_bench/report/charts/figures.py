@@ -3,7 +3,8 @@
 import functools
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...plugin.fields import as_text
@@ -12,11 +13,16 @@ from ...results.score_table import ScoreRow, ScoreTable
 from ...results.scores import RunStates, Score, TableView
 from ...results.supervision import MARK_MEANINGS
 from ...store.plan import Cell, trial_of
-from ..formats import one_line
+from ..sheets import one_line
+from ..standings import groups_of, standings
 from .series import MAX_MAP_SQUARES, CellReader, CellSeries, Columns, selection_split, spread
 
 CAPTIONS = {
     "ranking": "A large dot is the mean, and a small one is a trial.",
+    "ranks": (
+        "A large dot is the mean rank, and a small one is the rank on a data set. An algorithm is ranked among those "
+        "that were given the same, and 1 is best."
+    ),
     "settings": "A line is the mean, and its band runs from the worst trial to the best. Settings are evenly spaced.",
     "curves": (
         "The runs behind the table's numbers. A line is the mean, its band runs from the worst trial to the best, and "
@@ -38,11 +44,12 @@ CAPTIONS = {
 _NO_SEARCH = "This needs several finished draws (launch with --n_hparams above 1), and a rule that chooses among them."
 ABSENT = {
     "ranking": "This needs a score.",
+    "ranks": "This needs two algorithms that were given the same, and that have finished on several data sets.",
     "settings": "This needs scores at several numeric settings, such as bias ratios.",
     "curves": "This needs a run that has recorded this metric, and a rule that can choose among such runs.",
     "groups": (
-        f"This needs finished runs with context labels and at most {MAX_MAP_SQUARES:,} groups, and the run folders "
-        "themselves: exports leave these numbers out."
+        f"This needs finished runs with context labels and at most {MAX_MAP_SQUARES:,} groups. An export has "
+        "these numbers only if it has a sweep.toml."
     ),
     "hparams": _NO_SEARCH,
     "budget": _NO_SEARCH,
@@ -78,7 +85,7 @@ class ChartData:
             {name: value[k] if isinstance(value, tuple) else value for name, value in columns.items()}
             | {"slot": order.index(label) if label in picked else -1}
             for label, parts in self.series.items()
-            if self.kind == "ranking" or label in picked
+            if self.drawing == "ranking" or label in picked
             for columns in parts
             for k in range(len(columns["mean"]))
         ]
@@ -103,6 +110,24 @@ class ChartGatherer:
             found = [(row, self._series[table.title, row.stored_label, setting, table.view]) for row in rows]
             figures += [*maker.ranking(setting, setting), *maker.of_runs(setting, found)]
         return [figure for figure in figures if figure.series]
+
+
+def ranks_figure(tables: Sequence[ScoreTable]) -> list[ChartData]:
+    """One over all the data sets, if any row is ranked on several."""
+    by_row, groups, marks = standings(tables).by_row, groups_of(tables), defaultdict[str, str](str)
+    for row in (row for table in tables for row in table.rows):
+        marks[row.label] += row.marks
+    ranked = sorted((groups[label], own.mean_rank, label) for label, own in by_row.items() if own.mean_rank)
+    series: dict[str, list[Columns]] = {}
+    for place, (_, mean, label) in enumerate(ranked):
+        name = f"{label} {''.join(mark for mark in MARK_MEANINGS if mark in marks[label])}".strip()
+        common, ranks = {"method": shown(name), "digits": 1, "rank": place, "unit": "on"}, by_row[label].ranks
+        dots = {"mean": tuple(ranks.values()), "trial": tuple(map(shown, ranks))}
+        series[label] = [common | {"mean": (round(mean, 2),), "text": f"{mean:.2f}"}, common | dots]
+    if not series:
+        return []
+    words = _ChartMaker(tables[0], "".join(marks.values())).words("ranks", "All data sets", "ranks", "Rank", "")
+    return [ChartData("ranks", "ranking", None, words, series, height=40, row_height=20, widest=760)]
 
 
 def file_stem(figure: ChartData, view: TableView) -> str:
@@ -141,26 +166,27 @@ def _numeric_option(table: ScoreTable) -> str | None:
 @functools.lru_cache(4096)  # a page asks for each class and context in every view
 def shown(text: str) -> str:
     """A notebook gets a chart inside a script, which these would end if no zero-width space parted them."""
-    return re.sub(r"(?i)<(?=/script|!--)", "<\u200b", one_line(text))
+    text = one_line(text).replace("‖", "||")  # the charts' font lacks it, and a PNG would change the whole label's
+    return re.sub(r"(?i)<(?=/script|!--)", "<\u200b", text)
 
 
 class _ChartMaker:
-    def __init__(self, table: ScoreTable) -> None:
+    def __init__(self, table: ScoreTable, marks: str = "") -> None:
         self.table = table
         self.measure = table.metric.heading(table.view.metric).replace(" in percent", ", %")
         self.labels = {row.label: row.marked_label for row in table.rows}
-        marks = "".join(row.marks for row in table.rows)
+        marks += "".join(row.marks for row in table.rows)
         remarks = [f"Selection: {table.view.selection}" + (f" by {table.chosen_by}." if table.chosen_by else ".")]
         remarks += [f"{mark}\N{NO-BREAK SPACE}{meaning}." for mark, meaning in MARK_MEANINGS.items() if mark in marks]
         if kinds := dict.fromkeys(w.kind.replace("_", " ") for w in table.warnings if w.kind not in MILD_WARNINGS):
             remarks.append(f"See the table's warnings: {', '.join(kinds)}.")
         self.remarks = " ".join(remarks)
 
-    def _words(self, kind: str, place: str, topic: str, x: str, y: str) -> dict[str, str | tuple[str, ...]]:
+    def words(self, kind: str, place: str, topic: str, x: str, y: str) -> dict[str, str | tuple[str, ...]]:
         return {
             "title": shown(f"{place}: {topic}"),
             "topic": shown(topic),
-            "subtitle": tuple(textwrap.wrap(f"{CAPTIONS[kind]} {self.remarks}", SUBTITLE_LETTERS)),
+            "subtitle": tuple(textwrap.wrap(shown(f"{CAPTIONS[kind]} {self.remarks}"), SUBTITLE_LETTERS)),
             "x": shown(x),
             "y": shown(y),
         }
@@ -179,8 +205,8 @@ class _ChartMaker:
             values = tuple(round(value, score.digits) for value in score.values.values())
             mean = {"mean": (round(score.mean or 0, score.digits),), "text": score.counted_text(table.view.error)}
             parts: list[Columns] = [mean, {"mean": values, "trial": tuple(map(trial_of, score.values))}]
-            series[row.label] = self._named(row, None, parts, rank=rank)
-        words = self._words("ranking", self._place(column), "ranking", f"Test {self.measure}", "")
+            series[row.label] = self._named(row, None, parts, rank=rank, unit="trial")
+        words = self.words("ranking", self._place(column), "ranking", f"Test {self.measure}", "")
         yield ChartData("ranking", "ranking", setting, words, series, height=40, row_height=20, widest=760)
 
     def against_setting(self) -> Iterator[ChartData]:
@@ -194,7 +220,7 @@ class _ChartMaker:
                 places = tuple(settings[k] for k in line["x"])
                 counts = tuple(row.scores[name].count() for name in places)
                 series[row.label] = self._named(row, None, [line], part=0, place=places, count=counts, unit=shown(axis))
-        words = self._words("settings", self.table.title, f"scores against {axis}", axis, f"Test {self.measure}")
+        words = self.words("settings", self.table.title, f"scores against {axis}", axis, f"Test {self.measure}")
         yield ChartData("settings", "settings", None, words, series, widest=760)
 
     def of_runs(self, setting: str, found: list[tuple[ScoreRow, CellSeries]]) -> Iterator[ChartData]:
@@ -202,7 +228,7 @@ class _ChartMaker:
         for split in found[0][1].curves:
             series = {row.label: self._named(row, setting, one.curves[split], unit="step") for row, one in found}
             y = f"{SPLIT_WORDS[split].capitalize()} {self.measure}"
-            words = self._words("curves", place, f"{SPLIT_WORDS[split]} curves", "Step of the last stage", y)
+            words = self.words("curves", place, f"{SPLIT_WORDS[split]} curves", "Step of the last stage", y)
             series = {label: parts for label, parts in series.items() if parts}
             yield ChartData("curves", "curves", setting, words, series, topic=split)
         for row, one in found:
@@ -210,13 +236,13 @@ class _ChartMaker:
         y = f"{SPLIT_WORDS[selection_split(self.table.view.selection)].capitalize()} {self.measure}"
         for row, one in found:
             for name, (axis, parts) in one.hparams.items():
-                words = self._words("hparams", place, f"{self.labels[row.label]}, {name}", name, y)
+                words = self.words("hparams", place, f"{self.labels[row.label]}, {name}", name, y)
                 if axis == "category":
                     parts = [columns | {"x": tuple(map(shown, columns["x"]))} for columns in parts]
                 series = {row.label: self._named(row, setting, parts, unit=shown(name))}
                 yield ChartData("hparams", f"hparams_{axis}", setting, words, series, height=190, topic=name)
         series = {row.label: self._named(row, setting, one.budget, unit="draws") for row, one in found if one.budget}
-        words = self._words("budget", place, "search budget", "Draws tried", f"Test {self.measure}")
+        words = self.words("budget", place, "search budget", "Draws tried", f"Test {self.measure}")
         yield ChartData("budget", "budget", setting, words, series, widest=760)
 
     def _map(self, row: ScoreRow, setting: str, columns: Columns) -> ChartData:
@@ -228,7 +254,7 @@ class _ChartMaker:
             "groups",
             "groups_upright" if max(map(len, contexts)) <= (10 if across <= 2 else 4) else "groups",
             setting,
-            self._words("groups", self._place(setting), f"{self.labels[row.label]} by group", "Context", "Class"),
+            self.words("groups", self._place(setting), f"{self.labels[row.label]} by group", "Context", "Class"),
             {row.label: parts},
             width=square * across,
             height=(44 if down <= 4 else 32) * down,

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...protocol.selection import RULES
 from ...results.score_table import ScoreTable, counted, texts
 from ...results.scores import RunStates
-from ...results.supervision import in_words
+from ...results.supervision import MARK_MEANINGS, in_words
 from ...store.plan import Cell
 from ..charts.figures import MILD_WARNINGS, setting_name, settings_of
 from ..cost_sheet import draws_text, duration, steps_text
@@ -33,6 +34,7 @@ class DatasetCard(NamedTuple):
     measure: str
     lines: dict[str, list[ContestLine]]
     """By the column's name."""
+    selection: str
     warnings: list[str]
 
 
@@ -41,12 +43,14 @@ class Answer(NamedTuple):
     headline: str
     evidence: list[str]
     cards: list[DatasetCard]
+    key: list[str]
+    """What the marks on the cards mean."""
 
 
-def answer(tables: Sequence[ScoreTable]) -> Answer:
+def answer(tables: Sequence[ScoreTable], baseline: str | None = None) -> Answer:
     cards, main, is_divided = [], [], False
     for table in tables:
-        leads, lines = find_leads(table), {}
+        leads, lines = find_leads(table, baseline), {}
         for column in [table.average] if table.average and table.ranked(table.average) else settings_of(table):
             contests = sorted((lead for lead in leads if lead.column == column), key=_precedence)
             own = [_line(table, lead) for lead in contests] + _outside_the_contests(table, column, contests)
@@ -54,8 +58,11 @@ def answer(tables: Sequence[ScoreTable]) -> Answer:
             main += [(table, lead) for lead in contests[:1]]
             is_divided |= len(contests) > 1
         warnings = sorted(table.warnings, key=lambda warning: warning.kind in MILD_WARNINGS)
-        cards.append(DatasetCard(table.title, table.metric.heading(table.view.metric), lines, texts(warnings)))
-    return Answer(*_banner(tables, main, is_divided), cards)
+        measure, selection = table.metric.heading(table.view.metric), table.protocol().partition(". Selection")[2]
+        cards.append(DatasetCard(table.title, measure, lines, f"Selection{selection}", texts(warnings)))
+    names = "".join(line.method for card in cards for lines in card.lines.values() for line in lines)
+    key = [f"{mark} {meaning}" for mark, meaning in MARK_MEANINGS.items() if mark in names]
+    return Answer(*_banner(tables, main, is_divided), cards, key)
 
 
 def _precedence(lead: Lead) -> tuple[bool, bool, int]:
@@ -96,8 +103,21 @@ def _line(table: ScoreTable, lead: Lead) -> ContestLine:
         spent.append(f"{duration(score.cost.cpu_seconds)} of CPU time")
     elif score.cost.wall_seconds:
         spent.append(f"{duration(score.cost.wall_seconds)} of wall time")
-    given, cost = f"Given: {in_words(lead.given)}.", f"Cost of all trials: {', '.join(spent)}."
+    given, cost = _given(table, lead), f"Cost of all trials: {', '.join(spent)}."
     return ContestLine(row.marked_label, score.text(table.view.error), *_noise(lead), given, cost)
+
+
+def _given(table: ScoreTable, lead: Lead) -> str:
+    """In training, and then in selection."""
+    seen = []
+    if table.chosen_by and "val" in RULES[table.view.selection].splits:
+        is_given = table.cells[0].given_validation
+        seen.append("the given validation split" if is_given else "labelled examples of the test distribution")
+    if table.selection_metrics_with_contexts:
+        seen.append("context labels")
+    if not seen:
+        return f"Given: {in_words(lead.given)}."
+    return f"Given in training: {in_words(lead.given)}. Given in selection: {', with '.join(seen)}."
 
 
 def _outside_the_contests(table: ScoreTable, column: str, contests: list[Lead]) -> list[ContestLine]:

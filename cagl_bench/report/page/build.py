@@ -22,10 +22,13 @@ from ...results.tables import build_views, check_scores
 from ...store.plan import Cell
 from ...store.spec import file_name
 from ..additions import Additions, TableSection, sections
+from ..best_hparams import winners_sheet
 from ..charts import drawings
-from ..charts.figures import ABSENT, CAPTIONS, ChartData, ChartGatherer, file_stem, leaders, settings_of
+from ..charts.figures import ABSENT, CAPTIONS, ChartData, ChartGatherer, file_stem, leaders, ranks_figure, settings_of
+from ..comparison import find_baseline
 from ..csv_table import csv_lines, csv_of
-from ..formats import printed
+from ..formats import as_markdown
+from ..latex import Line, latex_lines
 from ..sheets import Sheet
 from .answer import RunCounts, answer
 from .shell import render_page
@@ -41,7 +44,9 @@ class PageSheet(NamedTuple):
     sheet: Sheet
     flags: str
     """Those with which `collect_results` prints it."""
-    exports: dict[str, str]
+    exports: dict[str, list[Line]]
+    sign: int
+    """-1 if lower numbers are better, and so come first in a sort."""
 
 
 def build_page(results: Results, view: TableView, additions: Additions) -> str:
@@ -61,11 +66,13 @@ def build_page(results: Results, view: TableView, additions: Additions) -> str:
     scored = [other for other in wanted if other == view or not all(table.is_empty for table in views[other])]
     rules, metrics = (list(dict.fromkeys(getattr(v, name) for v in scored)) for name in ("selection", "metric"))
     offered = [other for other in wanted if other.selection in rules and other.metric in metrics]
-    answers = {_key(other): render_page("answer.html", __package__, answer=answer(views[other])) for other in offered}
+    baseline = find_baseline(additions.compare, views[view])
+    answers = {_key(v): render_page("answer.html", __package__, answer=answer(views[v], baseline)) for v in offered}
+    ranks = {other: ranks_figure(views[other]) for other in offered}
     everything = dataclasses.replace(additions, cost=True, selection_effect=True)
     by_table = zip(*(sections(views, other, everything) for other in offered), strict=True)
     contents = [
-        _content(dict(zip(offered, parts, strict=True)), position, additions, gatherer)
+        _content(dict(zip(offered, parts, strict=True)), position, additions, gatherer, ranks)
         for position, parts in enumerate(by_table)
     ]
     used = {figure["drawing"] for one in contents for shown in one["views"].values() for figure in shown["figures"]}
@@ -83,6 +90,7 @@ def build_page(results: Results, view: TableView, additions: Additions) -> str:
         sheets=contents[0]["views"][_key(view)]["html"] if contents else "",
         captions=CAPTIONS,
         absent=ABSENT,
+        has_comparison=baseline is not None,
         figures=figures,
         left_out=left_out,
         about={
@@ -121,7 +129,11 @@ def _about(table: ScoreTable) -> dict[str, Any]:
 
 
 def _content(
-    parts: dict[TableView, TableSection], position: int, additions: Additions, gatherer: ChartGatherer
+    parts: dict[TableView, TableSection],
+    position: int,
+    additions: Additions,
+    gatherer: ChartGatherer,
+    ranks: dict[TableView, list[ChartData]],
 ) -> dict[str, Any]:
     """All that the page can show of one data set."""
     pool, content = _ValuePool(), {}
@@ -132,9 +144,14 @@ def _content(
             "stem": f"{file_name(table.title)}-{view.selection}-{table.view.metric}",
             "exports": {shown.key: shown.exports for shown in sheets},
             "leaders": [leaders(table, setting) for setting in settings_of(table)],
-            "figures": [pool.figure(figure, table) for figure in gatherer.figures(table)],
+            "figures": [pool.figure(figure, table) for figure in (*ranks[view], *gatherer.figures(table))],
+            "failed": [row.label for row in table.rows if any(_has_failed(score) for score in row.scores.values())],
         }
     return {"views": content, "pool": list(pool)}
+
+
+def _has_failed(score: Score) -> bool:
+    return not score.values and any(problem.state == "failed" for problem in score.problems)
 
 
 def _sheets(section: TableSection, view: TableView, additions: Additions) -> Iterator[PageSheet]:
@@ -153,9 +170,20 @@ def _sheets(section: TableSection, view: TableView, additions: Additions) -> Ite
     }
     for key, (one, flags) in asked.items():
         if sheet := section.sheets.get(key):
-            exports = {name: printed([sheet], name) for name in ("latex", "markdown")}
-            exports["csv"] = csv_of(csv_lines(section, one))
-            yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports)
+            exports = _exports(sheet) | {"csv": [(csv_of(csv_lines(section, one)).removesuffix("\n"), None)]}
+            yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports, section.table.metric.sign)
+    if sheet := winners_sheet(section.table):
+        lines = [dict(zip(sheet.header, (entry.text for entry in row), strict=True)) for row in sheet.rows]
+        exports = _exports(sheet) | {"csv": [(csv_of(lines).removesuffix("\n"), None)]}
+        yield PageSheet("winners", sheet, shlex.join([*common, "--best_hparams"]), exports, 1)
+
+
+def _exports(sheet: Sheet) -> dict[str, list[Line]]:
+    """Line by line, so that the script can put the rows in the order on screen, and leave some out."""
+    lines = as_markdown(sheet).split("\n")
+    body = [number for number, line in enumerate(lines) if line.startswith("|")][2:]
+    row_at = {number: row for row, number in enumerate(body)}
+    return {"latex": latex_lines(sheet), "markdown": [(line, row_at.get(k)) for k, line in enumerate(lines)]}
 
 
 class _ValuePool(dict[Any, int]):

@@ -7,6 +7,7 @@ const theme = () => about.themes[dark.matches ? "dark" : "light"];
 const ERRORS_ONLY = 1;
 const GAP = 24;
 const AXES_HEIGHT = 48;
+const [LETTER, LEAST_PLOT] = [7, 200];
 // The narrowest that two figures of a kind may get by standing side by side.
 const SHARED_WIDTH = { ranking: 520, curves: 480, hparams: 330 };
 
@@ -26,7 +27,7 @@ const colours = () => theme().range.category.slice(1);
 
 // As ChartData.rows does in Python.
 function rowsOf(figure, { picked, order }, pool) {
-  const series = figure.series.filter(([label]) => figure.kind === "ranking" || picked.includes(label));
+  const series = figure.series.filter(([label]) => figure.drawing === "ranking" || picked.includes(label));
   return series.flatMap(([label, parts]) =>
     parts.flatMap((part) =>
       pool[part.mean].map((_, k) => {
@@ -60,7 +61,9 @@ async function save(spec, name, format) {
 function frame(figure, spec, topic, room, count) {
   const columns = Math.max(1, Math.min(count, Math.floor((room + GAP) / ((SHARED_WIDTH[figure.kind] ?? room) + GAP))));
   const share = Math.floor((room - GAP * (columns - 1)) / columns);
-  const width = Math.max(Math.min(share, figure.widest), figure.narrowest);
+  // Names are never cut, since their ends tell them apart. A long one makes the chart scroll.
+  const longest = figure.kind === "groups" ? 0 : spec.datasets.rows.reduce((most, row) => Math.max(most, row.method.length), 0);
+  const width = Math.max(Math.min(share, figure.widest), figure.narrowest, LETTER * longest + LEAST_PLOT * (figure.kind !== "groups"));
   const title = spec.title.text;
   const buttons = ["SVG", "PNG"].map((name) =>
     element("button", { type: "button", ariaLabel: `Save ${name}: ${title}`, onclick: () => save(spec, figure.stem, name.toLowerCase()) }, name),
@@ -71,10 +74,8 @@ function frame(figure, spec, topic, room, count) {
   const node = element("figure", {}, caption, plot);
   node.style.width = `${width}px`;
   plot.style.minHeight = `${spec.height + AXES_HEIGHT}px`;
-  const limit = Math.min(width / 3.2, 260);
   const config = structuredClone(theme());
-  config.axis.labelLimit = figure.kind === "groups" ? 130 : limit;
-  config.style.label = { limit };
+  config.axis.labelLimit = figure.kind === "groups" ? 130 : 0;
   const fitted = { ...spec, title: undefined, width, config, autosize: { type: "fit-x", contains: "padding" } };
   return { node, draw: () => embed(canvas, fitted) };
 }

@@ -29,7 +29,13 @@ function remember(name, ...values) {
   history.replaceState(null, "", `#${link}`);
 }
 
+// A new entry in the history, so that Back returns to the view before.
+function leave() {
+  history.pushState(null, "", `#${link}`);
+}
+
 function change(name, ...values) {
+  leave();
   remember(name, ...values);
   show();
 }
@@ -99,10 +105,13 @@ function placeFigures(setting, picked, pool) {
     const caption = (figure) => pool[figure.words[["groups", "hparams"].includes(kind) ? "topic" : "title"]];
     const frames = filled.map(([figure, rows], k) => frame(figure, specOf(figure, rows, pool), caption(figure), drawnWidth, sharing(k)));
     const lacking = picked.filter((name) => !figures.some((figure) => figure.series.some(([label]) => label === name)));
-    part.hidden = !frames.length && (kind === "settings" || !picked.length);
+    part.hidden = !frames.length && (["settings", "ranks"].includes(kind) || !picked.length);
     part.querySelector(".about").hidden = !frames.length;
+    const failed = lacking.filter((name) => current.failed.includes(name));
+    const nothing = frames.length ? `Nothing to show for ${lacking.join(", ")}.` : "Nothing to show.";
     part.querySelector(".absent").hidden = !lacking.length;
-    part.querySelector(".absent span").textContent = frames.length ? `Nothing to show for ${lacking.join(", ")}.` : "Nothing to show.";
+    part.querySelector(".absent span").textContent = nothing + (failed.length ? ` The runs of ${failed.join(", ")} failed or diverged.` : "");
+    part.querySelector(".why").hidden = failed.length === lacking.length;
     part.querySelector(".figures").replaceChildren(...frames.map(({ node }) => node));
     return frames;
   });
@@ -130,13 +139,15 @@ function sortSheets() {
 
 function sortBy(heading) {
   const key = heading.closest(".sheet").dataset.key;
-  const descending = heading.ariaSort ? heading.ariaSort === "ascending" : heading.cellIndex > 0;
+  const isLowBest = heading.textContent === "mean rank" || (key !== "cost" && heading.closest("table").dataset.sign < 0);
+  const descending = heading.ariaSort ? heading.ariaSort === "ascending" : heading.cellIndex > 0 && !isLowBest;
   const others = link.getAll("sort").filter((text) => !text.startsWith(`${key}.`));
   remember("sort", ...others, `${key}.${heading.cellIndex}.${descending ? "descending" : "ascending"}`);
   sortSheets();
 }
 
 function goTo(id) {
+  leave();
   remember("at", id);
   byId(id).focus({ preventScroll: true });
   byId(id).scrollIntoView();
@@ -149,10 +160,19 @@ function toast(text) {
   toastTimer = setTimeout(() => (byId("toast").textContent = ""), 4000);
 }
 
+// Each line comes with the number of its row, or null. A table that is set in several parts has a row once in each.
+function inScreenOrder(lines, sheet) {
+  const order = [...sheet.querySelectorAll("tr:has(:checked)")].map((row) => Number(row.dataset.row));
+  const [waiting, size] = [Map.groupBy(lines, ([, row]) => row), sheet.querySelectorAll("tr[data-row]").length];
+  let slot = 0;
+  const placed = lines.flatMap((line) => (line[1] === null ? [line] : (waiting.get(order[slot++ % size])?.splice(0, 1) ?? [])));
+  return placed.map(([text]) => `${text}\n`).join("");
+}
+
 async function exportSheet(button) {
   if (!current) await show();
   const [key, format] = [button.closest(".sheet").dataset.key, button.dataset.copy ?? button.dataset.download];
-  const text = current.exports[key][format];
+  const text = inScreenOrder(current.exports[key][format], button.closest(".sheet"));
   if (button.dataset.download) return download(`${current.stem}-${key}.${EXTENSIONS[format]}`, new Blob([text], { type: "text/plain" }));
   try {
     await navigator.clipboard.writeText(text);
@@ -167,8 +187,9 @@ const CLICKS = {
   "[data-copy], [data-download]": exportSheet,
   "[data-at]": (anchor) => goTo(anchor.dataset.at),
   "[data-dataset]": (anchor) => {
-    change("dataset", about.tables[anchor.dataset.dataset].title);
     goTo("tables");
+    remember("dataset", about.tables[anchor.dataset.dataset].title);
+    show();
   },
   "[data-pick=leaders]": () => change("method"),
   "[data-pick=all]": () => change("method", ...chosen().table.methods),
@@ -195,6 +216,12 @@ document.addEventListener("toggle", ({ target }) => openFolds[target.open ? "add
 
 let hasInteracted = false;
 for (const kind of ["wheel", "pointerdown", "keydown"]) addEventListener(kind, () => (hasInteracted = true), { passive: true });
+// The link follows the reader, so that it opens where it was copied.
+addEventListener("scrollend", () => {
+  const places = [...document.querySelectorAll("section[id], .sheet[id], [data-kind]:not([hidden]) > h3")];
+  const place = places.findLast((node) => node.getBoundingClientRect().top < innerHeight / 3);
+  if (hasInteracted && place) remember("at", place.id);
+});
 addEventListener("hashchange", () => {
   link = new URLSearchParams(location.hash.slice(1));
   show({ scroll: true });
