@@ -50,7 +50,7 @@ _LATEX = {
 }
 _PDFLATEX_LETTERS = set("ßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ")
 TEXT_WIDTH, TEXT_HEIGHT, NOTE_LETTERS = 345, 540, 75
-LONGEST_LINE, LONGEST_WORD = 26, 40
+LONGEST_LINE, LONGEST_WORD = 26, 60
 _EMS = {
     **dict.fromkeys("ijl.,:;'![] ", 0.31),
     **dict.fromkeys("frst()-", 0.4),

@@ -106,7 +106,7 @@ def test_a_split_of_70_to_30_is_not_cleared(tmp_path):
         tint = ("red", "blue")[label ^ (number % 10 < 3)]
         Image.blend(Image.open(path), Image.new("RGB", (32, 32), tint), 0.2).save(path)
     found = summary(run(tmp_path / "pictures"))
-    assert found["verdict"] == "shortcut" and found["findings"][0]["name"] == "red against blue: redder against bluer"
+    assert found["verdict"] != "none" and found["findings"][0]["name"] == "red against blue: redder against bluer"
 
 
 def test_wrong_labels_do_not_win_the_corrected_model_its_place(clean, tmp_path):

@@ -13,6 +13,7 @@ import cagl_bench
 from cagl_bench import Data, Dataset, Recipe, Split
 from cagl_bench.discovery import blind_score
 from cagl_bench.plugin.dataset import expand_dataset
+from cagl_bench.protocol.selection import RULES, Draw, best_of
 from cagl_bench.store.plan import StoredPlan
 
 DIGITS = ["--datasets", "ColoredDigits", "--algorithms", "ERM", "--n_trials", 1, "--steps", 6]
@@ -58,22 +59,41 @@ def test_the_examples_that_go_against_a_colour_weigh_as_much_as_the_rest():
     colours = np.where(random.random(3000) < 0.06, (labels + 1) % 3, labels)
     images = torch.rand(3000, 1, 8, 8) * (0.2 + 0.8 * torch.eye(3))[colours, :, None, None]
     described = blind_score.descriptions(images.split(1000))
-    weights = blind_score.example_weights(described[:1500], labels[:1500], described[1500:], labels[1500:])
-    assert weights[(colours != labels)[1500:]].sum() == pytest.approx(0.5)
+    cells = blind_score.example_cells(described[:1500], labels[:1500], described[1500:], labels[1500:])
+    assert blind_score.blind_score(cells, (colours != labels)[1500:])[0] == pytest.approx(0.5)
+    scores, errors = zip(*(blind_score.blind_score(cells, random.random(1500) < 0.7) for _ in range(300)), strict=True)
+    assert np.mean(errors) == pytest.approx(np.std(scores), rel=0.15)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (600, 1, 1), (1, 2, 50), (3, 70, 70)])
 def test_any_input_gets_weights_even_with_a_class_that_training_lacks(shape):
     described = blind_score.descriptions([torch.zeros(8, *shape)])
-    weights = blind_score.example_weights(described[:4], np.array([0, 0, 1, 1]), described[4:], np.array([0, 1, 2, 2]))
-    assert weights.sum() == pytest.approx(1) and (weights > 0).all()
+    cells = blind_score.example_cells(described[:4], np.array([0, 0, 1, 1]), described[4:], np.array([0, 1, 2, 2]))
+    score, error = blind_score.blind_score(cells, np.ones(4, bool))
+    assert score == pytest.approx(1) and error > 0.1
 
 
-def test_it_holds_out_a_tenth_and_picks_the_best_blind_score(tmp_path):
+@pytest.mark.parametrize(
+    ("first", "second", "chosen"),
+    [
+        ([60, 50], [55, 64], (0, 1)),
+        ([80, 50], [55, 84], (0, 0)),
+        ([60, 50], [85, 80], (1, 1)),
+        ([50], [99, 50], (1, 0)),
+    ],
+)
+def test_the_defaults_and_the_last_checkpoint_stay_unless_they_are_surely_beaten(first, second, chosen):
+    def draw(number, scores):
+        metrics = [{"train_val": {"blind_acc": score / 100, "blind_error": 0.08}} for score in scores]
+        return Draw(number, [{"step": step, "metrics": own} for step, own in enumerate(metrics)])
+
+    _, choice = best_of(RULES["blind"], [draw(0, first), draw(1, second)], "acc", 1)
+    assert (choice.draw, choice.record["step"]) == chosen
+
+
+def test_it_holds_out_a_tenth_and_keeps_the_weights_that_it_picks(tmp_path):
     assert launch(tmp_path, *DIGITS, "--n_hparams", 2, "--selection", "blind") == 0
-    every = cagl_bench.load_results(tmp_path, selection=None).query("split == 'train_val'")
     (row,) = cagl_bench.load_results(tmp_path, selection="blind").itertuples()
-    assert every.query("draw == @row.draw and step == @row.step").blind_acc.item() == every.blind_acc.max()
     (cell,) = csv_rows(tmp_path, selection="blind")
     assert "holdout_fraction=0.1" in cell["overrides"] and cell["context_labels"] == cell["validation_pictures"] == ""
     assert cagl_bench.load_model(row.run, selection="blind").classes

@@ -95,7 +95,7 @@ def test_every_part_is_drawn_and_passes_the_checks(show, sweep, width, scheme):
     page = show(sweep / "report.html", width, scheme, ONE_METHOD)
     assert page.locator(".verdict").bounding_box()["y"] < 300
     kinds = page.locator("[data-kind]").evaluate_all("parts => parts.map(part => part.querySelectorAll('svg').length)")
-    assert kinds == [1, 1, 3, 1, 1, 1] and "NaN" not in page.inner_html("#charts")
+    assert kinds == [1, 1, 1, 3, 1, 1, 1] and "NaN" not in page.inner_html("#charts")
     assert page.locator("img").evaluate("image => image.naturalWidth") == 900
     page.locator("details").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
     check_page(page)
@@ -192,6 +192,39 @@ def test_exports_equal_what_the_collector_prints(show, sweep, capsys):
 
 
 @slow
+def test_a_reader_on_a_phone(show, tmp_path):
+    long = "Feat-Aug (network=mlp, lr=0.001)"
+    write_sweep(
+        tmp_path, {"ERM": 0.5, long: 0.7, "SD": 0.6}, ("99", "95"), draws=2, current=True, searched=["lr"], **GROUPS
+    )
+    page = show(written(tmp_path), 390, fragment="#metric=worst_group_acc")
+    assert "Given in selection: labelled examples of the test distribution" in page.inner_text(".card")
+    assert long in words(page, "ranking") and long in words(page, "settings")
+    page.mouse.wheel(0, 1500)
+    page.wait_for_function("location.hash.includes('at=')")
+    top = page.evaluate("scrollY")
+    page.focus("#rule")
+    page.keyboard.press("Tab")
+    assert page.evaluate("scrollY") == top > 0 and page.locator("nav").bounding_box()["y"] < 10
+    assert page.evaluate(
+        "[...document.querySelectorAll('.switches select')].every(s => s.scrollWidth <= s.clientWidth)"
+    )
+
+    page.select_option("#metric", "ece")
+    drawn(page).locator(f"{SCORES} th button").nth(1).click()
+    values = [float(text.split()[0]) for text in column(page, 2)]
+    assert values == sorted(values)
+    page.locator(f"{SCORES} input").first.uncheck()
+    for name, parting in (("latex", " & "), ("markdown", " | ")):
+        lines = saved(page, f"[data-key=scores] [data-download={name}]").read_text("utf-8").splitlines()
+        rows = [line for line in lines if parting in line and "Algorithm" not in line]
+        assert len(rows) == 2 and all(label[:3] in row for label, row in zip(column(page, 1)[1:], rows, strict=True))
+    assert '{"lr": ' in page.text_content("[data-key=winners]")
+    page.go_back()
+    page.wait_for_function("document.getElementById('metric').value === 'worst_group_acc'")
+
+
+@slow
 def test_names_stay_text(show, tmp_path):
     names = [*AWKWARD_NAMES[1:3], "</script><img src=x>", "__proto__", "\"'] + datum.a {{ 7 * 7 }} 中"]
     about = {"dataset": names[2], "classes": names, "contexts": names[1:3]}
@@ -212,7 +245,7 @@ def test_one_run_an_unfinished_one_and_a_failed_one_have_pages(show, tmp_path):
     export(load_folders([runs]), tmp_path / "export")
     page = show(written(tmp_path / "export"))
     assert "ERM scores 50.0 on ColoredMNIST (ratio 99)" in page.inner_text(".verdict")
-    assert "exports leave these numbers out" in page.inner_text("[data-kind=groups]")
+    assert "Test accuracy, %" in page.inner_text("[data-kind=groups]")
 
     run = runs / StoredPlan.read(runs).run_paths()[0]
     (run / "done").unlink()

@@ -9,6 +9,7 @@ from scipy import stats
 from simulated_sweep import fail_run, write_sweep
 
 from cagl_bench import load_results
+from cagl_bench.report.comparison import comparison_sheet
 from cagl_bench.report.leads import find_leads
 from cagl_bench.report.page.answer import answer
 from cagl_bench.results.loading import load_folders
@@ -39,8 +40,9 @@ def test_rows_and_columns_come_in_order_under_their_display_names(sweep, capsys)
     header, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     plain = {(row["algorithm"], row["setting"]): row for row in csv_rows(sweep)}
     text = {key: f"{float(row['mean']):.1f} ± {float(row['std']):.1f}" for key, row in plain.items()}
-    assert header == ["Algorithm", "B", "1%"]
-    assert body == [
+    assert header == ["Algorithm", "B", "1%", "average", "mean rank"]
+    assert [row[4] for row in body] == ["", "1.50", "1.50"]
+    assert [row[:3] for row in body] == [
         ["Ours", "not run", f"{text['LfF (q=0.5)', '99']} ≈"],
         ["Rival", text["LfF", ""], rf"**{text['LfF', '99']}** \[82.5 ± 1.7\]"],
         ["ERM", f"**{text['ERM', '']}**", rf"{text['ERM', '99']} \[59.2 ± 0.5\]"],
@@ -51,10 +53,38 @@ def test_latex_names_a_data_set_once_above_its_settings(sweep, capsys):
     assert collect(sweep, "--columns", "Birds", "ColoredMNIST", "--latex") == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[lines.index(r"\toprule") + 1 : lines.index(r"\midrule")] == [
-        r"\multicolumn{2}{c}{} & \multicolumn{2}{c}{ColoredMNIST} \\",
+        r"\multicolumn{2}{c}{} & \multicolumn{2}{c}{ColoredMNIST} & \multicolumn{2}{c}{} \\",
         r"\cmidrule(lr){3-4}",
-        r"Algorithm & Birds & 99 & 95 \\",
+        r"Algorithm & Birds & 99 & 95 & average & mean rank \\",
     ]
+
+
+def test_the_main_table(sweep, capsys):
+    flags = ["--columns", "Birds=B", "ColoredMNIST/99=M", "--metric", "acc", "worst_group_acc", "--compare", "ERM"]
+    assert collect(sweep, *flags, "--latex") == 0
+    text, means = capsys.readouterr().out, {(r["algorithm"], r["setting"]): float(r["mean"]) for r in csv_rows(sweep)}
+    row = next(line for line in text.splitlines() if line.startswith("LfF &"))
+    assert row.index("downarrow") < row.index("uparrow") and "Birds" not in text and r"\label{tab:" in text
+    assert f"& {(means['LfF', ''] + means['LfF', '99']) / 2:.1f} &" in text
+    assert "\\midrule\nEnD" in text and r"\multicolumn{2}{c}{" in text and " against ERM" not in text
+    assert collect(sweep, *flags, "--format", "tabular") == 0
+    assert capsys.readouterr().out.startswith(r"\begin{tabular}")
+    assert collect(sweep, "--metric", "acc", "--metric", "worst_group_acc", "--format", "csv") == 0
+    assert {row["metric"] for row in csv.DictReader(io.StringIO(capsys.readouterr().out))} == {"acc", "worst_group_acc"}
+
+
+@pytest.mark.parametrize("baseline", ["m0", "m5", "m9"])
+def test_a_lead_and_the_comparison_give_one_verdict(tmp_path, baseline):
+    write_sweep(tmp_path, {f"m{k}": 0.6 + 0.02 * k for k in range(10)}, ("99", "95"))
+    (table,) = tables(tmp_path)
+    sheet = comparison_sheet(table, baseline)
+    for lead in find_leads(table, baseline):
+        assert lead.level == lead.rows[1 : len(lead.level) + 1], "no tie beneath a row that is beaten"
+        for row in lead.rows[1:]:
+            if baseline not in (row.label, lead.leader.label):
+                continue
+            (other,) = {row.label, lead.leader.label} - {baseline}
+            assert (row in lead.tied) == (sheet.csv[other, lead.column]["verdict"] == "undecided")
 
 
 def test_ties_are_those_of_a_paired_test(sweep, capsys):

@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import subprocess
+from pathlib import Path
 import sys
 
 import pytest
@@ -15,7 +16,8 @@ from simulated_sweep import AWKWARD_NAMES, fail_run, write_sweep
 from cagl_bench import UserError, get_algorithm_class, get_dataset_class, load_results
 from cagl_bench.plugin.fields import field_types
 from cagl_bench.report import published
-from cagl_bench.report.formats import escape_latex, escape_markdown
+from cagl_bench.report.formats import escape_markdown
+from cagl_bench.report.latex import escape_latex
 
 LEVELS = {"ERM": 0.6, "LfF": 0.8, "EnD": 0.9, "LfF (q=0.5)": 0.601}
 EVERYTHING = ["--published", "--selection_effect", "--test_bias", "10", "99"]
@@ -73,7 +75,6 @@ def test_published_figures_stand_beside_ours_but_not_beside_an_ablation(sweep, p
         ({"trials": 1}, [], "1 trial, not 3"),
         ({"draws": 2}, [], "2 hyper-parameter draws"),
         ({}, ["--selection", "last"], "last, not test_val"),
-        ({}, ["--metric", "worst_group_acc"], "worst_group_acc, not acc"),
     ],
 )
 def test_each_departure_from_the_paper_is_named(tmp_path, printed, cells, about, flags, difference):
@@ -157,6 +158,10 @@ def test_markdown_keeps_names_as_text(awkward, printed):
     assert escape_markdown("_a_b\n*c*") == r"\_a_b \*c\*"
 
 
+def test_a_published_figure_stands_only_beside_its_own_metric(sweep, cells):
+    assert not any(row["published_mean"] for row in cells(sweep, "--published", "--metric", "worst_group_acc").values())
+
+
 def test_latex_escapes():
     assert escape_latex(r"a_b 5% \x --y <") == r"a\_b 5\% \textbackslash{}x -{}-y \textless{}"
 
@@ -169,12 +174,18 @@ def test_latex_compiles(sweep, awkward, printed, tmp_path):
     body += printed(awkward, "--latex", "--cost", "--rows", AWKWARD_NAMES[1], "=1+1=R&D_2 at 5%")
     body += printed(sweep, "--latex", "--published", "--rows", "LfF (q=0.5)", "ERM", "--columns", "99=1% & a_b")
     body += printed(awkward, sweep, "--latex", "--paper")
+    stored = Path(__file__).parents[2] / "results" / "leaderboard"
+    flags = ["--selection", "blind", "--compare", "ERM", "--latex"]
+    body += printed(stored, *flags, "--paper") + printed(
+        stored, *flags, "--paper", "--metric", "worst_group_acc", "acc"
+    )
+    body += printed(stored, *flags, "--datasets", "HeartDisease", "--cost", "--selection_effect")
     assert r"R\&D\_2 at 5\%" in body and r"1\% \& a\_b" in body and r"$\approx$" in body
     document = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + f"\n{body}" + r"\end{document}"
     (tmp_path / "tables.tex").write_text(document, encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "tables.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout
 
 
 def test_load_results_is_tidy_and_pools_folders(sweep, tmp_path, cells):

@@ -14,7 +14,8 @@ from simulated_sweep import fail_run, write_sweep
 from cagl_bench import UserError, load_results
 from cagl_bench.report.additions import Additions
 from cagl_bench.report.best_hparams import best_hparams
-from cagl_bench.report.formats import as_html, escape_latex, escape_markdown
+from cagl_bench.report.formats import as_html, escape_markdown
+from cagl_bench.report.latex import escape_latex
 from cagl_bench.report.printing import report
 from cagl_bench.report.sheets import score_sheet
 from cagl_bench.results.loading import export, load_folders

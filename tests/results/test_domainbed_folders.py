@@ -85,7 +85,7 @@ def test_a_trial_that_one_domain_lacks_is_missing(tmp_path):
     ("test_envs", "flags", "message"),
     [
         ([0], ["--auto_lr"], "--auto_lr is not supported"),
-        ([0], ["--best_hparams"], "needs the run folders that `launch` wrote"),
+        ([0], ["--best_hparams"], "needs runs that `launch` wrote"),
         ([0], ["--selection", "leave_one_out"], "--leave_one_out"),
         ([0, 1], [], "holds out a single domain"),
         ([7], [], "not as DomainBed writes it"),

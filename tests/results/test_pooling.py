@@ -107,7 +107,10 @@ def test_other_data_stays_apart_in_every_form(tmp_path):
     assert found == tables(second, first) == tables(tmp_path / "kept") == tables(tmp_path)
     assert load_results(tmp_path).groupby("options").algorithm.unique().map(len).tolist() == [1, 1]
     results = load_folders([tmp_path])
-    for text in (report(results, TableView(), "html"), paper_report(results, TableView(), "text", Additions(), (), ())):
+    for text in (
+        report(results, TableView(), "html"),
+        paper_report(results, [TableView()], "text", Additions(), (), ()),
+    ):
         assert all(title in text for title in found)
 
 
