@@ -16,6 +16,7 @@ from ..protocol.selection import RULES
 from ..store.exports import is_export
 from ..store.sweep_files import SWEEP_FILE
 
+EXPORTED = "sweep*.toml"
 RULE_NAMES = f"{', '.join(RULES)}, or a plugin's"
 METRIC_NAMES = f"{', '.join(BUILT_IN)}, or a plugin's (default: the sweep's, the data set's, or acc)"
 
@@ -110,7 +111,8 @@ def read_sweep(name_or_path: str) -> SweepRequest:
         raise UserError(f"sweep file {source} is not valid TOML: {error}. Mend that place.{hint}") from None
     except UserError as error:
         raise UserError(f"sweep file {source}: {error}") from None
-    if source is path and is_export(path.parent):  # it may come from anyone, and these keys would run its code
+    if source is path and path.match(EXPORTED) and is_export(path.parent):
+        # It may come from anyone, and these keys would run its code.
         return replace(request, plugins=(), domainbed=None, slurm={})
     plugins = [str(path.parent / Path(name).expanduser()) for name in request.plugins]
     checkout = request.domainbed and str(path.parent / Path(request.domainbed).expanduser())
@@ -118,7 +120,7 @@ def read_sweep(name_or_path: str) -> SweepRequest:
 
 
 def _of_export(folder: Path) -> SweepRequest:
-    files = sorted(folder.glob(SWEEP_FILE.replace(".", "*.")))
+    files = sorted(folder.glob(EXPORTED))
     if not files:
         raise UserError(
             f"the export {folder} has no {SWEEP_FILE}, as its runs do not record how they were launched. Launch their "

@@ -18,7 +18,7 @@ from ..hashing import digest
 from .outputs import OutputKind, adopt, write_owned
 from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
 from .run_folder import Record, RunState, Summary
-from .sweep_files import sweep_files
+from .sweep_files import HEADING, sweep_files
 
 PACKED_RECORDS = "records.jsonl"
 EXPORT = OutputKind("--export", "export to a new folder")
@@ -221,8 +221,12 @@ class ExportWriter:
                 (scratch / file).write_bytes(content)
             write_text(scratch / PACKED_RECORDS, "".join(_lines(self._packed)))
             StoredPlan(name, self._cells, skipped).write(scratch)
-            for file in [*further, *names]:
+            for file in [*(file for file in further if _begins_as_ours(self.folder / file)), *names]:
                 adopt(EXPORT, self.folder, file, scratch / file)
+
+
+def _begins_as_ours(file: Path) -> bool:
+    return file.is_file() and file.read_bytes().startswith(HEADING.encode())
 
 
 def _holds(file: Path, content: bytes) -> bool:

@@ -12,6 +12,7 @@ from ..hashing import digest
 from .plan import Cell
 
 SWEEP_FILE, PLUGINS = "sweep.toml", "plugins"
+HEADING = "# Written by --export. `cagl sweep launch EXPORT --output_dir DIR` trains these cells again.\n"
 
 
 def keep_plugin(root: Path, sources: Mapping[str, str]) -> str:
@@ -49,7 +50,7 @@ def sweep_files(name: str, cells: Sequence[Cell]) -> dict[str, str]:
     remarks = [f"Its plugin {path} runs only if --plugin names it." for path in plugins_of(cells)]
     if n_unknown := sum(not cell.asked for cell in cells):
         remarks.append(f"{n_unknown} cells are left out, as they do not record how they were launched.")
-    heading = "".join(f"# {json.dumps(remark, ensure_ascii=False)[1:-1]}\n" for remark in remarks)
+    heading = HEADING + "".join(f"# {json.dumps(remark, ensure_ascii=False)[1:-1]}\n" for remark in remarks)
     return {
         SWEEP_FILE.replace(".", f".{number}." if number > 1 else "."): heading
         + tomli_w.dumps({"name": name, **json.loads(protocol), "variants": list(variants.values())})

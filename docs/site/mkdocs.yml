@@ -32,7 +32,7 @@ nav:
       - docs/plugins.md
       - docs/from-domainbed.md
   - Benchmarks:
-      - docs/blind.md
+      - docs/leaderboard.md
       - docs/group-robustness.md
       - docs/context-bias.md
       - docs/domain-generalization.md
