@@ -1,8 +1,8 @@
 """Whether to hand over the corrected model or the plain one.
 
-Each training picture is scored by models that did not see it, and in each class those that go against the pattern
-count as much as those that follow it. Wrong labels cannot fool that. Mislabelled pictures are typical ones of another
-class, so a model that gets a share of the former right gets that share of the latter wrong, and those never weigh less.
+Each training picture is scored by models that did not see it, and within each value of the attribute every class counts
+alike. Wrong labels cannot fool that. Mislabelled pictures are another class's pictures of that value, so a model that
+gets a share of the former right gets that share of the latter wrong, and those never weigh less.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Correction(NamedTuple):
     finding: Finding
     head: LinearHead
     gain: float
-    """In points, where half of each class goes against the pattern."""
+    """In points, where the attribute says nothing of the class."""
     error: float
     """The gain's standard error."""
     cost: float
@@ -38,12 +38,13 @@ def correct(pictures: AuditPictures, plain: LinearHead, finding: Finding) -> Cor
     contexts = attribute.of % (len(attribute.values) + 1)  # the unknown are a context of their own
     head = train_head(pictures.pooled, labels, pictures.folds, contexts)
     change = 100.0 * ((head.predicted == labels).astype(int) - (plain.predicted == labels))[train]
-    _, groups, sizes = np.unique((2 * labels + finding.against)[train], return_inverse=True, return_counts=True)
-    weights = 1 / sizes.clip(SMALL_GROUP)[groups]
+    _, groups, sizes = np.unique((contexts * len(pictures.classes) + labels)[train], False, True, True)
+    by_class = 1 / np.bincount(labels[train])[labels[train]]
+    weights = np.bincount(contexts[train], by_class)[contexts[train]] / sizes.clip(SMALL_GROUP)[groups]
     weights /= weights.sum()
     means = np.bincount(groups, change) / sizes
     # One picture alone does not show its group's scatter, so the mean is shrunk towards no change.
     residuals = change - (means * (1 - 1 / sizes))[groups]
     error = np.linalg.norm(np.bincount(pictures.units[train], weights * residuals))
-    cost = -np.average(change, weights=1 / np.bincount(labels[train])[labels[train]])
+    cost = -np.average(change, weights=by_class)
     return Correction(finding, head, float(weights @ change), float(error), float(cost))

@@ -38,7 +38,14 @@ class Finding:
 
     @property
     def is_reported(self) -> bool:
-        return self.strength >= LEAST_STRENGTH and self.association.bound(-BEYOND_CHANCE) > 0 and bool(self.leanings)
+        is_strong = self.strength >= LEAST_STRENGTH and self.association.bound(-BEYOND_CHANCE) > 0
+        return (is_strong and bool(self.leanings)) or any(map(self._stands_out, self.leanings))
+
+    def _stands_out(self, leaning: Leaning) -> bool:
+        """Among many classes, one may differ greatly from the rest and yet add little strength."""
+        size, lead = self.association.sizes[leaning.label], leaning.share - leaning.elsewhere
+        error = 0.5 * np.sqrt(1 / size + 1 / (self.association.sizes.sum() - size))
+        return lead >= max(LEAST_STRENGTH, BEYOND_CHANCE * error)
 
     @property
     def is_certain(self) -> bool:
@@ -52,7 +59,10 @@ class Finding:
         elsewhere = (np.nansum(shares, 0) - shares) / max(len(taking_part) - 1, 1)
         leads = np.where([bool(value) for value in values], shares - elsewhere, -1)
         best = {int(label): int(leads[label].argmax()) for label in taking_part if len(taking_part) > 1}
-        return [Leaning(*at, shares[at], elsewhere[at]) for at in best.items() if leads[at] >= LEAD]
+        # A class may have many sites or cameras of its own, each with a small share.
+        together = leads.clip(0).sum(1) / 2 * (self.attribute.kind == "measured")
+        kept = (at for at in best.items() if max(leads[at], together[at[0]]) >= LEAD)
+        return [Leaning(*at, shares[at], elsewhere[at]) for at in kept]
 
     @property
     def name(self) -> str:
@@ -65,7 +75,9 @@ class Finding:
     def _is_exception(self) -> np.ndarray:
         """classes×values, with one more column, for `UNKNOWN`."""
         shares = self.association.shares
-        is_exception = (shares < 0.5) & (np.nan_to_num(shares).max(0) - shares >= LEAD)
+        most = np.nan_to_num(shares).max(0)
+        # Where every value is rare, it is enough that another class has it four times as often.
+        is_exception = (shares < 0.5) & (most - shares >= (LEAD if most.max() >= 2 * LEAD else 0.75 * most))
         return np.pad(is_exception, ((0, 0), (0, 1)))
 
     @functools.cached_property
@@ -81,8 +93,8 @@ class Finding:
 
     def answers_to(self, name: str) -> bool:
         attribute = self.attribute
-        names = (self.name, attribute.name, attribute.kind, *filter(None, attribute.values))
-        return name.casefold() in map(str.casefold, names)
+        names = (self.name, attribute.name, *filter(None, attribute.values))
+        return name.casefold() in (" ".join(own.casefold().split()) for own in names)
 
 
 def weigh(attribute: Attribute, pictures: AuditPictures) -> Finding:

@@ -2,14 +2,16 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import ExifTags, Image, JpegImagePlugin
 from scipy import ndimage
 
-from ..examples.columns import read_contexts
+from ..examples.listing import is_missing
 from ..sources.files import SourceFile
 from ..sources.pictures import DAMAGE, lazily_opened
 from ..sources.workers import map_pictures
@@ -18,6 +20,8 @@ from .pictures import AuditPictures
 
 CONTEXT = "context"
 CHUNK = 500
+MOST_CODES = 10
+"""A column with more different numbers is a measurement."""
 MOST_GREY_SATURATION = 1.0
 """In levels of 255, which leaves room for JPEG's rounding."""
 OF_PIXELS = {
@@ -63,7 +67,18 @@ def _of_columns(pictures: AuditPictures) -> Iterator[Attribute]:
         yield from_texts(CONTEXT, contexts, "in the context {}")
     details = [dict(example.details) for example in pictures.examples]
     for header in dict.fromkeys(header for cells in details for header in cells):
-        attribute = from_texts(header, read_contexts([cells.get(header, "") for cells in details], header)[0])
+        texts = [cells.get(header, "") for cells in details]
+        numbers = pd.to_numeric(pd.Series(texts).str.replace(",", "."), errors="coerce").to_numpy(float)
+        is_given, is_number = ~np.array(list(map(is_missing, texts))), np.isfinite(numbers)
+        n_different = len(np.unique(numbers[is_number]))
+        if n_different == len(texts) and not np.any(numbers % 1):
+            continue  # it only numbers the rows, which often come class by class
+        if n_different > MOST_CODES and np.all(is_number == is_given) and not re.search(r"(?i)id$|site", header):
+            filled = np.where(is_number, numbers, np.median(numbers[is_number]))
+            attribute = from_numbers(header, filled, "up to {}", "over {}", pictures)
+            attribute = attribute._replace(values=[*attribute.values, "blank"], of=np.where(is_given, attribute.of, 2))
+        else:
+            attribute = from_texts(header, np.where(is_given, texts, "blank").tolist())
         yield attribute._replace(values=[value and f"listed with {header} {value}" for value in attribute.values])
 
 

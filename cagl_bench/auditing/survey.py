@@ -1,7 +1,7 @@
 """Asking of every attribute whether it goes with the classes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..discovery.placement import AGAINST
 from ..discovery.views import views
 from ..errors import unknown_name
 from ..messages import say
+from .attributes import AttributeKind
 from .clip import ClipMissing
 from .findings import Finding, weigh
 from .heads import LinearHead
@@ -33,6 +34,8 @@ class Survey(NamedTuple):
     """The rows of the training pictures that seem to have the wrong class, the likeliest first."""
     unconfirmed: list[str]
     """The views in which the search has a hint that nothing bears out."""
+    skipped: list[str]
+    """The kinds of attribute that were not tested."""
     left_out: str
     """Why the named attributes could not be tested, if so."""
 
@@ -42,13 +45,15 @@ class Survey(NamedTuple):
 
 
 def survey(pictures: AuditPictures, plain: LinearHead, suspicions: Sequence[str], ignore: Sequence[str]) -> Survey:
-    attributes, left_out = list(measured_attributes(pictures)), ""
-    if "named" not in map(str.casefold, ignore):
+    skipped = [kind for kind in get_args(AttributeKind) if kind in map(str.casefold, ignore)]
+    attributes, left_out = [] if "measured" in skipped else list(measured_attributes(pictures)), ""
+    if "named" not in skipped:
         say("Asking CLIP what the pictures show.")
         try:
             attributes += named_attributes(pictures, suspicions)
         except ClipMissing as error:
             say(left_out := f"Places, colours, styles and other named attributes were left out, since {error}.")
+            skipped.append("named")
     tested = [weigh(attribute, pictures) for attribute in attributes]
 
     say("Looking for a shortcut in the scenes, the colours and any marks.")
@@ -57,7 +62,8 @@ def survey(pictures: AuditPictures, plain: LinearHead, suspicions: Sequence[str]
     is_mislabelled = found.is_found and are_mislabelled(plain, found.best.placement, pictures)
     gathered = [found.best] if found.is_found and not is_mislabelled else []
     unconfirmed = []
-    for candidate in gathered + [c for c in found.separating if not gathered or c.view != found.best.view]:
+    candidates = gathered + [c for c in found.separating if not gathered or c.view != found.best.view]
+    for candidate in [] if "inferred" in skipped else candidates:
         inferred = weigh(inferred_attribute(candidate, pictures), pictures)
         twin = twin_of(inferred, tested, train)
         if gathered and candidate is found.best:
@@ -76,12 +82,12 @@ def survey(pictures: AuditPictures, plain: LinearHead, suspicions: Sequence[str]
     ignored = [finding for finding in tested if any(map(finding.answers_to, ignore))]
     conflict = found.best.placement.conflict[train]
     wrong = train[np.argsort(-conflict, kind="stable")][: is_mislabelled * np.sum(conflict > AGAINST)]
-    return Survey([f for f in tested if f not in ignored], ignored, found, wrong, unconfirmed, left_out)
+    return Survey([f for f in tested if f not in ignored], ignored, found, wrong, unconfirmed, skipped, left_out)
 
 
 def _check_ignored(ignore: Sequence[str], tested: list[Finding]) -> None:
     """A name is good if it could have been a finding's, so that one command serves many folders."""
-    known = ["measured", "named", "inferred", *(name for name, _ in VIEWS.values()), *FAMILIES]
+    known = [*get_args(AttributeKind), *(name for name, _ in VIEWS.values()), *FAMILIES]
     known += [value for family in FAMILIES.values() for value in family if value]
     for name in ignore:
         if name.casefold() not in known and not any(finding.answers_to(name) for finding in tested):

@@ -87,7 +87,9 @@ def examine(
     correction, correctable = None, [finding for finding in surveyed.findings if finding.against[pictures.train].any()]
     if correctable:
         say("Training a corrected model.")
-        correction = correct(pictures, plain, max(correctable, key=lambda f: f.attribute.name == CONTEXT))
+        # The first with enough exceptions to learn from, and the user's own contexts before the others.
+        correctable.sort(key=lambda f: (f.against[pictures.train].sum() < FEWEST_UNITS, f.attribute.name != CONTEXT))
+        correction = correct(pictures, plain, correctable[0])
     accuracies = _accuracies(pictures, plain)
     doubts = _doubts(pictures, surveyed, accuracies)
     strongest = max((finding.strength for finding in surveyed.findings if finding.is_certain), default=0.0)
@@ -119,8 +121,14 @@ def _doubts(pictures: AuditPictures, surveyed: Survey, accuracies: Accuracies) -
         for finding in surveyed.tested
         if not finding.is_reported and RULED_OUT <= finding.association.bound(ONE_SIDED_95) < 1
     ]
+    partial = [
+        finding.attribute.name
+        for finding in surveyed.tested
+        if finding.association.sizes.any() and np.sum(finding.association.sizes < FEWEST_UNITS) > len(small)
+    ]
     doubts = {
-        "The named attributes were not tested.": surveyed.left_out,
+        f"The {' and '.join(surveyed.skipped)} attributes were not tested.": surveyed.skipped,
+        f"Some classes have too few pictures with a known {some(partial)}.": partial,
         f"These classes have too few pictures to be tested: {some(small)}.": small,
         f"A link with the classes is not ruled out for {some(open_names, 5)}.": open_names,
         f"The classes may differ in their {' or '.join(surveyed.unconfirmed)}, but nothing bears that out.": (

@@ -2,8 +2,8 @@
 
 The strength is the largest correlation between any score of the classes and any score of the attribute's values
 (Hirschfeld, 1935), with each class counting alike. It is Cramér's V where either has two values, and unlike that it is
-not diluted by classes that take no part. The scores are fitted without the examples that they are tried on, so that
-many rare values do not pass for strength.
+1 where one class of many has a value to itself. The scores are fitted without the examples that they are tried on, so
+that many rare values do not pass for strength.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,8 @@ class Association(NamedTuple):
     """The standard error of the strength's Fisher transform."""
     shares: np.ndarray
     """classes×values. The row of a class that takes no part is NaN."""
+    sizes: np.ndarray
+    """Of the classes, in units."""
 
     def bound(self, deviations: float) -> float:
         return float(np.tanh(np.arctanh(min(self.strength, 0.999)) + deviations * self.error))
@@ -34,7 +36,7 @@ def association(
     weights = weights * taking_part[labels] / sizes.clip(1)[labels]
     shares = np.where(taking_part[:, None], joint(labels, values, weights, shape), np.nan)
     if taking_part.sum() < 2:
-        return Association(0.0, np.inf, shares)
+        return Association(0.0, np.inf, shares, sizes)
     of_class, of_value = np.zeros((2, len(labels)))
     for fold in np.unique(folds[weights > 0]):
         is_tried = folds == fold
@@ -43,7 +45,7 @@ def association(
     spread = np.sqrt((weights @ of_class**2) * (weights @ of_value**2))
     strength = float(np.clip(weights @ (of_class * of_value) / max(spread, 1e-12), 0, 1))
     effective_size = taking_part.sum() ** 2 / (1 / sizes[taking_part]).sum()
-    return Association(strength, float(1 / np.sqrt(effective_size - 3)), shares)
+    return Association(strength, float(1 / np.sqrt(effective_size - 3)), shares, sizes)
 
 
 def joint(labels: np.ndarray, values: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

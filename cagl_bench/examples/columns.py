@@ -31,7 +31,7 @@ _OTHER_LABELS = (
     "ground_truth",
     "ground_truth_label",
 )
-_OF_THE_CLASS = re.compile(r"^(label|class|category|target|y|pred(icted|iction)?)(_(id|idx|index|name))?$")
+_OF_THE_CLASS = re.compile(r"^((label|class|category|target|y|pred(icted|iction)?)(_.*)?|index|unnamed.*)$")
 _OF_AN_AUDIT = {"conflict", "inferred_context", "copy_of"}
 _SPLIT_HEADERS = ("split", "partition")
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}  # as in Waterbirds and CelebA
@@ -67,7 +67,11 @@ def table_rows(file: SourceFile, choices: Choices) -> list[Row]:
     splits, is_audits = _splits(table, split_columns), free.keys() >= _OF_AN_AUDIT
     # Other names for the class or the picture, and an audit's own results, say nothing new about it.
     details = {name: at for name, at in free.items() if at in rest and not _OF_THE_CLASS.search(name)}
-    details = {} if labels or is_audits else {name: at for name, at in details.items() if name not in PATHS}
+    details = (
+        {}
+        if labels or is_audits
+        else {name: at for name, at in details.items() if name not in (*PATHS, *_OTHER_LABELS)}
+    )
     return [
         Row(
             SourceFile(record["path"], ""),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..code.built_ins import is_ours
 from ..errors import UserError, describe
 from ..hashing import digest
 from ..loading.run_plugins import Plugin
@@ -37,7 +38,7 @@ from .run_sources import RunCode, Sources
 DOMAIN_HOLDOUT = 0.2
 PROTOCOL = (
     *("n_hparams", "n_hparams_from", "seed", "steps", "checkpoint_freq", "holdout_fraction", "leave_one_out"),
-    *("selection", "metric", "select_by", "halving", "reseed"),
+    *("selection", "halving", "reseed"),
 )
 
 
@@ -171,20 +172,24 @@ class DatasetPlanner:
             self.plan.manifest.cells.append(cell)
 
     def _asked(self, row: RowPlan, text: str) -> dict[str, Any]:
-        name, options = split_dataset(text)
+        options = split_dataset(text)[1]
         if (option := self.dataset.setting_option) and option not in self._template("", 0).path_options:
             options |= _without_none({option: canonical_options(self.dataset)[option]})
         search = {name: {searched.kind: list(searched.values)} for name, searched in (row.search or {}).items()}
-        tables = {"hparams": _without_none(fields.as_json(row.fixed)), "search": search}
-        usual = SweepRequest()
+        tables = {"hparams": _without_none(fields.as_json(row.fixed)), "search": row.search != {} and search}
+        usual, classes = SweepRequest(), (row.algorithm, DATASETS.get(self.dataset.name))
         return {
             "trials": list(row.variant.trials or self.trials),
-            "dataset": format_dataset(name, options),
-            "variant": {"algorithm": row.algorithm.name, **{key: table for key, table in tables.items() if table}},
+            "dataset": format_dataset(self.dataset.name, options),
+            "variant": {
+                "algorithm": row.algorithm.name,
+                **{key: table for key, table in tables.items() if table != {}},
+            },
             "protocol": {
                 key: vars(self.request)[key] for key in PROTOCOL if vars(self.request)[key] != vars(usual)[key]
             },
             "plugins": [],
+            "of_plugins": [cls.name for cls in classes if not is_ours(cls.__module__)],
         }
 
     def _space(self, row: RowPlan) -> dict[str, Any]:

@@ -3,27 +3,27 @@
 import dataclasses
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..code.built_ins import is_ours
 from ..errors import UserError, unknown_name
 from ..loading.domainbed.layout import checkout_root, is_checkout
 from ..loading.plugin_files import load_plugin_files
 from ..plugin import fields
 from ..plugin.algorithm import get_algorithm_class
 from ..plugin.dataset import parse_dataset
-from ..plugin.registry import ALGORITHMS, DATASETS
+from ..plugin.registry import ALGORITHMS, DATASETS, normal_name
 from ..sources.dataset_text import format_dataset, split_dataset
-from ..store.exports import is_export
 from ..store.plan import StoredPlan
 from ..store.spec import file_name
 from ..store.sweep_files import plugins_of
 from ..training import tensorboard
 from ..training.settings import WORKER_FLAGS, WorkerSettings, check_device
 from ..training.speed import onednn
-from .request import LaunchOptions, SweepRequest, listed, read_sweep, with_values
+from .request import LaunchOptions, SweepRequest, export_of, listed, read_sweep, with_values
 from .slurm_options import SlurmOptions
 
 
@@ -57,9 +57,10 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> LaunchOrder:
     hparams = flags.get("hparams", {})
     if not isinstance(hparams, Mapping):
         raise UserError(f'hparams must be a dictionary, such as {{"lr": 0.01}}, not {hparams!r}')
-    request = _with_flags(request, flags)
-    if sweep:
-        _require_exported_plugins(Path(sweep).expanduser(), request)
+    export = export_of(Path(sweep).expanduser()) if sweep else None
+    request = _with_flags(request, flags, _among_exported if export else _narrowed)
+    if export:
+        _require_exported_plugins(export, request)
     slurm_flags = {name: flags[flag] for flag, name in _SLURM_FLAGS.items() if flag in flags}
     slurm = SlurmOptions.from_values(request.slurm, slurm_flags)
     if slurm_flags and options.get("command_launcher") not in ("slurm", "dummy"):
@@ -68,16 +69,22 @@ def make_order(sweep: str | None, flags: Mapping[str, Any]) -> LaunchOrder:
     return LaunchOrder(request, hparams, Path(root).expanduser().absolute(), settings, slurm, **options)
 
 
-def _require_exported_plugins(path: Path, request: SweepRequest) -> None:
-    folder = path if path.is_dir() else path.parent
-    if not (path.exists() and is_export(folder)):
-        return
-    absent = [variant.algorithm for variant in request.variants if not ALGORITHMS.find(variant.algorithm)]
-    names = (split_dataset(text)[0] for variant in request.variants for text in variant.datasets)
-    absent += [name for name in names if not DATASETS.find(name)]
-    if absent and (plugins := plugins_of(StoredPlan.read(folder).cells)):
-        flags = shlex.join(word for plugin in plugins for word in ("--plugin", str(folder / plugin)))
-        raise UserError(f"{absent[0]} needs a plugin. The export's code runs only if you ask; read it, and add {flags}")
+def _require_exported_plugins(folder: Path, request: SweepRequest) -> None:
+    """Without its plugin, a name is unknown, or means a built-in that the plugin had replaced."""
+    cells = StoredPlan.read(folder).cells
+    own = {name for cell in cells for asked in cell.asked for name in asked.get("of_plugins", ())}
+    wanted = [(ALGORITHMS, variant.algorithm) for variant in request.variants]
+    wanted += [(DATASETS, split_dataset(text)[0]) for variant in request.variants for text in variant.datasets]
+    for registry, name in wanted:
+        entry = registry.find(name)
+        if name in own and (entry is None or is_ours(entry.__module__)):
+            flags = shlex.join(word for plugin in plugins_of(cells) for word in ("--plugin", str(folder / plugin)))
+            fix = (
+                f"The export's code runs only if you ask; read it, and add {flags}"
+                if flags
+                else "Ask its author for it"
+            )
+            raise UserError(f"{name} needs a plugin. {fix}")
 
 
 def _checked(schema: type, names: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,7 +128,9 @@ def _holding_out(dataset: str, test_envs: Sequence[Any] | None) -> str:
     return format_dataset(name, {**options, "test_env": "+".join(words)})
 
 
-def _with_flags(request: SweepRequest, flags: Mapping[str, Any]) -> SweepRequest:
+def _with_flags(
+    request: SweepRequest, flags: Mapping[str, Any], narrow: Callable[[tuple[str, ...], list[str]], tuple[str, ...]]
+) -> SweepRequest:
     picked_apart = ("datasets", "algorithms", "hparams", "plugins", "domainbed")
     values = {
         name: flags[name] for name in fields.field_types(SweepRequest) if name in flags and name not in picked_apart
@@ -148,7 +157,7 @@ def _with_flags(request: SweepRequest, flags: Mapping[str, Any]) -> SweepRequest
             values["variants"] += variants
             values["algorithms"] += [name] if algorithm in plain or not variants else []
     if datasets:
-        narrowed = [(v, _narrowed(v.datasets, values["datasets"])) for v in values.get("variants", request.variants)]
+        narrowed = [(v, narrow(v.datasets, values["datasets"])) for v in values.get("variants", request.variants)]
         values["variants"] = [dataclasses.replace(v, datasets=own) for v, own in narrowed if own or not v.datasets]
         if narrowed and not values["variants"] and not values.get("algorithms", request.algorithms):
             raise UserError("none of this sweep's rows runs on these --datasets; name one of its own")
@@ -159,3 +168,13 @@ def _narrowed(own: tuple[str, ...], asked: list[str]) -> tuple[str, ...]:
     """Those of a variant's own data sets that `--datasets` names, with the flag's options where it gives any."""
     pairs = [(mine, text) for mine in own for text in asked if parse_dataset(mine)[0] is parse_dataset(text)[0]]
     return tuple(dict.fromkeys(text if parse_dataset(text)[1] else mine for mine, text in pairs))
+
+
+def _among_exported(own: tuple[str, ...], asked: list[str]) -> tuple[str, ...]:
+    """They keep their other options. Where none has the flag's, as for data in another place, those take over."""
+    found = []
+    for name, options in map(split_dataset, asked):
+        stored = [split_dataset(text) for text in own if normal_name(split_dataset(text)[0]) == normal_name(name)]
+        matching = [(mine, kept) for mine, kept in stored if options.items() <= kept.items()]
+        found += [format_dataset(mine, kept | options) for mine, kept in matching or stored]
+    return tuple(dict.fromkeys(found))

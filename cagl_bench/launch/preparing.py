@@ -117,6 +117,8 @@ def record_plan(order: LaunchOrder, plan: Plan, sources: Sources) -> None:
             say(f"the settings, data or code of {cell} changed: its earlier runs are superseded, and stay on disk")
         for cell in merged.cells:
             sources.note_edits(cell)
+            for asked in cell.asked:
+                asked["protocol"] |= merged.asked
         merged.write(order.root)
 
 

@@ -14,9 +14,10 @@ from ..plugin.hparams import Distribution, hparam
 from ..protocol.metric_catalogue import BUILT_IN, check_biases
 from ..protocol.selection import RULES
 from ..store.exports import is_export
-from ..store.sweep_files import SWEEP_FILE
+from ..store.sweep_files import SWEEP_FILE, sweep_files_in
 
-EXPORTED = "sweep*.toml"
+NO_SEARCH: dict[str, Distribution] = {}
+"""What a variant's `search = false` stands for."""
 RULE_NAMES = f"{', '.join(RULES)}, or a plugin's"
 METRIC_NAMES = f"{', '.join(BUILT_IN)}, or a plugin's (default: the sweep's, the data set's, or acc)"
 
@@ -111,7 +112,7 @@ def read_sweep(name_or_path: str) -> SweepRequest:
         raise UserError(f"sweep file {source} is not valid TOML: {error}. Mend that place.{hint}") from None
     except UserError as error:
         raise UserError(f"sweep file {source}: {error}") from None
-    if source is path and path.match(EXPORTED) and is_export(path.parent):
+    if source is path and export_of(path):
         # It may come from anyone, and these keys would run its code.
         return replace(request, plugins=(), domainbed=None, slurm={})
     plugins = [str(path.parent / Path(name).expanduser()) for name in request.plugins]
@@ -119,8 +120,15 @@ def read_sweep(name_or_path: str) -> SweepRequest:
     return with_values(request, {"plugins": plugins, "domainbed": checkout})
 
 
+def export_of(path: Path) -> Path | None:
+    """The export that this is, or whose own sweep file it is."""
+    if is_export(path):
+        return path
+    return path.parent if is_export(path.parent) and path in sweep_files_in(path.parent) else None
+
+
 def _of_export(folder: Path) -> SweepRequest:
-    files = sorted(folder.glob(EXPORTED))
+    files = sweep_files_in(folder)
     if not files:
         raise UserError(
             f"the export {folder} has no {SWEEP_FILE}, as its runs do not record how they were launched. Launch their "
@@ -150,6 +158,8 @@ def _checked(schema: type, name: str, value: Any, kind: str = "key") -> Any:
         return variants
     if expected is not dict:
         return fields.checked(schema, name, listed(value) if expected == tuple[str, ...] else value, kind)
+    if schema is Variant and name == "search" and value is False:
+        return NO_SEARCH
     if not isinstance(value, dict):
         raise UserError(f"'{name}' must be a table of names and values, not {value!r}")
     if name == "search":

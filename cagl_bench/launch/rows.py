@@ -12,7 +12,7 @@ from ..plugin.fields import as_assignments
 from ..plugin.hparams import Distribution
 from ..plugin.registry import ALGORITHMS
 from ..plugin.resolution import hparam_schemas, with_overrides
-from .request import SweepRequest, Variant
+from .request import NO_SEARCH, SweepRequest, Variant
 
 MAX_RUNS = 200_000
 
@@ -91,6 +91,6 @@ def _variant_rows(variant: Variant, request: SweepRequest, flag_hparams: Mapping
         shown = point if variant.name else {name: fixed[name] for name in (*variant.hparams, *point) if name in fixed}
         label = (variant.name or algorithm.name) + (f" ({as_assignments(shown)})" if shown else "")
         unnamed = {name: value for name, value in fixed.items() if name not in (*variant.hparams, *point)}
-        space = search if request.search or variant.search else None
+        space = {} if variant.search is NO_SEARCH else search if request.search or variant.search else None
         rows.append(RowPlan(label, algorithm, variant, fixed, {**unnamed, **own(flag_hparams)}, space))
     return rows

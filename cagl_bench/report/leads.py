@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from ..results.score_table import ScoreRow, ScoreTable
 from ..results.supervision import Supervision
 from .sheets import Sheet
-from .significance import LEVEL, MIN_TRIALS, Difference, TableTests, paired_test
+from .significance import LEVEL, MIN_TRIALS, TableTests, paired_test
 
 TIE_MARK = "≈"
+TIE_DEVIATIONS = 3.5
+"""The 95% margin of a gap between two rows of three trials, in their standard deviations."""
 COLUMNS = ("best", "tied")
 
 
@@ -55,15 +57,16 @@ def find_leads(table: ScoreTable, baseline: str | None = None) -> list[Lead]:
         why = "; ".join(dict.fromkeys(reasons))
         if "too few" in why:
             why += f" (a test needs {MIN_TRIALS})"
-        leads.append(Lead(column, given, rows, tied, _level(gaps, tied, untested), untested, why))
+        leads.append(Lead(column, given, rows, tied, _level(rows, column, tied, untested), untested, why))
     return leads
 
 
-def _level(gaps: dict[ScoreRow, Difference], tied: list[ScoreRow], untested: list[ScoreRow]) -> list[ScoreRow]:
+def _level(rows: list[ScoreRow], column: str, tied: list[ScoreRow], untested: list[ScoreRow]) -> list[ScoreRow]:
     """An erratic row is hard to tell from any other. So ties end at the first row that is beaten, or is far behind."""
-    margins = [gap.high - gap.mean for gap in gaps.values() if gap.high is not None and gap.mean is not None]
-    usual, rows = statistics.median_low(margins or [0]), (row for row in gaps if row not in untested)
-    return list(itertools.takewhile(lambda row: row in tied and abs(gaps[row].mean or 0) <= usual, rows))
+    scores = {row: row.scores[column] for row in rows if row not in untested}
+    reach = TIE_DEVIATIONS * statistics.median_low(score.spread("sample_std") or 0 for score in scores.values())
+    best = scores.pop(rows[0]).mean or 0
+    return list(itertools.takewhile(lambda row: row in tied and abs((scores[row].mean or 0) - best) <= reach, scores))
 
 
 def mark_ties(table: ScoreTable, sheet: Sheet, baseline: str | None) -> None:

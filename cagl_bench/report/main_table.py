@@ -93,11 +93,13 @@ def _standing_columns(
         blank = {label: SheetEntry("") for label in layout.names.values()}
         means = {n: SheetEntry(f"{s.average:.{table.metric.digits}f}", value=s.average) for n, s in by_row.items()}
         places = {n: SheetEntry(f"{s.mean_rank:.2f}", value=s.mean_rank) for n, s in by_row.items() if s.ranks}
-        averages.append((AVERAGE * bool(metric), f"{AVERAGE} {metric}".strip(), blank | means))
+        heading = AVERAGE + f" of {len(titles)}" * (len(titles) < len(own))
+        averages.append((heading * bool(metric), f"{heading} {metric}".strip(), blank | means))
         ranks += [("mean rank" * bool(metric), f"mean rank {metric}".strip(), blank | places)] * bool(places)
         if left_out := [layout.name_of(section.table.title) for section in own if section.table.title not in titles]:
-            notes.append(f"The average and the rank{metric and f' of {metric}'} leave out {'; '.join(left_out)}.")
-    about = "The average counts each data set once, and a row is ranked among those that were given the same."
+            notes.append(f"The {heading}{metric and f' ({metric})'} leaves out {'; '.join(left_out)}.")
+    about = "The average counts each data set once."
+    about += " The rank is over the same data sets, among the rows that were given the same." * bool(ranks)
     return averages + ranks, [about, *notes] if averages else []
 
 

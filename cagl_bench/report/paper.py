@@ -48,7 +48,14 @@ class PaperLayout:
     def arranged(self, tables: Sequence[ScoreTable]) -> list[ScoreTable]:
         """Those with a chosen column. Their bold type, notes and warnings are then about what is shown."""
         by_title = {table.title: table for table in tables}
-        return [self._arranged(by_title[title]) for title in dict.fromkeys(column.title for column in self.columns)]
+        shown = [self._arranged(by_title[title]) for title in dict.fromkeys(column.title for column in self.columns)]
+        # A row has the same rivals in every column, even where a data set has no scene to give it.
+        with_scene = {cell.row for table in shown for cell in table.cells if "scene" in cell.supervision}
+        for table in shown:
+            for place, given in table.givens.items():
+                if place[0] in with_scene and "scene" not in given.supervision:
+                    table.givens[place] = given._replace(supervision=tuple(sorted({*given.supervision, "scene"})[::-1]))
+        return shown
 
     def _arranged(self, table: ScoreTable) -> ScoreTable:
         columns = [column.setting for column in self.columns if column.title == table.title]

@@ -13,7 +13,7 @@ from .additions import Additions, TableSection, sections
 from .csv_table import csv_lines, csv_of
 from .formats import RENDERERS, printed
 from .main_table import main_sheet
-from .paper import PaperLayout
+from .paper import PaperLayout, matching
 
 FORMATS = (*RENDERERS, "csv", "html")
 NO_ADDITIONS = Additions()
@@ -53,6 +53,8 @@ def paper_report(
         raise UserError("a table for a paper is no page; choose another --format, or narrow the page with --algorithms")
     views = build_views(results, [other for view in asked for other in additions.views(view)])
     layout = PaperLayout(views[asked[0]], rows, columns, is_brief=output_format != "csv")
+    if additions.compare and rows and not matching(additions.compare, {*layout.names, *layout.names.values()}):
+        raise UserError(f"the baseline {additions.compare} is not among the --rows; add it")
     views = {other: layout.arranged(tables) for other, tables in views.items()}
     for view in asked:
         check_scores(views[view], view)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import UserError
+from ..messages import say
 from ..store.exports import PACKED_RECORDS, ExportWriter, PackedRun, is_export, lacks_its_plan, read_export
 from ..store.plan import FILE_NAME, ForeignPlanError, PlannedRun, StoredPlan
 from ..store.sweep_files import plugin_sources
@@ -87,6 +88,8 @@ def export(results: Results, folder: Path) -> None:
         writer.add(cell, map(_packed, runs))
         plugins |= plugin_sources(cell, {run.root for run in runs})
     writer.write(results.name, results.skipped, plugins)
+    if plugins:
+        say(f"the export holds the source of {', '.join(plugins)}")
 
 
 def _packed(run: Run) -> tuple[PlannedRun, PackedRun]:

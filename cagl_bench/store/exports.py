@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from ..atomic import write_text
 from ..errors import UserError
 from ..hashing import digest
-from .outputs import OutputKind, adopt, write_owned
+from .outputs import OutputKind, adopt, check_owned, write_owned
 from .plan import FILE_NAME, Cell, PlannedRun, Skipped, StoredPlan
 from .run_folder import Record, RunState, Summary
-from .sweep_files import HEADING, sweep_files
+from .sweep_files import HEADING, sweep_files, sweep_files_in
 
 PACKED_RECORDS = "records.jsonl"
 EXPORT = OutputKind("--export", "export to a new folder")
@@ -212,7 +212,8 @@ class ExportWriter:
             if path in self._places:
                 self._packed.setdefault(path, old)  # the old plan needs it until the new one is written
         names = [PACKED_RECORDS, FILE_NAME]
-        further = {**plugins, **{file: text.encode() for file, text in sweep_files(name, self._cells).items()}}
+        sweeps = sweep_files(name, self._cells)
+        further = {**plugins, **{file: text.encode() for file, text in sweeps.items()}}
         # An export that was copied without its checksums still has these, and they need not be written again.
         further = {file: content for file, content in further.items() if not _holds(self.folder / file, content)}
         with write_owned(EXPORT, self.folder, [*further, *names]) as scratch:
@@ -223,6 +224,10 @@ class ExportWriter:
             StoredPlan(name, self._cells, skipped).write(scratch)
             for file in [*(file for file in further if _begins_as_ours(self.folder / file)), *names]:
                 adopt(EXPORT, self.folder, file, scratch / file)
+        for stale in (file for file in sweep_files_in(self.folder) if file.name not in sweeps):
+            with contextlib.suppress(UserError):  # it is the user's
+                check_owned(EXPORT, self.folder, [stale.name])
+                stale.unlink()
 
 
 def _begins_as_ours(file: Path) -> bool:

@@ -1,6 +1,7 @@
 """What lets an export train its cells again: sweep files made from how each was launched, and their plugins."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -44,8 +45,9 @@ def sweep_files(name: str, cells: Sequence[Cell]) -> dict[str, str]:
         for asked in cell.asked:
             trials = sorted({run.trial for run in cell.runs}.intersection(asked["trials"]))
             variant = {"name": cell.row, **asked["variant"], "trials": trials}
-            protocol = asked["protocol"] | {"n_hparams": max(asked["protocol"].get("n_hparams", 1), _n_draws(cell))}
-            variants = protocols.setdefault(json.dumps(protocol), {})
+            variants = protocols.setdefault(
+                json.dumps(_with_earlier_launches(asked["protocol"], cell), sort_keys=True), {}
+            )
             variants.setdefault(json.dumps(variant), variant | {"datasets": []})["datasets"].append(asked["dataset"])
     remarks = [f"Its plugin {path} runs only if --plugin names it." for path in plugins_of(cells)]
     if n_unknown := sum(not cell.asked for cell in cells):
@@ -62,5 +64,17 @@ def plugins_of(cells: Sequence[Cell]) -> list[str]:
     return list(dict.fromkeys(path for cell in cells for asked in cell.asked for path in asked["plugins"]))
 
 
-def _n_draws(cell: Cell) -> int:
-    return 1 + max((run.draw for run in cell.runs), default=0)
+def sweep_files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("sweep*.toml") if re.fullmatch(r"sweep(\.\d+)?\.toml", file.name))
+
+
+def _with_earlier_launches(protocol: dict[str, Any], cell: Cell) -> dict[str, Any]:
+    """A cell keeps the runs of a launch that asked for more than the last one did."""
+    draws, asked = [run.draw for run in cell.runs], protocol.get
+    whole = {
+        "n_hparams": max(asked("n_hparams", 1), 1 + max(draws, default=0)),
+        "n_hparams_from": min([asked("n_hparams_from", 0), *draws]),
+        "reseed": max([asked("reseed", 0), *(run.fresh for run in cell.runs)]),
+        "leave_one_out": asked("leave_one_out") or any(run.also_held_out for run in cell.runs),
+    }
+    return {key: value for key, value in (protocol | whole).items() if value or key not in whole}

@@ -44,7 +44,7 @@ def save_models(trainer: Trainer, folder: RunFolder) -> None:
         configs = (getattr(module, "pretrained_cfg", {}) for module in trainer.algorithm.modules())
         about["architecture"] = next((config["architecture"] for config in configs if "architecture" in config), None)
     last = {"step": trainer.stages[-1].steps, **trainer.snapshot()}
-    for rule, model in {**trainer.best.by_rule, "last": last}.items():
+    for rule, model in trainer.best.chosen(trainer.records, last).items():
         tensor_files.save({**about, **model}, folder.model(rule))
 
 

@@ -65,6 +65,14 @@ class BestWeights:
             if step in kept:
                 self.by_rule[name] = {**kept[step], "score": score, "step": step}
 
+    def chosen(self, records: Sequence[Record], last: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """At the end, by rule. A rule with contenders may prefer the `last` weights to the best of those."""
+        models = {**self.by_rule, "last": last}
+        for name in (name for name in self.by_rule if self._rules[name].contenders):
+            best = best_of(RULES[name], [Draw(0, records)], self.select_by, self._sign)
+            models[name] = last if best and best[1].record is records[-1] else models[name]
+        return models
+
     def restore(self, records: Sequence[Record], saved: dict[str, dict[str, Any]]) -> None:
         """The weights may have been kept under another metric, so every choice is made again."""
         self._leaders, self.by_rule = {}, saved

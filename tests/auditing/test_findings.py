@@ -12,7 +12,9 @@ from PIL import ExifTags, Image
 from shortcut_pictures import write_set
 
 from cagl_bench import UserError
-from cagl_bench.auditing import clip, named
+from cagl_bench.auditing import clip, named, survey
+from cagl_bench.auditing.attributes import from_texts
+from cagl_bench.auditing.findings import Finding
 from cagl_bench.discovery.association import association
 
 
@@ -45,7 +47,10 @@ def test_an_all_clear_needs_the_named_attributes(clean, tmp_path, own_cache, mon
     def unreachable(*arguments, **options):
         raise OSError("no network")
 
-    assert 'class="verdict good"' in run(clean[0], tmp_path / "audit").report.read_text()
+    assert run(clean[0], tmp_path / "audit").verdict == "undecided"
+    with monkeypatch.context() as patch:
+        patch.setattr(survey, "named_attributes", lambda *_: [])
+        assert 'class="verdict good"' in run(clean[0], tmp_path / "audit", ignore=[]).report.read_text()
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     result = run(clean[0], tmp_path / "audit", ignore=[])
     assert result.verdict == "undecided" and 'class="verdict caution"' in result.report.read_text()
@@ -60,10 +65,11 @@ def test_the_files_and_the_other_columns_are_measured_and_can_be_ignored(clean, 
             Image.open(path).resize((48, 32)).save(path := tmp_path / f"{number}.jpg", exif=exif, quality=100)
         age = 20 + number % 30 + 30 * (label ^ (number % 10 < 2))
         rows.append({"path": path, "label": label, "class_id": label, "{Age}": age, "serial": f"s{number}"})
+        rows[-1] |= {"row": number, "ruler": "yes" * label, "hospital": f"h{label}{number % 8}"}
     file = write_manifest(tmp_path / "list.csv", rows)
     found = {finding["attribute"]: finding for finding in summary(run(file))["findings"]}
-    assert {"file format", "size", "width", "aspect", "camera", "{Age}"} <= found.keys()
-    assert not {"height", "class_id", "serial"} & found.keys()
+    assert {"file format", "size", "width", "aspect", "camera", "{Age}", "ruler", "hospital"} <= found.keys()
+    assert not {"height", "class_id", "serial", "row"} & found.keys()
     assert found["file format"]["sentence"] == "Pictures of 0 are mostly PNG files; those of 1 are mostly JPEG files."
     assert found["camera"]["shares"]["1"]["from the camera X100"] == pytest.approx(0.9, abs=0.04)
     rest = summary(run(file, ignore=["named", "Camera", found["width"]["name"]]))["findings"]
@@ -109,9 +115,17 @@ def test_a_split_of_70_to_30_is_not_cleared(tmp_path):
     assert found["verdict"] != "none" and found["findings"][0]["name"] == "red against blue: redder against bluer"
 
 
-def test_wrong_labels_do_not_win_the_corrected_model_its_place(clean, tmp_path):
+def test_one_class_of_many_stands_out():
+    labels, rows = np.arange(2000) % 20, np.arange(2000)
+    attribute = from_texts("ruler", np.where((labels == 3) | (rows // 20 % 2 == 0), "yes", "no").tolist())
+    finding = Finding(attribute, association(labels, attribute.of, np.ones(2000), rows // 40 % 5, (20, 3)), labels)
+    assert finding.strength < 0.3 and finding.is_reported and [leaning.label for leaning in finding.leanings] == [3]
+
+
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_wrong_labels_do_not_win_the_corrected_model_its_place(clean, tmp_path, share):
     rows = [
-        {"path": path, "label": label ^ (number % 15 == 0), "context": f"site {label}"}
+        {"path": path, "label": label ^ (number % 11 == 0), "context": f"site {label * (number % 10 < 10 * share)}"}
         for number, (path, (label, _)) in enumerate(clean[1].items())
     ]
     result = run(write_manifest(tmp_path / "list.csv", rows))

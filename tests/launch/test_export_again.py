@@ -6,19 +6,20 @@ import pytest
 from helpers import collect, csv_rows, launch, start
 
 import cagl_bench
+from cagl_bench.store.plan import StoredPlan
 
 PLUGIN = """
 from scaling import FACTOR
 from cagl_bench import get_algorithm_class, register_algorithm
 
-@register_algorithm("Mine")
+@register_algorithm("ClassBalanced")
 class Mine(get_algorithm_class("ERM")):
     def loss(self, batch):
         return super().loss(batch) ** FACTOR
 """
 SWEEP = """
 datasets = ["ColoredDigits:ratio=90"]
-algorithms = ["Mine"]
+algorithms = ["ClassBalanced"]
 plugins = ["mine.py"]
 n_trials = 1
 n_hparams = 2
@@ -47,7 +48,7 @@ def export(tmp_path):
 
 
 def test_an_export_keeps_its_groups_and_its_winners_and_runs_none_of_its_code(export, tmp_path, capsys):
-    assert cagl_bench.load_charts(export).groups(methods="Mine").to_dict()
+    assert cagl_bench.load_charts(export).groups(methods="ClassBalanced").to_dict()
     capsys.readouterr()
     assert collect(export, "--selection", "blind", "--algorithms", "ERM", "--best_hparams") == 0
     (tmp_path / "best.toml").write_text(capsys.readouterr().out)
@@ -58,6 +59,20 @@ def test_an_export_keeps_its_groups_and_its_winners_and_runs_none_of_its_code(ex
     for source in (export, export / "sweep.toml"):
         assert launch(tmp_path / "again", source, "--algorithms", "ERM") == 0
     assert scores(tmp_path / "again") == scores(tmp_path / "best")
+
+
+def test_what_several_launches_asked_for_is_exported_whole(tmp_path):
+    (tmp_path / "own.toml").write_text(
+        'datasets = ["ColoredDigits:data_seed=3"]\nalgorithms = ["ERM", "IRM"]\nn_trials = 1\nsteps = 2\n'
+        "search = { irm_lambda = { choice = [1, 10, 100, 1000] } }"
+    )
+    for flags in (["--n_hparams", 2, "--select_by", "ece"], ["--n_hparams", 3, "--n_hparams_from", 2]):
+        assert launch(tmp_path / "runs", tmp_path / "own.toml", *flags) == 0
+    assert collect(tmp_path / "runs", "--export", tmp_path / "export") == 0
+    assert launch(tmp_path / "again", tmp_path / "export", "--datasets", "ColoredDigits:ratio=95") == 0
+    first, again = (StoredPlan.read(tmp_path / name) for name in ("runs", "again"))
+    assert again.asked == first.asked and len(again.cells[0].runs) == 1
+    assert {path[-10:] for path in again.run_paths()} == {path[-10:] for path in first.run_paths()}
 
 
 @pytest.mark.slow

@@ -5,8 +5,8 @@ import io
 import re
 import shutil
 import subprocess
-from pathlib import Path
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import collect, launch

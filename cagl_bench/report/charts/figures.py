@@ -48,8 +48,8 @@ ABSENT = {
     "settings": "This needs scores at several numeric settings, such as bias ratios.",
     "curves": "This needs a run that has recorded this metric, and a rule that can choose among such runs.",
     "groups": (
-        f"This needs finished runs with context labels and at most {MAX_MAP_SQUARES:,} groups. An export has "
-        "these numbers only if it has a sweep.toml."
+        f"This needs finished runs with context labels and at most {MAX_MAP_SQUARES:,} groups. The exports of "
+        "earlier releases lack these numbers."
     ),
     "hparams": _NO_SEARCH,
     "budget": _NO_SEARCH,
