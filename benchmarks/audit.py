@@ -15,11 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from audit_sets import Photographs, PictureSet
 from PIL import Image, ImageEnhance, ImageOps
 from tabulate import tabulate
 
-from cagl_bench import audit_pictures, predict_pictures
+from cagl_bench import audit_pictures, load_model, picture_features
+from cagl_bench.auditing.run import FEATURES, IMAGE_SIZE
+from cagl_bench.plugin.frozen import Framing
 
 AccuracyRow = dict[str, object]
 EDITS = {
@@ -48,8 +51,11 @@ def audited(name: str, pictures: PictureSet, work: Path) -> AccuracyRow:
     test = pd.DataFrame(written["test"]) if written["test"] else table[table.split == "test"].assign(context=0)
     files = list(test.file if written["test"] else test.path)
     plain = audit_pictures(folder / "train", folder / "plain", ignore=["measured", "named", "inferred"])
-    for model, result in {"plain": plain, "handed over": audit}.items():
-        row |= by_group(model, test, list(predict_pictures(result.model, files).predicted))
+    # In the audit's own arithmetic, since `predict` would compute every picture again in float32.
+    features = picture_features(files, FEATURES, image_size=IMAGE_SIZE, framing=Framing("squash", 1.0)).pooled
+    for name, result in {"plain": plain, "handed over": audit}.items():
+        model = load_model(result.model)
+        row |= by_group(name, test, [model.classes[best] for best in model.model(torch.tensor(features)).argmax(1)])
     return row
 
 

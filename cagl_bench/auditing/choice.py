@@ -29,8 +29,7 @@ class Correction(NamedTuple):
 
     @property
     def is_better(self) -> bool:
-        """If it surely gains where the pattern breaks, and by more than it loses where the pattern holds."""
-        return self.gain > max(ONE_SIDED_95 * self.error, self.cost)
+        return self.gain > ONE_SIDED_95 * self.error
 
 
 def correct(pictures: AuditPictures, plain: LinearHead, finding: Finding) -> Correction:

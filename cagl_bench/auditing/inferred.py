@@ -1,5 +1,6 @@
 """Attributes that the search infers with no words, and their names, which they take from the others."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,8 +41,8 @@ def inferred_attribute(candidate: ShortcutCandidate, pictures: AuditPictures) ->
     return Attribute(name, "inferred", values, np.where(has_moved, rival, own), np.where(has_moved, own, rival), doubt)
 
 
-def twin_of(inferred: Finding, others: Sequence[Finding], train: np.ndarray) -> Finding | None:
-    """The one with the same exceptions. That cannot be the class's doing, as they are compared within it."""
+def twins_of(inferred: Finding, others: Sequence[Finding], train: np.ndarray) -> list[Finding]:
+    """Those with the same exceptions, the nearest first. They are compared within classes, so that those play no part."""
     labels = inferred.labels[train]
 
     def within_classes(finding: Finding) -> np.ndarray:
@@ -52,7 +53,7 @@ def twin_of(inferred: Finding, others: Sequence[Finding], train: np.ndarray) -> 
     own = within_classes(inferred)
     agreement = {other: float(own @ within_classes(other)) for other in others if other.is_reported}
     alike = [other for other in agreement if agreement[other] >= LEAST_AGREEMENT]
-    return max(alike, key=lambda other: (other.attribute.name == CONTEXT, agreement[other]), default=None)
+    return sorted(alike, key=lambda other: (other.attribute.name != CONTEXT, -agreement[other]))
 
 
 def merged(inferred: Finding, twin: Finding, pictures: AuditPictures) -> Finding | None:
@@ -62,6 +63,8 @@ def merged(inferred: Finding, twin: Finding, pictures: AuditPictures) -> Finding
     counts = joint(ours.of, theirs.of.clip(0), pictures.weights * is_known, (len(ours.values), len(theirs.values)))
     shares = counts / counts.sum(1, keepdims=True).clip(1e-9)
     value_of = (shares - shares.mean(0)).argmax(1)
+    if theirs.name != CONTEXT and len(set(value_of)) < len(value_of):
+        return None
     if theirs.name == CONTEXT or (theirs.kind == "measured" and twin.strength >= inferred.strength):
         completed = {
             "of": np.where(is_known, theirs.of, value_of[ours.of]),
@@ -69,9 +72,13 @@ def merged(inferred: Finding, twin: Finding, pictures: AuditPictures) -> Finding
             "doubt": np.where(is_known, theirs.doubt, ours.doubt),
         }
         return weigh(theirs._replace(**completed), pictures)
-    if len(set(value_of)) < len(value_of):
-        return None
     return weigh(ours._replace(name=theirs.name, values=[theirs.values[at] for at in value_of]), pictures)
+
+
+def as_strong_as(finding: Finding, twins: Sequence[Finding]) -> Finding:
+    """Twins measure one thing, so the sharpest of them has its strength, although it may see only a part of it."""
+    strength = max(other.strength for other in (finding, *twins))
+    return dataclasses.replace(finding, association=finding.association._replace(strength=strength))
 
 
 def are_mislabelled(plain: LinearHead, placement: Placement, pictures: AuditPictures) -> bool:

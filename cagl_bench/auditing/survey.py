@@ -14,7 +14,7 @@ from .attributes import AttributeKind
 from .clip import ClipMissing
 from .findings import Finding, weigh
 from .heads import LinearHead
-from .inferred import VIEWS, are_mislabelled, inferred_attribute, merged, twin_of
+from .inferred import VIEWS, are_mislabelled, as_strong_as, inferred_attribute, merged, twins_of
 from .measured import measured_attributes
 from .named import FAMILIES, named_attributes
 from .pictures import AuditPictures
@@ -65,15 +65,16 @@ def survey(pictures: AuditPictures, plain: LinearHead, suspicions: Sequence[str]
     candidates = gathered + [c for c in found.separating if not gathered or c.view != found.best.view]
     for candidate in [] if "inferred" in skipped else candidates:
         inferred = weigh(inferred_attribute(candidate, pictures), pictures)
-        twin = twin_of(inferred, tested, train)
+        twins = twins_of(inferred, tested, train)
         if gathered and candidate is found.best:
             is_sure = found.chance < STRONG or any(other.view == candidate.view for other in found.separating)
         else:
             is_sure = candidate.view != "mark" or candidate.scatter <= WIDEST_STAMP
-        if twin and (both := merged(inferred, twin, pictures)):
-            tested[tested.index(twin)] = both
-        elif twin or is_sure:
-            tested.append(inferred)
+        if twins and (both := merged(inferred, twins[0], pictures)):
+            tested.remove(twins[0])
+            tested.insert(0, as_strong_as(both, twins) if both.attribute.kind == "inferred" else both)
+        elif twins or is_sure:
+            tested.insert(0, as_strong_as(inferred, twins))
         elif not any(map(inferred.answers_to, ignore)):
             unconfirmed.append(inferred.attribute.name)
 
