@@ -7,7 +7,7 @@ import numpy as np
 from .findings import Finding, Leaning
 from .pictures import AuditPictures
 
-MAX_FINDINGS, MAX_CLASSES, SUPPORTING, OPPOSING, MISTAKES, MAX_PAIRS = 6, 8, 4, 8, 24, 12
+MAX_FINDINGS, MAX_CLASSES, SUPPORTING, OPPOSING, MISTAKES, MAX_PAIRS = 6, 8, 3, 7, 24, 12
 
 
 class ClassGallery(NamedTuple):

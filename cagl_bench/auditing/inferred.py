@@ -42,7 +42,7 @@ def inferred_attribute(candidate: ShortcutCandidate, pictures: AuditPictures) ->
 
 
 def twins_of(inferred: Finding, others: Sequence[Finding], train: np.ndarray) -> list[Finding]:
-    """Those with the same exceptions, the nearest first. They are compared within classes, so that those play no part."""
+    """Those with the same exceptions, the nearest first. The classes play no part, as each is compared within."""
     labels = inferred.labels[train]
 
     def within_classes(finding: Finding) -> np.ndarray:

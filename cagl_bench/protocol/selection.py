@@ -14,8 +14,8 @@ METRICS = ("acc", "group_mean_acc", "worst_group_acc", "aligned_acc", "conflicti
 """Those that every release records. `metric_catalogue` has them all."""
 SELECTION_SPLITS = ("train", "train_val", "val")
 BLIND_SCORE, BLIND_ERROR = "blind_acc", "blind_error"
-BLIND_MARGIN = 1.0
-"""The length of each error bar, in standard errors."""
+BLIND_MARGIN = 1.5
+"""The length of each error bar, in standard errors. Two such bars part at about two standard errors of the gap."""
 FUNCTIONS = Registry("selection rule", in_identity=False)
 
 
