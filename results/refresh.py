@@ -97,12 +97,10 @@ def by_rule(*words: str) -> str:
     return markdown(columns, "Algorithm")
 
 
-def by_dataset(folder: str, *left_out: str) -> str:
+def by_dataset(folder: str) -> str:
     columns = defaultdict[str, dict[str, str]](dict)
-    for rule in ("blind", "last", "test_val"):
-        for (data, row), score in scores(folder, rule).items():
-            if data not in left_out:
-                columns[f"{row}, `{rule}`"][data] = score.counted_text("std")
+    for (data, row), score in scores(folder, "blind").items():
+        columns[row][data] = score.counted_text("std")
     return markdown(columns, "Data set")
 
 

@@ -66,12 +66,12 @@ def merged(inferred: Finding, twin: Finding, pictures: AuditPictures) -> Finding
     if theirs.name != CONTEXT and len(set(value_of)) < len(value_of):
         return None
     if theirs.name == CONTEXT or (theirs.kind == "measured" and twin.strength >= inferred.strength):
-        completed = {
-            "of": np.where(is_known, theirs.of, value_of[ours.of]),
-            "runner_up": np.where(is_known, theirs.runner_up, value_of[ours.runner_up]),
-            "doubt": np.where(is_known, theirs.doubt, ours.doubt),
-        }
-        return weigh(theirs._replace(**completed), pictures)
+        completed = theirs._replace(
+            of=np.where(is_known, theirs.of, value_of[ours.of]),
+            runner_up=np.where(is_known, theirs.runner_up, value_of[ours.runner_up]),
+            doubt=np.where(is_known, theirs.doubt, ours.doubt),
+        )
+        return weigh(completed, pictures)
     return weigh(ours._replace(name=theirs.name, values=[theirs.values[at] for at in value_of]), pictures)
 
 

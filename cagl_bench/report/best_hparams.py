@@ -22,7 +22,7 @@ PROTOCOL = ("steps", "checkpoint_freq", "seed")
 
 
 def best_hparams(results: Results, view: TableView) -> str:
-    blocks, protocols, plugins = [], [], []
+    blocks, protocols, plugins = [], [], list[str]()
     tables = build_tables(results, view)
     for table in tables:
         for row in table.rows:

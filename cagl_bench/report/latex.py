@@ -52,10 +52,13 @@ _PDFLATEX_LETTERS = set("ßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛ�
 TEXT_WIDTH, TEXT_HEIGHT, NOTE_LETTERS = 345, 540, 75
 LONGEST_LINE, LONGEST_WORD = 26, 60
 _EMS = {
-    **dict.fromkeys("ijl.,:;'![] ", 0.31),
-    **dict.fromkeys("frst()-", 0.4),
-    **dict.fromkeys("0123456789acegoz↑↓†‡§*‖◊/", 0.5),
-    **dict.fromkeys("bdhknpquvxy_", 0.56),
+    **dict.fromkeys("il.,:;'![]", 0.29),
+    **dict.fromkeys("fjI- ", 0.35),
+    **dict.fromkeys("rst()", 0.4),
+    **dict.fromkeys("cez†‡§", 0.45),
+    **dict.fromkeys("0123456789ago↑↓*‖◊/", 0.51),
+    **dict.fromkeys("bdhknpquvxyJS_", 0.56),
+    **dict.fromkeys("wBCEFLPTZ", 0.72),
     **dict.fromkeys("mMW%&@—→", 1.0),
 }
 """Widths in Computer Modern, rounded up. Other letters have 0.79."""
@@ -75,7 +78,7 @@ class Style(NamedTuple):
 
 SMALL, TINY = Style("small", 9.3, 11, 4), Style("tiny", 6.9, 6, 0)
 SCRIPT = Style("scriptsize", 8.0, 8, 2.5)
-STYLES = SMALL, Style("footnotesize", 8.5, 9.5, 3), SCRIPT, SCRIPT._replace(gap=1.5, is_stacked=True)
+STYLES = SMALL, Style("footnotesize", 8.5, 9.5, 3), SCRIPT, SCRIPT._replace(gap=1, is_stacked=True)
 
 
 class Box(NamedTuple):
@@ -126,14 +129,15 @@ def _entry(entry: SheetEntry, style: Style, is_name: bool) -> Box:
 def _heading(text: str, style: Style) -> Box:
     if not style.is_stacked:
         return _box(_wrapped(text), [], style)
-    words = (line for word in re.split(r"[ _]|(?<=[a-z])(?=[A-Z][a-z])", text) for line in _wrapped(word, 14))
+    words = (line for word in re.split(r"[ _]|(?<=[a-z])(?=[A-Z][a-z]|=)", text) for line in _wrapped(word, 14))
     return _box([], list(words), style)
 
 
 class _Layout:
     def __init__(self, sheet: Sheet, style: Style) -> None:
         self.sheet, self.style = sheet, style
-        self.spans = sheet.spans or [""] * len(sheet.header)
+        spans = sheet.spans or [""] * len(sheet.header)
+        self.spans = [span if spans.count(span) > 1 else "" for span in spans]
         pairs = zip(sheet.header, self.spans, strict=True)
         self.header = [_heading(name[len(span) :].lstrip(), style) for name, span in pairs]
         self.rows = [[_entry(entry, style, not k) for k, entry in enumerate(row)] for row in sheet.rows]
@@ -216,8 +220,12 @@ def latex_lines(sheet: Sheet) -> list[Line]:
         lines += [(text, None) for text in (r"\begin{table}[htbp]\sloppy", size, heading + r"\smallskip")]
         lines += [*layout.tabular(rows, columns), (r"\end{table}", None)]
     if text := r"\\ ".join(map(_prose, filter(None, printed))):
-        if layout.height(parts[-1][1]) + sum(9.5 * (len(note) // NOTE_LETTERS + 1) for note in printed) <= room:
-            lines.insert(-1, (rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize\raggedright {text}}}", None))
+        height = sum(9.5 * (len(note) // NOTE_LETTERS + 1) for note in printed)
+        box = rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize\raggedright {text}}}"
+        if layout.height(parts[-1][1]) + height <= room:
+            lines.insert(-1, (box, None))
+        elif height <= TEXT_HEIGHT:  # floats keep their order, so the notes still follow their table
+            lines.append((rf"\begin{{table}}[htbp]{box}\end{{table}}", None))
         else:  # a float cannot run over a page
             lines.append((rf"{{\par\footnotesize\raggedright {text}\par}}", None))
     return lines + [(f"% {escape_latex(note)}", None) for note in sheet.notes if note not in (sheet.key or notes)]

@@ -13,6 +13,7 @@ from .significance import LEVEL
 from .standings import groups_of, standings
 
 ARROWS = {"better": "↑", "worse": "↓"}
+MOST_TITLES = 3
 UNREMARKABLE = ("data", "single_draw")
 SheetColumn = tuple[str, str, dict[str, SheetEntry]]
 """The words that it shares with its neighbours, its whole heading, and its entries by row."""
@@ -26,7 +27,7 @@ def main_sheet(layout: PaperLayout, by_metric: Sequence[Sequence[TableSection]],
     if len(tables) > 1:
         more, key = _standing_columns(layout, by_metric)
         columns += more
-    marks, groups = defaultdict(set), groups_of(tables)
+    marks, groups = defaultdict[str, set[str]](set), groups_of(tables)
     for row in (row for table in tables for row in table.rows):
         marks[row.label].update(row.marks)
     labels = [label for label in layout.names.values() if label in groups]
@@ -45,8 +46,9 @@ def main_sheet(layout: PaperLayout, by_metric: Sequence[Sequence[TableSection]],
     key += [note for note in notes if note.startswith((TIE_MARK, "[In brackets]")) or ": [In brackets]" in note]
     key += [f"{TIE_MARK} is within the noise of the best."] * any(f": {TIE_MARK}" in note for note in notes)
     key += [f"{mark} {meaning}." for mark, meaning in MARK_MEANINGS.items() if any(mark in m for m in marks.values())]
+    titles = dict.fromkeys(layout.name_of(sheet.title) for sheet in sheets)
     return Sheet(
-        title="; ".join(dict.fromkeys(layout.name_of(sheet.title) for sheet in sheets)),
+        title="; ".join(titles) if len(titles) <= MOST_TITLES else f"Results on {len(titles)} data sets",
         caption=_caption(layout, sheets),
         header=["Algorithm", *(heading for _, heading, _ in columns)],
         rows=rows,

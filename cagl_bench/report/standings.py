@@ -62,6 +62,8 @@ def standings(tables: Sequence[ScoreTable]) -> Standings:
             rivals[groups[label], frozenset(given)].append(label)
     for labels in (labels for labels in rivals.values() if len(labels) > 1):
         for title in titles:
-            for label, rank in mean_ranks({label: [signs[title] * means[label][title]] for label in labels}).items():
+            # An export's rounding must not break a tie.
+            column = {label: [signs[title] * round(means[label][title], 3)] for label in labels}
+            for label, rank in mean_ranks(column).items():
                 found[label].ranks[title] = rank
     return Standings(list(titles), found)

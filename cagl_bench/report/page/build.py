@@ -170,20 +170,21 @@ def _sheets(section: TableSection, view: TableView, additions: Additions) -> Ite
     }
     for key, (one, flags) in asked.items():
         if sheet := section.sheets.get(key):
-            exports = _exports(sheet) | {"csv": [(csv_of(csv_lines(section, one)).removesuffix("\n"), None)]}
+            exports = _exports(sheet, csv_of(csv_lines(section, one)))
             yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports, section.table.metric.sign)
     if sheet := winners_sheet(section.table):
         lines = [dict(zip(sheet.header, (entry.text for entry in row), strict=True)) for row in sheet.rows]
-        exports = _exports(sheet) | {"csv": [(csv_of(lines).removesuffix("\n"), None)]}
+        exports = _exports(sheet, csv_of(lines))
         yield PageSheet("winners", sheet, shlex.join([*common, "--best_hparams"]), exports, 1)
 
 
-def _exports(sheet: Sheet) -> dict[str, list[Line]]:
+def _exports(sheet: Sheet, csv: str) -> dict[str, list[Line]]:
     """Line by line, so that the script can put the rows in the order on screen, and leave some out."""
     lines = as_markdown(sheet).split("\n")
     body = [number for number, line in enumerate(lines) if line.startswith("|")][2:]
     row_at = {number: row for row, number in enumerate(body)}
-    return {"latex": latex_lines(sheet), "markdown": [(line, row_at.get(k)) for k, line in enumerate(lines)]}
+    markdown = [(line, row_at.get(number)) for number, line in enumerate(lines)]
+    return {"latex": latex_lines(sheet), "markdown": markdown, "csv": [(csv.removesuffix("\n"), None)]}
 
 
 class _ValuePool(dict[Any, int]):
