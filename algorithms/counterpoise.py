@@ -44,8 +44,8 @@ from .counterweight import Counterweight, class_balanced_gce
 
 FEWEST_CONFLICTS = 10
 MINORITY = 0.2
-MOST, NEARLY_ALL = 0.5, 0.8
-"""The shares of a model's errors that must be clear. Hard examples thin out, where a shortcut's exceptions gather."""
+FIRST_CLEAR_SHARE, MIXTURE_CLEAR_SHARE, SECOND_CLEAR_SHARE = 0.5, 0.8, 0.9
+"""Of a model's errors. Hard examples thin out with the distance, where a shortcut's exceptions gather."""
 LEAST_RECIPROCITY = 0.6
 SMALL_GROUP = 5
 """Added to each group's size, so that a lone example is not drawn as often as a whole group."""
@@ -98,11 +98,11 @@ class Counterpoise(Counterweight):
     # Finding the shortcuts
 
     def find_first(self) -> None:
-        if not self.accept(0, self.train_set.outputs(self.biased).softmax(1), MOST):
+        if not self.accept(0, self.train_set.outputs(self.biased).softmax(1), FIRST_CLEAR_SHARE):
             features = self.train_set.outputs(self.biased.features)
             p = context_posteriors(features, self.train_set.labels, self.n_classes)
             if reciprocity(self.ruling_out(p), self.train_set.labels, self.n_classes) >= LEAST_RECIPROCITY:
-                self.accept(0, p, NEARLY_ALL)
+                self.accept(0, p, MIXTURE_CLEAR_SHARE)
         self.draw_conflicts(1 - 1 / self.n_classes)
 
     def second_loss(self, batch: Batch) -> Tensor:
@@ -111,18 +111,19 @@ class Counterpoise(Counterweight):
 
     def find_second(self) -> None:
         if not self.found.contexts[0].equal(self.train_set.labels):
-            self.accept(1, self.train_set.outputs(self.second_biased).softmax(1), NEARLY_ALL)
+            self.accept(1, self.train_set.outputs(self.second_biased).softmax(1), SECOND_CLEAR_SHARE)
         self.draw_conflicts(1 / 2)
         self.set_strengths()
 
     def accept(self, shortcut: int, p: Tensor, clear_share: float) -> bool:
         """Take p's answers as a shortcut's contexts, if its errors are clear, a minority, and not wrong labels."""
         contexts, labels = self.ruling_out(p), self.train_set.labels
-        if not clear_share * (p.argmax(1) != labels).sum() <= (contexts != labels).sum() <= MINORITY * len(p):
+        if (contexts != labels).sum() > MINORITY * len(p):
             return False
         arrays = (values.cpu().numpy() for values in (self.likeness(contexts == labels), labels, contexts))
         is_true = torch.from_numpy(true_exceptions(*arrays)).to(labels.device)
-        if is_shortcut := int(is_true.sum()) >= FEWEST_CONFLICTS:
+        n_true, n_unclear = int(is_true.sum()), int(((p.argmax(1) != labels) & (contexts == labels)).sum())
+        if is_shortcut := n_true >= max(FEWEST_CONFLICTS, clear_share * (n_true + n_unclear)):
             self.found.contexts[shortcut] = torch.where(is_true, contexts, labels)
         return is_shortcut
 
