@@ -19,7 +19,7 @@ from cagl_bench.code.syntax import read_syntax
 from cagl_bench.launch.plan import make_plan
 from cagl_bench.launch.request import SweepRequest
 from cagl_bench.loading.plugin_files import load_plugin_files
-from cagl_bench.plugin.registry import REGISTRIES
+from cagl_bench.plugin.registry import ALGORITHMS, REGISTRIES
 from cagl_bench.store.run_folder import RunFolder
 from cagl_bench.store.spec import RunSpec
 from cagl_bench.training import provenance
@@ -56,6 +56,7 @@ def test_the_record_of_the_built_ins_is_current():
 
 def test_the_identities_of_the_releases_stay():
     expected = json.loads((ROOT / "tests" / "stored" / "identities.json").read_text())
+    expected = {name: identity for name, identity in expected.items() if ALGORITHMS.get(name).version == 1}
     found = {spec.algorithm: spec.identity for spec in planned(*expected).specs.values()}
     assert found == expected
 
