@@ -3,6 +3,7 @@
 Without graphicx nothing can be scaled. So the type gets smaller, and a sheet that still does not fit is set in parts.
 """
 
+import functools
 import itertools
 import re
 import textwrap
@@ -10,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .sheets import Sheet, SheetEntry, one_line
+from .sheets import Sheet, one_line
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -119,11 +120,12 @@ def _wrapped(text: str, length: int = LONGEST_LINE) -> list[str]:
     return textwrap.wrap(one_line(text), length, break_on_hyphens=False) or [""]
 
 
-def _entry(entry: SheetEntry, style: Style, is_name: bool) -> Box:
-    text, details = entry.text, [line for detail in entry.details for line in _wrapped(detail)]
+@functools.lru_cache(2**16)  # a page sets the same names and numbers in many views
+def _entry(text: str, bold: bool, remarks: tuple[str, ...], style: Style, is_name: bool) -> Box:
+    details = [line for remark in remarks for line in _wrapped(remark)]
     if style.is_stacked and (spread := re.search(r" (± [\d.]+)", text)) and not is_name:
         text, details = text.replace(spread[0], "").replace(" ", ""), [spread[1].replace(" ", ""), *details]
-    return _box(_wrapped(text), details, style, entry.bold, "l" if is_name else "c")
+    return _box(_wrapped(text), details, style, bold, "l" if is_name else "c")
 
 
 def _heading(text: str, style: Style) -> Box:
@@ -140,7 +142,9 @@ class _Layout:
         self.spans = [span if spans.count(span) > 1 else "" for span in spans]
         pairs = zip(sheet.header, self.spans, strict=True)
         self.header = [_heading(name[len(span) :].lstrip(), style) for name, span in pairs]
-        self.rows = [[_entry(entry, style, not k) for k, entry in enumerate(row)] for row in sheet.rows]
+        self.rows = [
+            [_entry(e.text, e.bold, tuple(e.details), style, not k) for k, e in enumerate(row)] for row in sheet.rows
+        ]
         self.widths = [2 * style.gap + max(box.width for box in at) for at in zip(self.header, *self.rows, strict=True)]
 
     def _spanned(self, columns: Sequence[int]) -> list[tuple[str, list[int]]]:
@@ -171,10 +175,14 @@ class _Layout:
 
     def row_parts(self, room: float) -> list[list[int]]:
         parts: list[list[int]] = [[]]
-        for row in range(len(self.rows)):
-            if parts[-1] and self.height([*parts[-1], row]) > room:
+        left = full = room - self.height([])
+        for number, row in enumerate(self.rows):
+            height = max(box.height for box in row)
+            if parts[-1] and height > left:
                 parts.append([])
-            parts[-1].append(row)
+                left = full
+            parts[-1].append(number)
+            left -= height
         return parts
 
     def tabular(self, rows: Sequence[int], columns: Sequence[int]) -> Iterator[Line]:
@@ -195,10 +203,21 @@ class _Layout:
         yield from ((r"\bottomrule", None), (r"\end{tabular}", None))
 
 
+@functools.lru_cache(2**12)
 def _prose(text: str) -> str:
     """A long word, such as a path, may break."""
     words = (textwrap.wrap(word, LONGEST_WORD) for word in one_line(text).split(" "))
     return " ".join(r"\allowbreak{}".join(map(escape_latex, pieces)) for pieces in words)
+
+
+def _fewest_parts(sheet: Sheet, room: float) -> tuple[_Layout, list[tuple[list[int], list[int]]]]:
+    """In the largest type that needs no more. Each part has its columns and its rows."""
+    tried = []
+    for layout in (_Layout(sheet, style) for style in STYLES):
+        tried.append((layout, list(itertools.product(layout.column_parts(), layout.row_parts(room)))))
+        if len(tried[-1][1]) == 1:
+            break
+    return min(tried, key=lambda one: len(one[1]))
 
 
 def latex_lines(sheet: Sheet) -> list[Line]:
@@ -207,9 +226,7 @@ def latex_lines(sheet: Sheet) -> list[Line]:
     caption, notes = f"{sheet.title}. {sheet.caption}", sheet.notes_with_bold
     printed = notes if sheet.key is None else [" ".join([*notes[: len(notes) - len(sheet.notes)], *sheet.key])]
     room = TEXT_HEIGHT - 15 - 12 * (len(caption) // (NOTE_LETTERS - 10) + 1)
-    layouts = [_Layout(sheet, style) for style in STYLES]
-    layout = min(layouts, key=lambda one: len(one.column_parts()) * len(one.row_parts(room)))
-    parts = list(itertools.product(layout.column_parts(), layout.row_parts(room)))
+    layout, parts = _fewest_parts(sheet, room)
     size = rf"\centering\{layout.style.size}\setlength{{\tabcolsep}}{{{layout.style.gap:g}pt}}"
     label = rf"\label{{tab:{re.sub(r'[^A-Za-z0-9]+', '-', sheet.label).strip('-')}}}" if sheet.label else ""
     lines: list[Line] = []

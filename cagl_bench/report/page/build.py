@@ -87,7 +87,9 @@ def build_page(results: Results, view: TableView, additions: Additions) -> str:
         tables=views[view],
         progress=progress,
         answer=answers[_key(view)],
-        sheets=contents[0]["views"][_key(view)]["html"] if contents else "",
+        sheets="".join(
+            own["views"][_key(view)]["html"] + own["winners"][view.selection]["html"] for own in contents[:1]
+        ),
         captions=CAPTIONS,
         absent=ABSENT,
         has_comparison=baseline is not None,
@@ -147,7 +149,9 @@ def _content(
             "figures": [pool.figure(figure, table) for figure in (*ranks[view], *gatherer.figures(table))],
             "failed": [row.label for row in table.rows if any(_has_failed(score) for score in row.scores.values())],
         }
-    return {"views": content, "pool": list(pool)}
+    by_rule = {view.selection: section.table for view, section in parts.items()}
+    winners = {rule: _winners(table, position) for rule, table in by_rule.items()}
+    return {"views": content, "pool": list(pool), "winners": winners}
 
 
 def _has_failed(score: Score) -> bool:
@@ -172,10 +176,17 @@ def _sheets(section: TableSection, view: TableView, additions: Additions) -> Ite
         if sheet := section.sheets.get(key):
             exports = _exports(sheet, csv_of(csv_lines(section, one)))
             yield PageSheet(key, sheet, shlex.join([*common, *flags]), exports, section.table.metric.sign)
-    if sheet := winners_sheet(section.table):
+
+
+def _winners(table: ScoreTable, position: int) -> dict[str, Any]:
+    """They are the same under every metric, so the page holds them once for each rule."""
+    sheets = []
+    if sheet := winners_sheet(table):
         lines = [dict(zip(sheet.header, (entry.text for entry in row), strict=True)) for row in sheet.rows]
-        exports = _exports(sheet, csv_of(lines))
-        yield PageSheet("winners", sheet, shlex.join([*common, "--best_hparams"]), exports, 1)
+        flags = shlex.join(["--selection", table.view.selection, "--best_hparams"])
+        sheets.append(PageSheet("winners", sheet, flags, _exports(sheet, csv_of(lines)), 1))
+    html = render_page("sheets.html", __package__, sheets=sheets, position=f"{position}-winners")
+    return {"html": html, "exports": {shown.key: shown.exports for shown in sheets}}
 
 
 def _exports(sheet: Sheet, csv: str) -> dict[str, list[Line]]:

@@ -55,13 +55,14 @@ async function show({ scroll = false } = {}) {
   [switches.rule.value, switches.metric.value, byId("dataset").selectedIndex] = [rule, metric, position];
   for (const name of ["answers", String(position)]) if (!unpacked.has(name)) await unpack(name);
   if (own !== turn) return;
-  const [key, { views, pool }] = [`${rule} ${metric}`, unpacked.get(String(position))];
+  const [key, { views, pool, winners }] = [`${rule} ${metric}`, unpacked.get(String(position))];
   const picked = link.has("method") ? link.getAll("method").filter((name) => table.methods.includes(name)) : views[key].leaders[setting];
   // While there are colours enough, a method has the same one in every view.
-  current = { ...views[key], table, picked, order: table.methods.length <= colours().length ? table.methods : picked };
+  const exports = { ...views[key].exports, ...winners[rule].exports };
+  current = { ...views[key], exports, table, picked, order: table.methods.length <= colours().length ? table.methods : picked };
   byId("sheets").dataset.view = key;
   place("answer", byId("answer-view"), key, unpacked.get("answers")[key]);
-  place("sheets", byId("sheets"), `${position} ${key}`, current.html);
+  place("sheets", byId("sheets"), `${position} ${key}`, current.html + winners[rule].html);
   sortSheets();
   showChoices(table, setting, picked);
   const frames = placeFigures(table.settings[setting], picked, pool);
