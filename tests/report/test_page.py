@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from browsing import SCREENS, check_page
-from helpers import collect, csv_rows
+from helpers import collect, csv_rows, wait_until
 from PIL import Image
 from simulated_sweep import AWKWARD_NAMES, fail_run, write_sweep
 
@@ -201,7 +201,7 @@ def test_a_reader_on_a_phone(show, tmp_path):
     assert "Given in selection: labelled examples of the test distribution" in page.inner_text(".card")
     assert long in words(page, "ranking") and long in words(page, "settings")
     page.mouse.wheel(0, 1500)
-    page.wait_for_function("location.hash.includes('at=')")
+    wait_until(lambda: "at=" in page.evaluate("location.hash"), "the link to follow the reader")
     top = page.evaluate("scrollY")
     page.focus("#rule")
     page.keyboard.press("Tab")
@@ -221,7 +221,7 @@ def test_a_reader_on_a_phone(show, tmp_path):
         assert len(rows) == 2 and all(label[:3] in row for label, row in zip(column(page, 1)[1:], rows, strict=True))
     assert '{"lr": ' in page.text_content("[data-key=winners]")
     page.go_back()
-    page.wait_for_function("document.getElementById('metric').value === 'worst_group_acc'")
+    wait_until(lambda: page.input_value("#metric") == "worst_group_acc", "the earlier view")
 
 
 @slow
