@@ -23,7 +23,7 @@ class Copies(NamedTuple):
 def find_copies(content: np.ndarray, features: np.ndarray, thumbnails: np.ndarray) -> Copies:
     """Two pictures are near copies if both the backbone and a coarse grey sketch take them to be alike."""
     _, first, exact = np.unique(content, return_index=True, return_inverse=True)
-    vectors = _unit(features[first] - features[first].mean(0))
+    vectors = unit_rows(features[first] - features[first].mean(0))
     plain, mirrored = (side[first] for side in _sketches(thumbnails))
     pairs = _alike(vectors)
     is_copy = np.maximum(_dots(plain, plain, pairs), _dots(plain, mirrored, pairs)) >= MIN_SKETCH_CORRELATION
@@ -37,8 +37,8 @@ def _sketches(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     blocks = thumbnails.reshape(len(thumbnails), 3, SKETCH_SIDE, step, SKETCH_SIDE, step)
     grey = blocks.mean((1, 3, 5), dtype=np.float32)
     detail = grey - ndimage.uniform_filter(grey, (1, 3, 3))
-    plain, mirrored = (_unit(side.reshape(len(grey), -1)) for side in (detail, detail[:, :, ::-1]))
-    return _unit(plain - plain.mean(0)), _unit(mirrored - plain.mean(0))
+    plain, mirrored = (unit_rows(side.reshape(len(grey), -1)) for side in (detail, detail[:, :, ::-1]))
+    return unit_rows(plain - plain.mean(0)), unit_rows(mirrored - plain.mean(0))
 
 
 def _alike(vectors: np.ndarray) -> np.ndarray:
@@ -59,5 +59,5 @@ def _dots(first: np.ndarray, second: np.ndarray, pairs: np.ndarray) -> np.ndarra
     return np.concatenate([np.einsum("ij,ij->i", first[left], second[right]) for left, right in chunks])
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6)

@@ -8,7 +8,7 @@ from scipy import special
 
 from ..discovery.association import joint
 from ..discovery.evidence import ShortcutCandidate
-from ..discovery.placement import AGAINST, Placement
+from ..discovery.placement import AGAINST
 from ..discovery.wrong_labels import own_class_ranks
 from ..examples.listing import some
 from .attributes import UNKNOWN, Attribute
@@ -81,9 +81,8 @@ def as_strong_as(finding: Finding, twins: Sequence[Finding]) -> Finding:
     return dataclasses.replace(finding, association=finding.association._replace(strength=strength))
 
 
-def are_mislabelled(plain: LinearHead, placement: Placement, pictures: AuditPictures) -> bool:
+def are_mislabelled(plain: LinearHead, candidate: ShortcutCandidate, pictures: AuditPictures) -> bool:
     """Whether at least half of the flagged pictures seem to be."""
-    train, (usual, rival, conflict) = pictures.train, placement
-    contexts = np.where(conflict > AGAINST, rival, usual[pictures.labels])
+    train, usual, contexts = pictures.train, candidate.placement.usual, inferred_attribute(candidate, pictures).of
     ranks = own_class_ranks(plain.log_probabilities[train], pictures.labels[train], contexts[train], usual)
     return bool(np.nanmean(ranks) < LEAST_OWN_CLASS_RANK)

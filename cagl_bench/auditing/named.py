@@ -14,6 +14,7 @@ from ..features.backbone_inputs import FileInputs
 from ..features.extraction import extract
 from .attributes import Attribute, from_scores
 from .clip import Clip
+from .duplicates import unit_rows
 from .pictures import AuditPictures
 
 FAMILIES: dict[str, dict[str, list[str]]] = tomllib.loads(
@@ -32,9 +33,9 @@ def named_attributes(pictures: AuditPictures, suspicions: Sequence[str]) -> Iter
         for wording in (PLAIN, *wordings)
     }
     sentences |= {phrase: [f"{start} {phrase}" for start in sentences[PLAIN]] for phrase in suspicions}
-    vectors = iter(_unit(clip.read([sentence for group in sentences.values() for sentence in group])))
-    texts = _unit(np.array([np.mean([next(vectors) for _ in group], 0) for group in sentences.values()]))
-    images = _unit(extract(clip, FileInputs(files, clip.traits, pictures.framing)).pooled)
+    vectors = iter(unit_rows(clip.read([sentence for group in sentences.values() for sentence in group])))
+    texts = unit_rows(np.array([np.mean([next(vectors) for _ in group], 0) for group in sentences.values()]))
+    images = unit_rows(extract(clip, FileInputs(files, clip.traits, pictures.framing)).pooled)
     logits = dict(zip(sentences, LOGIT_SCALE * (texts @ images.T).astype(float), strict=True))
     for name, family in FAMILIES.items():
         best = np.column_stack([np.max([logits[wording] for wording in value], 0) for value in family.values()])
@@ -55,7 +56,3 @@ def _where_sure(name: str, values: list[str], logits: np.ndarray) -> Attribute:
         runner_up=np.where(is_unsure, attribute.of, attribute.runner_up),
         doubt=np.where(is_unsure, best, attribute.doubt),
     )
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)

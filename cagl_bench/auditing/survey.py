@@ -59,7 +59,7 @@ def survey(pictures: AuditPictures, plain: LinearHead, suspicions: Sequence[str]
     say("Looking for a shortcut in the scenes, the colours and any marks.")
     labels, folds, train = pictures.labels, pictures.folds, pictures.train
     found = search(views(pictures.scene, pictures.thumbnails, labels, folds), labels, folds, pictures.distinct)
-    is_mislabelled = found.is_found and are_mislabelled(plain, found.best.placement, pictures)
+    is_mislabelled = found.is_found and are_mislabelled(plain, found.best, pictures)
     gathered = [found.best] if found.is_found and not is_mislabelled else []
     unconfirmed = []
     candidates = gathered + [c for c in found.separating if not gathered or c.view != found.best.view]

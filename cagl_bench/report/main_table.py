@@ -10,7 +10,7 @@ from .leads import TIE_MARK
 from .paper import PaperColumn, PaperLayout
 from .sheets import Sheet, SheetEntry
 from .significance import LEVEL
-from .standings import groups_of, standings
+from .standings import groups_of, marks_of, standings
 
 ARROWS = {"better": "↑", "worse": "↓"}
 MOST_TITLES = 3
@@ -27,14 +27,12 @@ def main_sheet(layout: PaperLayout, by_metric: Sequence[Sequence[TableSection]],
     if len(tables) > 1:
         more, key = _standing_columns(layout, by_metric)
         columns += more
-    marks, groups = defaultdict[str, set[str]](set), groups_of(tables)
-    for row in (row for table in tables for row in table.rows):
-        marks[row.label].update(row.marks)
+    marks, groups = marks_of(tables), groups_of(tables)
     labels = [label for label in layout.names.values() if label in groups]
     labels = sorted(labels, key=groups.__getitem__) if layout.has_all_rows else labels
     rows = [
         [
-            SheetEntry(f"{label} {''.join(mark for mark in MARK_MEANINGS if mark in marks[label])}".strip()),
+            SheetEntry(f"{label} {marks[label]}".strip()),
             *(entries.get(label, SheetEntry("not run")) for *_, entries in columns),
         ]
         for label in labels

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..results.score_table import ScoreTable
-from ..results.supervision import MARKS
+from ..results.supervision import MARK_MEANINGS, MARKS
 from .significance import mean_ranks
 
 
@@ -33,6 +33,14 @@ def groups_of(tables: Sequence[ScoreTable]) -> dict[str, tuple[bool, ...]]:
         needs[cell.row].update(cell.supervision)
     order = sorted(MARKS, key=lambda need: ("validation" not in need, need != "context"))
     return {label: tuple(need in own for need in order) for label, own in needs.items()}
+
+
+def marks_of(tables: Sequence[ScoreTable]) -> dict[str, str]:
+    """By label, the marks that a row has in any of the tables."""
+    found = defaultdict[str, str](str)
+    for row in (row for table in tables for row in table.rows):
+        found[row.label] += row.marks
+    return {label: "".join(mark for mark in MARK_MEANINGS if mark in own) for label, own in found.items()}
 
 
 def standings(tables: Sequence[ScoreTable]) -> Standings:

@@ -3,7 +3,6 @@
 import functools
 import re
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from ...results.scores import RunStates, Score, TableView
 from ...results.supervision import MARK_MEANINGS
 from ...store.plan import Cell, trial_of
 from ..sheets import one_line
-from ..standings import groups_of, standings
+from ..standings import groups_of, marks_of, standings
 from .series import MAX_MAP_SQUARES, CellReader, CellSeries, Columns, selection_split, spread
 
 CAPTIONS = {
@@ -114,13 +113,11 @@ class ChartGatherer:
 
 def ranks_figure(tables: Sequence[ScoreTable]) -> list[ChartData]:
     """One over all the data sets, if any row is ranked on several."""
-    by_row, groups, marks = standings(tables).by_row, groups_of(tables), defaultdict[str, str](str)
-    for row in (row for table in tables for row in table.rows):
-        marks[row.label] += row.marks
+    by_row, groups, marks = standings(tables).by_row, groups_of(tables), marks_of(tables)
     ranked = sorted((groups[label], own.mean_rank, label) for label, own in by_row.items() if own.mean_rank)
     series: dict[str, list[Columns]] = {}
     for place, (_, mean, label) in enumerate(ranked):
-        name = f"{label} {''.join(mark for mark in MARK_MEANINGS if mark in marks[label])}".strip()
+        name = f"{label} {marks[label]}".strip()
         common, ranks = {"method": shown(name), "digits": 1, "rank": place, "unit": "on"}, by_row[label].ranks
         dots = {"mean": tuple(ranks.values()), "trial": tuple(map(shown, ranks))}
         series[label] = [common | {"mean": (round(mean, 2),), "text": f"{mean:.2f}"}, common | dots]
