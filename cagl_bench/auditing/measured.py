@@ -68,7 +68,7 @@ def _of_columns(pictures: AuditPictures) -> Iterator[Attribute]:
     details = [dict(example.details) for example in pictures.examples]
     for header in dict.fromkeys(header for cells in details for header in cells):
         texts = [cells.get(header, "") for cells in details]
-        numbers = pd.to_numeric(pd.Series(texts).str.replace(",", "."), errors="coerce").to_numpy(float)
+        numbers = pd.to_numeric(np.array([text.replace(",", ".") for text in texts], object), "coerce").astype(float)
         is_given, is_number = ~np.array(list(map(is_missing, texts))), np.isfinite(numbers)
         n_different = len(np.unique(numbers[is_number]))
         if n_different == len(texts) and not np.any(numbers % 1):
